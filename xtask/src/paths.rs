@@ -1,7 +1,7 @@
 //! Where things are.
 
-use std::env;
 use std::path::{Path, PathBuf};
+use std::{env, fs};
 
 /// The published crates, each of which may depend only on those before it.
 pub(crate) const CRATES: [&str; 4] = ["xpu-sys", "xpu-core", "xpu-onednn", "xpu-codegen"];
@@ -18,9 +18,16 @@ pub(crate) fn target() -> PathBuf {
     from_variable("CARGO_TARGET_DIR").unwrap_or_else(|| root().join("target"))
 }
 
-/// The folder that drivers and test tools are installed in.
+/// The folder that drivers and test tools are installed in, with symbolic links resolved.
+///
+/// An installation is redone when its path changes, so checkouts that link to one shared folder
+/// must all spell it alike.
 pub(crate) fn tools() -> PathBuf {
-    from_variable("XPU_TOOLS_DIR").unwrap_or_else(|| target().join("tools"))
+    let folder = from_variable("XPU_TOOLS_DIR").unwrap_or_else(|| target().join("tools"));
+    // If it cannot be made, the first installation says why.
+    fs::create_dir_all(&folder)
+        .and_then(|()| folder.canonicalize())
+        .unwrap_or(folder)
 }
 
 fn from_variable(name: &str) -> Option<PathBuf> {
