@@ -20,70 +20,53 @@
 //! Primitives are safe to call. They take any strides, offsets and blocking, compute in `f32`,
 //! and check every descriptor and engine before anything runs.
 
-mod args;
-mod cl;
-mod data_type;
-mod desc;
-mod engine;
-mod epilogue;
+// The layers, lowest first. Each uses only those above it in this list.
 mod error;
-mod extensions;
-mod gemm;
-mod kernels;
-mod mapping;
-mod memory;
-mod ops;
-mod pointwise;
-mod post_ops;
-mod primitive;
-mod program;
-mod rows;
-mod stream;
-mod transfer;
-mod verbose;
-mod window;
 
-mod attention;
-mod binary;
-mod concat;
-mod convolution;
-mod eltwise;
-mod matmul;
-mod norm;
-mod pooling;
-mod reduction;
-mod reorder;
-mod softmax;
+mod desc;
+
+#[doc(hidden)]
+pub mod hardware;
+
+mod runtime;
+
+mod cl;
+
+mod framework;
+
+mod kernels;
+
+mod primitives;
 
 pub use half::{self, bf16, f16};
 pub use xpu_core::{self, Device, Event, MemoryKind};
 
-pub use args::{Arg, Args};
-pub use data_type::{DataType, Element};
+pub use desc::data_type::{DataType, Element};
+pub use desc::ops::{BinaryOp, EltwiseOp};
+pub use desc::post_ops::PostOps;
 pub use desc::{MAX_RANK, MemoryDesc};
-pub use engine::{Dispatch, Engine};
 pub use error::{Error, ErrorKind, Result};
-pub use extensions::Extensions;
-pub use gemm::set_autotune;
-pub use kernels::{make_kernel, make_kernels};
-pub use mapping::{Mapping, MappingMut};
-pub use memory::Memory;
-pub use ops::{BinaryOp, EltwiseOp};
-pub use post_ops::PostOps;
-pub use primitive::{
+pub use framework::{
     Primitive, primitive_cache_capacity, primitive_cache_len, set_primitive_cache_capacity,
 };
-pub use stream::Stream;
-pub use verbose::{set_verbose, set_verbose_topics};
+pub use kernels::gemm::set_autotune;
+pub use runtime::args::{Arg, Args};
+pub use runtime::binaries::{make_kernel, make_kernels};
+pub use runtime::engine::{Dispatch, Engine};
+pub use runtime::extensions::Extensions;
+pub use runtime::mapping::{Mapping, MappingMut};
+pub use runtime::memory::Memory;
+pub use runtime::stream::Stream;
+pub use runtime::verbose::{set_verbose, set_verbose_topics};
 
-pub use attention::{Attention, AttentionBuilder, Causal};
-pub use binary::{Binary, BinaryBuilder, Select, SelectBuilder};
-pub use concat::{Concat, ConcatBuilder};
-pub use convolution::{Convolution, ConvolutionBuilder};
-pub use eltwise::{Eltwise, EltwiseBuilder};
-pub use matmul::{Matmul, MatmulBuilder};
-pub use norm::{LayerNorm, LayerNormBuilder, RmsNorm, RmsNormBuilder};
-pub use pooling::{Pooling, PoolingBuilder, PoolingOp};
-pub use reduction::{Reduction, ReductionBuilder, ReductionOp};
-pub use reorder::{Reorder, ReorderBuilder};
-pub use softmax::{Softmax, SoftmaxBuilder};
+pub use primitives::attention::{Attention, AttentionBuilder, Causal};
+pub use primitives::binary::{Binary, BinaryBuilder, Select, SelectBuilder};
+pub use primitives::concat::{Concat, ConcatBuilder};
+pub use primitives::convolution::{Convolution, ConvolutionBuilder};
+pub use primitives::eltwise::{Eltwise, EltwiseBuilder};
+pub use primitives::matmul::{Matmul, MatmulBuilder};
+pub use primitives::norm::{LayerNorm, LayerNormBuilder, RmsNorm, RmsNormBuilder};
+pub use primitives::pooling::{Pooling, PoolingBuilder, PoolingOp};
+pub use primitives::reduction::{Reduction, ReductionBuilder, ReductionOp};
+pub use primitives::reorder::{Reorder, ReorderBuilder};
+pub use primitives::softmax::{Softmax, SoftmaxBuilder};

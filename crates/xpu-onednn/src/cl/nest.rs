@@ -115,7 +115,7 @@ impl Nest {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::data_type::DataType;
+    use crate::desc::data_type::DataType;
 
     fn nest(dims: [usize; 4], tags: [&str; 2]) -> Option<Vec<(usize, usize, usize)>> {
         let [a, b] = tags.map(|tag| MemoryDesc::new(dims, DataType::F32, tag).unwrap());

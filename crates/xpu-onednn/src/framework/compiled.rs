@@ -1,0 +1,148 @@
+//! A planned primitive, and its execution.
+
+use std::sync::OnceLock;
+use std::time::Instant;
+
+use super::plan::Plan;
+use super::problem::{Description, Operands};
+use crate::desc::MemoryDesc;
+use crate::error::{Error, Result, ensure};
+use crate::runtime::args::{Arg, Args};
+use crate::runtime::engine::Engine;
+use crate::runtime::memory::Memory;
+use crate::runtime::stream::Stream;
+use crate::runtime::verbose::{self, Topics};
+
+pub(super) struct Chosen {
+    pub name: &'static str,
+    pub plan: Plan,
+}
+
+/// The resolved problem, without its type.
+pub(super) trait Source: Send + Sync {
+    fn choose(&self, engine: &Engine, aligned: bool) -> Result<Chosen>;
+    fn description(&self) -> Description;
+}
+
+pub(super) struct Compiled {
+    pub kind: &'static str,
+    pub engine: Engine,
+    pub operands: Operands,
+    pub in_place: bool,
+    pub chosen: Chosen,
+    /// Planned when memories first arrive that are not as aligned as `chosen` assumes.
+    pub unaligned: OnceLock<Chosen>,
+    pub source: Box<dyn Source>,
+}
+
+impl Compiled {
+    pub(super) fn execute(&self, stream: &Stream, args: &Args<'_>) -> Result<()> {
+        self.check(stream, args)?;
+        let chosen = if self.chosen.plan.fits(args) {
+            &self.chosen
+        } else {
+            self.unaligned()?
+        };
+        let runtime = stream.after_dependencies()?;
+        let started = verbose::enabled(Topics::EXEC)
+            .then(|| runtime.synchronize().map(|()| Instant::now()))
+            .transpose()?;
+        // SAFETY: `check` matched every operand's descriptor and engine, a `Memory` always fits
+        // its descriptor, and the unaligned plan assumes no alignment.
+        unsafe { chosen.plan.run(runtime, args)? };
+        if let Some(started) = started {
+            runtime.synchronize()?;
+            self.print("exec", chosen.name, started);
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn unaligned(&self) -> Result<&Chosen> {
+        if let Some(chosen) = self.unaligned.get() {
+            return Ok(chosen);
+        }
+        let chosen = self.source.choose(&self.engine, false)?;
+        Ok(self.unaligned.get_or_init(|| chosen))
+    }
+
+    fn check(&self, stream: &Stream, args: &Args<'_>) -> Result<()> {
+        let (ours, theirs) = (&self.engine, stream.engine());
+        ensure!(
+            ours == theirs,
+            "it was built for {ours}, but the stream is on {theirs}"
+        );
+        ensure!(self.in_place || !args.in_place, "it cannot run in place");
+        let dst = self.check_operand(args, Arg::Dst, &self.operands.dst)?;
+        ensure!(dst.is_writable(), "dst is borrowed read-only");
+        for (arg, desc) in &self.operands.inputs {
+            self.check_operand(args, *arg, desc)?;
+        }
+        let passed = args.inputs.len() + usize::from(args.in_place);
+        if passed == self.operands.inputs.len() {
+            return Ok(());
+        }
+        let expected = |arg: &Arg| self.operands.inputs.iter().any(|(role, _)| role == arg);
+        Err(Error::invalid(
+            match args.inputs.iter().find(|(arg, _)| !expected(arg)) {
+                Some((arg, _)) => format!("it takes no {arg} input"),
+                None => "an input was passed twice".to_owned(),
+            },
+        ))
+    }
+
+    fn check_operand<'a>(
+        &self,
+        args: &Args<'a>,
+        arg: Arg,
+        desc: &MemoryDesc,
+    ) -> Result<&'a Memory<'a>> {
+        let memory = args
+            .get(arg)
+            .ok_or_else(|| Error::invalid(format!("{arg} is missing")))?;
+        ensure!(
+            memory.device() == self.engine.device(),
+            "{arg} is on {}, not on {}: copy it there first",
+            memory.engine(),
+            self.engine
+        );
+        ensure!(
+            memory.desc() == desc,
+            "{arg} is {}, but it was built for {desc}",
+            memory.desc()
+        );
+        Ok(memory)
+    }
+
+    pub(super) fn print(&self, operation: &str, implementation: &str, started: Instant) {
+        let milliseconds = started.elapsed().as_secs_f64() * 1e3;
+        let fields = fields(
+            self.kind,
+            implementation,
+            &self.operands,
+            &self.source.description(),
+        );
+        verbose::print(format_args!("{operation},{fields},{milliseconds:.6}"));
+    }
+}
+
+/// `gpu,KIND,IMPL,PROP,DESCS,ATTRS,AUX,PROBLEM` of a verbose line.
+pub(super) fn fields(kind: &str, name: &str, operands: &Operands, text: &Description) -> String {
+    let propagation = match kind {
+        "binary" | "concat" | "matmul" | "reduction" | "reorder" | "sdpa" => "undef",
+        _ => "forward_inference",
+    };
+    let inputs = operands.inputs.iter().filter_map(|(arg, desc)| match arg {
+        Arg::Weights => Some(format!("wei:{} ", desc.verbose())),
+        Arg::Bias => Some(format!("bia:{} ", desc.verbose())),
+        Arg::PostOp(_) | Arg::SrcScales | Arg::DstScales => None,
+        _ => Some(format!("{arg}:{} ", desc.verbose())),
+    });
+    let descs = inputs.collect::<String>() + "dst:" + &operands.dst.verbose();
+    let Description {
+        attributes,
+        auxiliary,
+        problem,
+    } = text;
+    format!("gpu,{kind},{name},{propagation},{descs},{attributes},{auxiliary},{problem}")
+}

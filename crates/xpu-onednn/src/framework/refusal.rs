@@ -1,0 +1,35 @@
+//! Why an implementation does not give a plan.
+
+use super::plan::Plan;
+use crate::error::Error;
+
+pub(crate) type Planned<T = Plan> = Result<T, Refusal>;
+
+pub(crate) enum Refusal {
+    /// The next implementation is tried. `ONEDNN_VERBOSE=dispatch` prints the reason.
+    Unsuitable(String),
+    /// Creation fails.
+    Failed(Error),
+}
+
+impl<E: Into<Error>> From<E> for Refusal {
+    fn from(error: E) -> Self {
+        Self::Failed(error.into())
+    }
+}
+
+/// Passes the problem to the next implementation, with this reason, unless the condition holds.
+macro_rules! require {
+    ($condition:expr, $($reason:tt)+) => {
+        let holds: bool = $condition;
+        if !holds {
+            return Err($crate::framework::Refusal::Unsuitable(format!($($reason)+)));
+        }
+    };
+}
+pub(crate) use require;
+
+/// Takes the value, or passes the problem to the next implementation.
+pub(crate) fn suitable<T>(value: Option<T>, reason: &str) -> Planned<T> {
+    value.ok_or_else(|| Refusal::Unsuitable(reason.to_owned()))
+}

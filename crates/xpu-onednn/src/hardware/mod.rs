@@ -1,0 +1,7 @@
+//! What kernels need to know about a device, for this crate and for `xpu-codegen`.
+//!
+//! Only this folder asks who made a device. Other code asks what the device can do.
+
+mod architecture;
+
+pub use architecture::{Architecture, MatrixUnit, Processor, Shuffles};

@@ -1,0 +1,70 @@
+//! The matmul that takes every problem, and that the others are checked against.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::cl::{self, Layout, Shape};
+use crate::desc::{Dims, MemoryDesc};
+use crate::framework::{Launch, Plan, Planned, Target, Tensor};
+use crate::kernels::epilogue::Epilogue;
+use crate::runtime::args::Arg;
+use crate::runtime::program::{Defines, Source};
+
+const SOURCE: Source = Source {
+    name: "matmul",
+    files: &[
+        cl::TYPES,
+        cl::LAYOUT,
+        cl::MATHS,
+        cl::POST_OPS,
+        include_str!("cl/general.cl"),
+    ],
+};
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Parameters {
+    shape: Shape,
+    src: Layout,
+    weights: Layout,
+    dst: Layout,
+    k: u64,
+}
+
+/// Appends the product of the `src` and `weights` arguments.
+///
+/// # Safety
+/// The three descriptors must be those of the arguments, and make a matmul. The epilogue must be
+/// for `dst`, in groups of batch, row and column.
+pub(crate) unsafe fn general(
+    plan: &mut Plan,
+    target: &Target,
+    [src, weights, dst]: [&MemoryDesc; 3],
+    epilogue: &Epilogue,
+) -> Planned<()> {
+    let batch_axes = dst.rank() - 2;
+    let layout = |factor: &MemoryDesc| {
+        let dims: Dims = dst.dims()[..batch_axes]
+            .iter()
+            .chain(&factor.dims()[batch_axes..])
+            .copied()
+            .collect();
+        factor.broadcast(&dims).map(|spread| Layout::of(&spread))
+    };
+    let parameters = Parameters {
+        shape: Shape::new(dst.dims()),
+        src: layout(src)?,
+        weights: layout(weights)?,
+        dst: Layout::of(dst),
+        k: src.dims()[batch_axes + 1] as u64,
+    };
+    let kernel = target.kernel(&SOURCE, "matmul", &epilogue.define(Defines::new()))?;
+    let grid = target.looping_grid(&kernel, dst.element_count());
+    let launch = Launch::new(kernel, grid)
+        .read(&Tensor::new(Arg::Src(0), src))
+        .read(&Tensor::new(Arg::Weights, weights))
+        .write(&Tensor::new(Arg::Dst, dst))
+        .value(parameters);
+    // SAFETY: each item writes its own result, and reads its row and column by their layouts.
+    unsafe { plan.push(epilogue.bind(launch)) };
+    Ok(())
+}

@@ -1,0 +1,164 @@
+//! The run-time arguments of the fast kernels.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::desc::MemoryDesc;
+use crate::framework::{Planned, require};
+
+/// Extents and coordinates are 32-bit, with room to add a few of them. Offsets are 64-bit.
+const MAX_EXTENT: usize = 1 << 29;
+const BATCH_LEVELS: usize = 3;
+
+/// An extent as the kernels take it.
+pub(crate) fn narrow(extent: usize) -> Planned<u32> {
+    require!(
+        extent <= MAX_EXTENT,
+        "an extent of {extent} is more than 2^29"
+    );
+    Ok(extent as u32)
+}
+
+/// `Divisor` of `cl/integers.cl`: Granlund and Montgomery's division by a multiplication.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Divisor {
+    value: u32,
+    multiplier: u32,
+    shift: u32,
+}
+
+impl Divisor {
+    pub(crate) const ONE: Self = Self {
+        value: 1,
+        multiplier: 1,
+        shift: 0,
+    };
+
+    pub(crate) fn new(value: usize) -> Planned<Self> {
+        let value = narrow(value.max(1))?;
+        let shift = value.next_power_of_two().ilog2();
+        let multiplier = (u64::from((1 << shift) - value) << 32) / u64::from(value) + 1;
+        Ok(Self {
+            value,
+            multiplier: multiplier as u32,
+            shift,
+        })
+    }
+}
+
+/// `Geometry` of `cl/output.cl`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Geometry {
+    pub a_pitch: u64,
+    pub b_pitch: u64,
+    pub a_batch: [u64; BATCH_LEVELS],
+    pub b_batch: [u64; BATCH_LEVELS],
+    pub dst_batch: [u64; BATCH_LEVELS],
+    pub dst_row: u64,
+    pub dst_column: u64,
+    pub dst_image: u64,
+    pub dst_split: u64,
+    pub m: u32,
+    pub n: u32,
+    pub k: u32,
+    pub split_k: u32,
+    pub tile_m: u32,
+    pub tile_n: u32,
+    pub batch: [Divisor; BATCH_LEVELS - 1],
+    pub splits: Divisor,
+    pub pixels: Divisor,
+}
+
+/// `Windows` of `cl/windows.cl`. Axes run (w, h, d, image).
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Windows {
+    pub stride: [u64; 4],
+    pub input: [u32; 3],
+    pub step: [u32; 3],
+    pub dilation: [u32; 3],
+    pub padding: [u32; 3],
+    pub output: [Divisor; 3],
+    pub channels: Divisor,
+    pub window: [Divisor; 2],
+}
+
+/// Batch axes as nested loops, inner to outer, with strides in A, B and the destination.
+#[derive(Clone, Copy)]
+pub(crate) struct Batch {
+    pub sizes: [usize; BATCH_LEVELS],
+    pub strides: [[u64; BATCH_LEVELS]; 3],
+}
+
+impl Batch {
+    /// One loop.
+    pub(crate) fn flat(size: usize, strides: [usize; 3]) -> Self {
+        Self {
+            sizes: [size, 1, 1],
+            strides: strides.map(|stride| [stride as u64, 0, 0]),
+        }
+    }
+
+    /// The first `axes` axes of the destination, in row-major order. The factors broadcast.
+    pub(crate) fn over(axes: usize, descs: [&MemoryDesc; 3]) -> Planned<Self> {
+        let mut batch = Self::flat(1, [0; 3]);
+        let mut levels = 0;
+        for (axis, &size) in descs[2].dims()[..axes]
+            .iter()
+            .enumerate()
+            .rev()
+            .filter(|(_, size)| **size > 1)
+        {
+            let strides = descs.map(|desc| {
+                if desc.dims()[axis] > 1 {
+                    desc.strides()[axis] as u64
+                } else {
+                    0
+                }
+            });
+            let continues = |level: usize| {
+                batch
+                    .strides
+                    .map(|of| of[level].saturating_mul(batch.sizes[level] as u64))
+                    == strides
+            };
+            if levels == 0 || !continues(levels - 1) {
+                require!(
+                    levels < BATCH_LEVELS,
+                    "more than {BATCH_LEVELS} batch axes do not merge"
+                );
+                (0..3).for_each(|operand| batch.strides[operand][levels] = strides[operand]);
+                levels += 1;
+            }
+            batch.sizes[levels - 1] *= size;
+        }
+        Ok(batch)
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.sizes.iter().product()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+        #[test]
+        fn a_divisor_divides(bits in 0..30u32, value in 1..=1u32 << 29, dividend in 0..1u32 << 31) {
+            let value = (value >> bits).max(1);
+            let Ok(divisor) = Divisor::new(value as usize) else { panic!("{value} was refused") };
+            let multiple = dividend / value * value;
+            for whole in [dividend, multiple, multiple.saturating_sub(1), i32::MAX as u32] {
+                let high = ((u64::from(whole) * u64::from(divisor.multiplier)) >> 32) as u32;
+                prop_assert_eq!((high + whole) >> divisor.shift, whole / value);
+            }
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! Opt-in autotuning: measures the tilings once per device and class of problem.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{LazyLock, Mutex};
+
+use xpu_core::Device;
+
+use super::launch::{Gemm, Schedule};
+use super::probe::Probe;
+use super::tuning_file::{self, Table};
+use crate::error::Result;
+use crate::framework::Target;
+use crate::runtime::program::lock;
+use crate::runtime::verbose;
+
+static ENABLED: LazyLock<AtomicBool> = LazyLock::new(|| {
+    let parse = |text: &str| match text.to_ascii_lowercase().as_str() {
+        "1" | "on" | "true" => Ok(true),
+        "0" | "off" | "false" => Ok(false),
+        _ => Err("expected 0 or 1"),
+    };
+    verbose::setting("XPU_AUTOTUNE", parse)
+        .unwrap_or(false)
+        .into()
+});
+
+/// Held while measuring, so that two threads do not disturb each other's times.
+static TABLES: LazyLock<Mutex<HashMap<Device, Table>>> = LazyLock::new(Mutex::default);
+
+/// Turns autotuning on or off for the matmuls and convolutions created from now on. It overrides
+/// `XPU_AUTOTUNE`, and is off by default.
+///
+/// When it is on, the first problem of each class (type, transposes, and sizes rounded up to
+/// powers of two) is timed with every tile shape that the device has, which takes a few driver
+/// compiles. The winner is saved beside the kernel cache. A primitive that is already in the
+/// primitive cache stays as it is.
+pub fn set_autotune(on: bool) {
+    ENABLED.store(on, Ordering::Relaxed);
+}
+
+/// Moves the schedule that measured fastest to the front, if tuning is on. It never fails: the
+/// order that it was given is a good one.
+pub(super) fn put_fastest_first(target: &Target, gemm: &Gemm, schedules: &mut [Schedule]) {
+    if schedules.len() < 2 || !ENABLED.load(Ordering::Relaxed) {
+        return;
+    }
+    let class = class_of(gemm, &schedules[0]);
+    let device = xxhash_rust::xxh3::xxh3_64(target.device.cache_key().as_bytes());
+    let path =
+        xpu_core::cache_dir().map(|cache| cache.join(format!("tuning/v1/{device:016x}.txt")));
+    let position = |table: &Table| {
+        let tiling = table.get(&class)?;
+        schedules
+            .iter()
+            .position(|schedule| schedule.tiling.to_string() == *tiling)
+    };
+    let mut tables = lock(&TABLES);
+    let table = tables.entry(target.device.clone()).or_default();
+    if position(table).is_none() {
+        // Another process may have added to the file since it was last read.
+        match path.as_deref().map(tuning_file::read).transpose() {
+            Ok(stored) => table.extend(stored.unwrap_or_default()),
+            Err(error) => tracing::warn!(?path, "cannot read tuning results: {error}"),
+        }
+    }
+    if position(table).is_none() {
+        let tiling = match fastest(target, gemm, schedules) {
+            Ok(winner) => winner.tiling.to_string(),
+            Err(error) => return tracing::warn!("cannot tune {class}: {error}"),
+        };
+        if let Some(path) = &path
+            && let Err(error) = tuning_file::add(path, &class, &tiling)
+        {
+            tracing::warn!(?path, "cannot save tuning results: {error}");
+        }
+        table.insert(class.clone(), tiling);
+    }
+    let winner = position(table).unwrap_or(0);
+    schedules[..=winner].rotate_right(1);
+}
+
+fn class_of(gemm: &Gemm, schedule: &Schedule) -> String {
+    let [m, n, k] = gemm.extents.map(usize::next_power_of_two);
+    let a = if gemm.a.along_k { 'n' } else { 't' };
+    let b = if gemm.b.along_k { 't' } else { 'n' };
+    let batches = gemm.batch.count().next_power_of_two();
+    format!(
+        "{}:{}:{a}{b}:{batches}x{m}x{n}x{k}",
+        schedule.tiling.product,
+        gemm.input()
+    )
+}
+
+/// A convolution is timed as the matmul of its size.
+fn fastest(target: &Target, gemm: &Gemm, schedules: &[Schedule]) -> Result<Schedule> {
+    let [m, n, k] = gemm.extents;
+    let types = [gemm.input(), gemm.output.dst.desc.data_type()];
+    let probe = Probe::new(
+        target,
+        [gemm.batch.count(), m, n, k],
+        [gemm.a.along_k, gemm.b.along_k],
+        types,
+    )?;
+    let mut best = (probe.time(schedules[0])?, schedules[0]);
+    for &schedule in &schedules[1..] {
+        match probe.time(schedule) {
+            Ok(time) if time < best.0 => best = (time, schedule),
+            _ => {}
+        }
+    }
+    Ok(best.1)
+}

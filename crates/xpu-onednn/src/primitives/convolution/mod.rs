@@ -1,0 +1,139 @@
+mod fast;
+mod general;
+mod shapes;
+
+use crate::desc::MemoryDesc;
+use crate::desc::post_ops::PostOps;
+use crate::desc::window::{Window, window_settings};
+use crate::error::Result;
+use crate::framework::{Description, Implementation, Operands, Problem, primitive};
+use crate::kernels::gemm::Family;
+use crate::runtime::args::Arg;
+use shapes::ConvolutionProblem;
+
+primitive! {
+    /// `dst = post_ops(convolve(src, weights) + bias)`, over one to three spatial axes.
+    ///
+    /// | Memory | Dimensions |
+    /// |-|-|
+    /// | src | `[batch, inputs, spatial...]` |
+    /// | weights | `[outputs, inputs / groups, kernel...]`, or oneDNN's `[groups, outputs / groups, inputs / groups, kernel...]` |
+    /// | bias | `[outputs]` |
+    /// | dst | `[batch, outputs, spatial...]` |
+    ///
+    /// Along each spatial axis, `dst` has `(input + padding - span) / stride + 1` elements, where
+    /// `span` is `(kernel - 1) * (dilation + 1) + 1`. The factors are `f32`, `f16` or `bf16`.
+    ///
+    /// It is fastest with the layouts that `any` resolves to: channels last, and weights that were
+    /// reordered once. Others are copied to scratch memory on every execution.
+    ///
+    /// ```
+    /// use xpu_onednn::{Args, Convolution, DataType, Memory, MemoryDesc, Stream};
+    ///
+    /// let stream = Stream::current()?;
+    /// let line = |width| MemoryDesc::contiguous([1, 1, width], DataType::F32);
+    /// let src = Memory::from_slice(&stream, &line(3)?, &[1.0f32, 4.0, 9.0])?;
+    /// let weights = Memory::from_slice(&stream, &line(2)?, &[-1.0f32, 1.0])?;
+    /// let mut dst = Memory::zeros(&stream, &line(3)?)?;
+    ///
+    /// let difference = Convolution::builder(src.desc(), weights.desc(), dst.desc())
+    ///     .padding([1], [0])
+    ///     .build(stream.engine())?;
+    /// difference.execute(&stream, Args::new().src(&src).weights(&weights).dst(&mut dst))?;
+    /// assert_eq!(dst.to_vec::<f32>(&stream)?, [1.0, 3.0, 5.0]);
+    /// # Ok::<(), xpu_onednn::Error>(())
+    /// ```
+    Convolution, ConvolutionBuilder, ConvolutionProblem
+}
+
+impl Convolution {
+    /// A convolution with stride 1 and no padding. A `dst` of `any` gets the layout of `src`.
+    pub fn builder(src: &MemoryDesc, weights: &MemoryDesc, dst: &MemoryDesc) -> ConvolutionBuilder {
+        let [src, weights, dst] = [src, weights, dst].map(Clone::clone);
+        let (window, post_ops) = (Window::default(), PostOps::new());
+        ConvolutionBuilder(ConvolutionProblem {
+            src,
+            weights,
+            dst,
+            bias: None,
+            groups: None,
+            window,
+            post_ops,
+        })
+    }
+}
+
+impl ConvolutionBuilder {
+    window_settings!();
+
+    /// Splits the channels into independent groups. Weights with an axis of groups imply it.
+    pub fn groups(mut self, groups: usize) -> Self {
+        self.0.groups = Some(groups);
+        self
+    }
+
+    /// Adds one value per output channel.
+    pub fn bias(mut self, bias: &MemoryDesc) -> Self {
+        self.0.bias = Some(bias.clone());
+        self
+    }
+
+    /// Applies a chain of operations to each result, after the bias.
+    pub fn post_ops(mut self, post_ops: PostOps) -> Self {
+        self.0.post_ops = post_ops;
+        self
+    }
+}
+
+impl Problem for ConvolutionProblem {
+    const KIND: &'static str = "convolution";
+    const IMPLEMENTATIONS: &'static [Implementation<Self>] = &[
+        Implementation {
+            name: "ocl:depthwise",
+            plan: fast::depthwise,
+        },
+        Implementation {
+            name: "ocl:gemm:mma",
+            plan: |p, target| fast::implicit(p, target, Family::Mma),
+        },
+        Implementation {
+            name: "ocl:gemm:xmx",
+            plan: |p, target| fast::implicit(p, target, Family::Xmx),
+        },
+        Implementation {
+            name: "ocl:gemm:fma",
+            plan: |p, target| fast::implicit(p, target, Family::Portable),
+        },
+        Implementation {
+            name: "ocl:ref",
+            plan: general::plan,
+        },
+    ];
+
+    fn resolve(&self) -> Result<Self> {
+        self.checked()
+    }
+
+    fn operands(&self) -> Operands {
+        Operands::new(&self.dst)
+            .input(Arg::Src(0), &self.src)
+            .input(Arg::Weights, &self.weights)
+            .input(Arg::Bias, &self.bias)
+            .post_ops(&self.post_ops)
+    }
+
+    fn describe(&self) -> Description {
+        let (src, dst) = (self.src.dims(), self.dst.dims());
+        let groups = if self.groups() > 1 {
+            format!("g{}", self.groups())
+        } else {
+            String::new()
+        };
+        let spatial = self.window.verbose(&self.src, &self.dst, self.kernel());
+        Description {
+            attributes: self.post_ops.verbose(),
+            auxiliary: "alg:convolution_direct".to_owned(),
+            problem: format!("{groups}mb{}_ic{}oc{}{spatial}", src[0], src[1], dst[1]),
+        }
+    }
+}

@@ -1,0 +1,136 @@
+mod fast;
+mod shapes;
+
+use crate::desc::post_ops::PostOps;
+use crate::desc::{MemoryDesc, shape_text};
+use crate::error::Result;
+use crate::framework::{
+    Description, Implementation, Operands, Plan, Planned, Problem, Target, primitive,
+};
+use crate::kernels::gemm::{self, Family};
+use crate::runtime::args::Arg;
+use shapes::MatmulProblem;
+
+primitive! {
+    /// `dst = post_ops(src * weights + bias)`: `[.., M, K]` times `[.., K, N]` gives `[.., M, N]`.
+    ///
+    /// All descriptors have the same rank. The factors' batch dimensions and the bias broadcast
+    /// where they are 1. A transposed factor is a matter of strides, such as the tag `ba`. The
+    /// factors are `f32`, `f16` or `bf16`, and sums are `f32`.
+    ///
+    /// It is fastest when both factors have one type, and rows of a multiple of 16 bytes. Any
+    /// other is copied to scratch memory first.
+    ///
+    /// ```
+    /// use xpu_onednn::{Args, DataType, EltwiseOp, Matmul, Memory, MemoryDesc, PostOps, Stream};
+    ///
+    /// let stream = Stream::current()?;
+    /// let matrix = |rows, columns| MemoryDesc::new([rows, columns], DataType::F32, "ab");
+    /// let x = Memory::from_slice(&stream, &matrix(1, 2)?, &[1.0f32, 2.0])?;
+    /// let w = Memory::from_slice(&stream, &matrix(2, 2)?, &[1.0f32, -1.0, 3.0, -3.0])?;
+    /// let b = Memory::from_slice(&stream, &matrix(1, 2)?, &[0.5f32, 0.5])?;
+    /// let mut y = Memory::zeros(&stream, &matrix(1, 2)?)?;
+    ///
+    /// let layer = Matmul::builder(x.desc(), w.desc(), y.desc())
+    ///     .bias(b.desc())
+    ///     .post_ops(PostOps::new().eltwise(EltwiseOp::Relu))
+    ///     .build(stream.engine())?;
+    /// layer.execute(&stream, Args::new().src(&x).weights(&w).bias(&b).dst(&mut y))?;
+    /// assert_eq!(y.to_vec::<f32>(&stream)?, [7.5, 0.0]);
+    /// # Ok::<(), xpu_onednn::Error>(())
+    /// ```
+    Matmul, MatmulBuilder, MatmulProblem
+}
+
+impl Matmul {
+    /// The product of `src` and `weights`. A descriptor of `any` becomes row-major.
+    pub fn builder(src: &MemoryDesc, weights: &MemoryDesc, dst: &MemoryDesc) -> MatmulBuilder {
+        let [src, weights, dst] = [src, weights, dst].map(Clone::clone);
+        MatmulBuilder(MatmulProblem {
+            src,
+            weights,
+            dst,
+            bias: None,
+            post_ops: PostOps::new(),
+        })
+    }
+}
+
+impl MatmulBuilder {
+    /// Adds a bias, which broadcasts to the destination: `[1, N]` for one value per column.
+    pub fn bias(mut self, bias: &MemoryDesc) -> Self {
+        self.0.bias = Some(bias.clone());
+        self
+    }
+
+    /// Applies a chain of operations to each result, after the bias.
+    pub fn post_ops(mut self, post_ops: PostOps) -> Self {
+        self.0.post_ops = post_ops;
+        self
+    }
+}
+
+impl Problem for MatmulProblem {
+    const KIND: &'static str = "matmul";
+    const IMPLEMENTATIONS: &'static [Implementation<Self>] = &[
+        Implementation {
+            name: "ocl:gemv",
+            plan: fast::skinny,
+        },
+        Implementation {
+            name: "ocl:gemm:mma",
+            plan: |p, target| fast::tiled(p, target, Family::Mma),
+        },
+        Implementation {
+            name: "ocl:gemm:xmx",
+            plan: |p, target| fast::tiled(p, target, Family::Xmx),
+        },
+        Implementation {
+            name: "ocl:gemm:fma",
+            plan: |p, target| fast::tiled(p, target, Family::Portable),
+        },
+        Implementation {
+            name: "ocl:ref",
+            plan: general,
+        },
+    ];
+
+    fn resolve(&self) -> Result<Self> {
+        self.checked()
+    }
+
+    fn operands(&self) -> Operands {
+        Operands::new(&self.dst)
+            .input(Arg::Src(0), &self.src)
+            .input(Arg::Weights, &self.weights)
+            .input(Arg::Bias, &self.bias)
+            .post_ops(&self.post_ops)
+    }
+
+    fn describe(&self) -> Description {
+        Description {
+            attributes: self.post_ops.verbose(),
+            problem: format!(
+                "{}:{}",
+                shape_text(self.src.dims()),
+                shape_text(self.weights.dims())
+            ),
+            ..Description::default()
+        }
+    }
+}
+
+fn general(problem: &MatmulProblem, target: &Target) -> Planned {
+    let mut plan = Plan::new();
+    let epilogue = problem.epilogue(&mut plan, target, problem.row_axis())?;
+    // SAFETY: `resolve` has checked that these make a matmul.
+    unsafe {
+        gemm::general(
+            &mut plan,
+            target,
+            [&problem.src, &problem.weights, &problem.dst],
+            &epilogue,
+        )?
+    };
+    Ok(plan)
+}

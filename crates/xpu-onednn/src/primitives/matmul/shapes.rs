@@ -1,0 +1,93 @@
+//! A matmul's descriptors, and the rules that they obey.
+
+use crate::desc::post_ops::PostOps;
+use crate::desc::{Dims, MemoryDesc};
+use crate::error::{Result, ensure};
+use crate::framework::{Plan, Planned, Target, Tensor};
+use crate::kernels::epilogue::Epilogue;
+use crate::kernels::gemm;
+use crate::runtime::args::Arg;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct MatmulProblem {
+    pub src: MemoryDesc,
+    pub weights: MemoryDesc,
+    pub dst: MemoryDesc,
+    pub bias: Option<MemoryDesc>,
+    pub post_ops: PostOps,
+}
+
+impl MatmulProblem {
+    pub(super) fn checked(&self) -> Result<Self> {
+        let Self {
+            src, weights, dst, ..
+        } = self;
+        ensure!(
+            dst.rank() >= 2 && src.rank() == dst.rank() && weights.rank() == dst.rank(),
+            "src ({src}), weights ({weights}) and dst ({dst}) need the same rank, of 2 or more"
+        );
+        gemm::check_floats([(Arg::Src(0), src), (Arg::Weights, weights)])?;
+        let row = self.row_axis();
+        let (columns, rows) = (src.dims()[row + 1], weights.dims()[row]);
+        ensure!(
+            columns == rows,
+            "src ({src}) has {columns} columns, but weights ({weights}) has {rows} rows"
+        );
+        let mut dims = Dims::new();
+        for (axis, (&a, &b)) in src.dims()[..row].iter().zip(weights.dims()).enumerate() {
+            ensure!(
+                a == b || a == 1 || b == 1,
+                "src ({src}) and weights ({weights}) differ in batch axis {axis}, and neither is 1"
+            );
+            dims.push(if a == 1 { b } else { a });
+        }
+        dims.extend([src.dims()[row], weights.dims()[row + 1]]);
+        ensure!(
+            dst.dims() == &dims[..],
+            "dst is {dst}, but the product is {dims:?}"
+        );
+
+        let dst = dst.or_tag("abx")?;
+        let bias = |bias: &MemoryDesc| {
+            bias.broadcast(&dims)
+                .and_then(|_| bias.or_tag("abx"))
+                .map_err(|e| e.context("bias"))
+        };
+        Ok(Self {
+            src: src.or_tag("abx")?,
+            weights: weights.or_tag("abx")?,
+            bias: self.bias.as_ref().map(bias).transpose()?,
+            post_ops: self.post_ops.resolve(&dst)?,
+            dst,
+        })
+    }
+
+    /// The axis of M. Those before it are the batch.
+    pub(super) fn row_axis(&self) -> usize {
+        self.dst.rank() - 2
+    }
+
+    /// The bias and post-ops, for a kernel whose rows take in the axes from `first_row_axis` on.
+    pub(super) fn epilogue(
+        &self,
+        plan: &mut Plan,
+        target: &Target,
+        first_row_axis: usize,
+    ) -> Planned<Epilogue> {
+        let column = self.row_axis() + 1;
+        let groups = [
+            0..first_row_axis,
+            first_row_axis..column,
+            column..column + 1,
+        ];
+        let bias = self.bias.as_ref().map(|bias| Tensor::new(Arg::Bias, bias));
+        Epilogue::new(
+            plan,
+            target,
+            bias.as_ref(),
+            &self.post_ops,
+            &self.dst,
+            groups,
+        )
+    }
+}

@@ -1,0 +1,13 @@
+//! The public primitives, one to a folder: its builder, its checks and its implementations.
+
+pub(crate) mod attention;
+pub(crate) mod binary;
+pub(crate) mod concat;
+pub(crate) mod convolution;
+pub(crate) mod eltwise;
+pub(crate) mod matmul;
+pub(crate) mod norm;
+pub(crate) mod pooling;
+pub(crate) mod reduction;
+pub(crate) mod reorder;
+pub(crate) mod softmax;

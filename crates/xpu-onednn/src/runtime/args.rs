@@ -1,0 +1,158 @@
+use std::fmt;
+
+use smallvec::SmallVec;
+
+use crate::runtime::memory::Memory;
+
+/// The role of a memory in a primitive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Arg {
+    /// The source with this index. Most primitives have only `Src(0)`.
+    Src(usize),
+    /// The weights of a matmul or a convolution.
+    Weights,
+    /// The bias of a matmul or a convolution.
+    Bias,
+    /// The scale of a normalisation.
+    Scale,
+    /// The shift of a normalisation.
+    Shift,
+    /// What a reorder multiplies its source by.
+    SrcScales,
+    /// What a reorder divides its result by.
+    DstScales,
+    /// What chooses between the sources of a select.
+    Condition,
+    /// Attention's queries.
+    Query,
+    /// Attention's keys.
+    Key,
+    /// Attention's values.
+    Value,
+    /// Attention's additive mask.
+    Mask,
+    /// The operand of the binary post-op at this position in the chain.
+    PostOp(usize),
+    /// The destination.
+    Dst,
+}
+
+impl fmt::Display for Arg {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Src(0) => "src",
+            Self::Src(index) => return write!(f, "src_{index}"),
+            Self::Weights => "weights",
+            Self::Bias => "bias",
+            Self::Scale => "scale",
+            Self::Shift => "shift",
+            Self::SrcScales => "src_scales",
+            Self::DstScales => "dst_scales",
+            Self::Condition => "condition",
+            Self::Query => "query",
+            Self::Key => "key",
+            Self::Value => "value",
+            Self::Mask => "mask",
+            Self::PostOp(index) => return write!(f, "post_op_{index}"),
+            Self::Dst => "dst",
+        })
+    }
+}
+
+/// The memories that one execution works on. Up to eight are kept without a heap allocation.
+///
+/// The destination is borrowed mutably, so it cannot alias an input except by
+/// [`in_place`](Self::in_place).
+///
+/// ```
+/// use xpu_onednn::{Args, DataType, Memory, MemoryDesc};
+///
+/// let desc = MemoryDesc::new([4], DataType::F32, "a")?;
+/// let (x, mut y) = (Memory::on_host(&desc)?, Memory::on_host(&desc)?);
+/// let args = Args::new().src(&x).dst(&mut y);
+/// # Ok::<(), xpu_onednn::Error>(())
+/// ```
+#[derive(Debug, Default)]
+#[must_use]
+pub struct Args<'a> {
+    pub(crate) inputs: SmallVec<[(Arg, &'a Memory<'a>); 8]>,
+    /// Held shared, but only ever made from an exclusive borrow that lasts as long.
+    pub(crate) dst: Option<&'a Memory<'a>>,
+    pub(crate) in_place: bool,
+}
+
+macro_rules! inputs {
+    ($($method:ident => $arg:ident),*) => {$(
+        #[doc = concat!("Passes [`Arg::", stringify!($arg), "`].")]
+        #[inline]
+        pub fn $method(self, memory: &'a Memory<'a>) -> Self {
+            self.input(Arg::$arg, memory)
+        }
+    )*};
+}
+
+impl<'a> Args<'a> {
+    /// No memories yet.
+    #[inline]
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Passes the input that has the role `arg`.
+    #[inline]
+    pub fn input(mut self, arg: Arg, memory: &'a Memory<'a>) -> Self {
+        self.inputs.push((arg, memory));
+        self
+    }
+
+    /// Passes the first, or only, source.
+    #[inline]
+    pub fn src(self, memory: &'a Memory<'a>) -> Self {
+        self.src_at(0, memory)
+    }
+
+    /// Passes the source with this index, for a binary operation or a concatenation.
+    #[inline]
+    pub fn src_at(self, index: usize, memory: &'a Memory<'a>) -> Self {
+        self.input(Arg::Src(index), memory)
+    }
+
+    /// Passes the operand of the binary post-op at position `index` in the chain.
+    #[inline]
+    pub fn post_op(self, index: usize, memory: &'a Memory<'a>) -> Self {
+        self.input(Arg::PostOp(index), memory)
+    }
+
+    inputs!(
+        weights => Weights, bias => Bias, scale => Scale, shift => Shift,
+        src_scales => SrcScales, dst_scales => DstScales, condition => Condition,
+        query => Query, key => Key, value => Value, mask => Mask
+    );
+
+    /// Passes the destination.
+    #[inline]
+    pub fn dst(mut self, memory: &'a mut Memory<'_>) -> Self {
+        self.dst = Some(memory);
+        self
+    }
+
+    /// Passes one memory as both the first source and the destination. Eltwise, binary, softmax
+    /// and the normalisations allow it.
+    #[inline]
+    pub fn in_place(mut self, memory: &'a mut Memory<'_>) -> Self {
+        self.dst = Some(memory);
+        self.in_place = true;
+        self
+    }
+
+    pub(crate) fn get(&self, arg: Arg) -> Option<&'a Memory<'a>> {
+        if arg == Arg::Dst || (self.in_place && arg == Arg::Src(0)) {
+            return self.dst;
+        }
+        self.inputs
+            .iter()
+            .find(|(role, _)| *role == arg)
+            .map(|(_, memory)| *memory)
+    }
+}

@@ -1,0 +1,171 @@
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::Mutex;
+
+use xpu_core::Device;
+
+use crate::error::{Error, Result};
+use crate::runtime::program::{ProgramCache, lock};
+
+/// Which implementations an [`Engine`] chooses among. All give the same results within rounding.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Dispatch {
+    /// The fastest for the device.
+    #[default]
+    Auto,
+    /// Only each primitive's general implementation: the one that takes every valid problem.
+    General,
+    /// What a GPU would get, as far as the device can run it.
+    Gpu,
+    /// What a CPU would get.
+    Cpu,
+    /// For this crate's tests: what an Intel GPU with XMX would get, with the instruction emulated.
+    #[doc(hidden)]
+    EmulatedXmx { lanes: u32, faulty: bool },
+    /// For this crate's tests: XMX without its self-check, on a driver that builds but cannot run.
+    #[doc(hidden)]
+    UncheckedXmx,
+}
+
+struct OnDevice {
+    device: Device,
+    programs: ProgramCache,
+}
+
+/// Like devices, engines last as long as the process, so their kernels are built only once.
+static ENGINES: Mutex<Vec<&'static OnDevice>> = Mutex::new(Vec::new());
+
+/// Where memory lives and primitives run: a device, or the host for plain CPU memory.
+///
+/// There is one engine per device. Handles compare equal when their devices do.
+///
+/// ```
+/// use xpu_onednn::{Engine, xpu_core::Device};
+///
+/// let engine = Engine::current()?;
+/// assert_eq!(engine, Engine::of(&Device::current()?));
+/// assert_eq!(Engine::host().device(), None);
+/// # Ok::<(), xpu_onednn::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Engine {
+    on_device: Option<&'static OnDevice>,
+    dispatch: Dispatch,
+}
+
+impl Engine {
+    /// The engine of `device`, on that device's context. It is made on first request, and keeps
+    /// the device's handle, an adopted one too, until the process ends.
+    pub fn of(device: &Device) -> Self {
+        let mut engines = lock(&ENGINES);
+        let known = engines
+            .iter()
+            .copied()
+            .find(|engine| engine.device == *device);
+        let on_device = known.unwrap_or_else(|| {
+            let new = OnDevice {
+                device: device.clone(),
+                programs: ProgramCache::default(),
+            };
+            let new = &*Box::leak(Box::new(new));
+            engines.push(new);
+            new
+        });
+        Self {
+            on_device: Some(on_device),
+            dispatch: Dispatch::Auto,
+        }
+    }
+
+    /// The engine of this thread's current device.
+    ///
+    /// # Errors
+    /// There is no device. The error says why, and what to install.
+    pub fn current() -> Result<Self> {
+        Ok(Self::of(&Device::current()?))
+    }
+
+    /// The engine of plain CPU memory. Streams copy to and from it; it runs no primitives.
+    pub fn host() -> Self {
+        Self {
+            on_device: None,
+            dispatch: Dispatch::Auto,
+        }
+    }
+
+    /// The device, or `None` for the host engine.
+    pub fn device(&self) -> Option<&Device> {
+        self.on_device.map(|engine| &engine.device)
+    }
+
+    /// The same engine, choosing implementations differently: for tests and comparisons.
+    #[must_use]
+    pub fn with_dispatch(&self, dispatch: Dispatch) -> Self {
+        Self { dispatch, ..*self }
+    }
+
+    /// How this handle chooses implementations.
+    pub fn dispatch(&self) -> Dispatch {
+        self.dispatch
+    }
+
+    /// How many programs the primitives have asked the driver for. Shapes are run-time arguments,
+    /// so a new shape rarely adds one.
+    pub fn program_count(&self) -> usize {
+        self.on_device.map_or(0, |engine| engine.programs.len())
+    }
+
+    /// For this crate's tests: the name, settings and result of each build so far.
+    #[doc(hidden)]
+    pub fn programs(&self) -> Vec<(&'static str, String, xpu_core::Program)> {
+        self.on_device
+            .map_or_else(Vec::new, |engine| engine.programs.list())
+    }
+
+    /// The device and its programs, for work that the host engine cannot do.
+    pub(crate) fn parts(&self) -> Result<(&'static Device, &'static ProgramCache)> {
+        let engine = self.on_device.ok_or_else(|| {
+            Error::unsupported("the host engine only holds memory: use a device's engine")
+        })?;
+        Ok((&engine.device, &engine.programs))
+    }
+
+    fn address(&self) -> Option<*const OnDevice> {
+        self.on_device.map(std::ptr::from_ref)
+    }
+}
+
+impl PartialEq for Engine {
+    fn eq(&self, other: &Self) -> bool {
+        self.address() == other.address()
+    }
+}
+
+impl Eq for Engine {}
+
+impl Hash for Engine {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.address().hash(state);
+    }
+}
+
+impl fmt::Display for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.device() {
+            Some(device) => write!(
+                f,
+                "{} (global index {})",
+                device.name(),
+                device.global_index()
+            ),
+            None => f.write_str("the host"),
+        }
+    }
+}
+
+impl fmt::Debug for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Engine({self})")
+    }
+}
