@@ -11,7 +11,6 @@ use crate::error::{Error, Result};
 /// assert_eq!("bf16".parse::<DataType>()?.size_in_bytes(), 2);
 /// # Ok::<(), xpu_onednn::Error>(())
 /// ```
-// The discriminants are the type codes of `cl/types.cl`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum DataType {
@@ -30,7 +29,7 @@ pub enum DataType {
 }
 
 impl DataType {
-    const ALL: [Self; 6] = [
+    pub(crate) const ALL: [Self; 6] = [
         Self::F32,
         Self::F16,
         Self::Bf16,
@@ -50,7 +49,23 @@ impl DataType {
 
     /// Whether this is `F32`, `F16` or `Bf16`.
     pub const fn is_float(self) -> bool {
-        matches!(self, Self::F32 | Self::F16 | Self::Bf16)
+        match self {
+            Self::F32 | Self::F16 | Self::Bf16 => true,
+            Self::I32 | Self::I8 | Self::U8 => false,
+        }
+    }
+
+    /// The number that stands for this type in kernels: its value in the enum of `cl/types.cl`.
+    /// A new type also needs a case in each `switch` of that file, and a place in [`Self::ALL`].
+    pub(crate) const fn code(self) -> u32 {
+        match self {
+            Self::F32 => 0,
+            Self::F16 => 1,
+            Self::Bf16 => 2,
+            Self::I32 => 3,
+            Self::I8 => 4,
+            Self::U8 => 5,
+        }
     }
 
     const fn name(self) -> &'static str {

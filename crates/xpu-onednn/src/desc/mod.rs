@@ -1,6 +1,7 @@
 //! Plain values that describe tensors and operations. Nothing here touches a device.
 
 pub(crate) mod data_type;
+pub(crate) mod float_bits;
 mod memory_desc;
 pub(crate) mod ops;
 pub(crate) mod post_ops;

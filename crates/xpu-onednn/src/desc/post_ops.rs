@@ -1,7 +1,8 @@
 use smallvec::SmallVec;
 
 use crate::desc::MemoryDesc;
-use crate::desc::ops::{BinaryOp, Bits, EltwiseOp};
+use crate::desc::float_bits::FloatBits;
+use crate::desc::ops::{BinaryOp, EltwiseOp};
 use crate::error::{Result, ensure};
 
 /// oneDNN's limit.
@@ -11,7 +12,7 @@ const MAX_POST_OPS: usize = 32;
 pub(crate) enum PostOp {
     Eltwise(EltwiseOp),
     Binary(BinaryOp, MemoryDesc),
-    Sum(Bits),
+    Sum(FloatBits),
 }
 
 /// Up to 32 operations that a primitive applies to each result, in order, before it is stored.

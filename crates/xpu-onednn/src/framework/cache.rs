@@ -9,8 +9,8 @@ use lru::LruCache;
 use super::compiled::Compiled;
 use super::problem::Problem;
 use crate::runtime::engine::Engine;
-use crate::runtime::program::lock;
-use crate::runtime::verbose;
+use crate::runtime::environment;
+use crate::runtime::sync::lock;
 
 const DEFAULT_CAPACITY: usize = 1024;
 
@@ -26,7 +26,7 @@ struct Cache {
 }
 
 static CACHE: LazyLock<Mutex<Cache>> = LazyLock::new(|| {
-    let capacity = verbose::setting("ONEDNN_PRIMITIVE_CACHE_CAPACITY", str::parse);
+    let capacity = environment::setting("ONEDNN_PRIMITIVE_CACHE_CAPACITY", str::parse);
     let capacity = capacity.unwrap_or(DEFAULT_CAPACITY);
     Mutex::new(Cache {
         entries: LruCache::unbounded(),

@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 use std::time::Instant;
 
 use super::plan::Plan;
-use super::problem::{Description, Operands};
+use super::problem::Operands;
 use crate::desc::MemoryDesc;
 use crate::error::{Error, Result, ensure};
 use crate::runtime::args::{Arg, Args};
@@ -19,9 +19,10 @@ pub(super) struct Chosen {
 }
 
 /// The resolved problem, without its type.
-pub(super) trait Source: Send + Sync {
+pub(super) trait ErasedProblem: Send + Sync {
     fn choose(&self, engine: &Engine, aligned: bool) -> Result<Chosen>;
-    fn description(&self) -> Description;
+    /// The middle of a verbose line about `implementation`.
+    fn verbose_fields(&self, implementation: &str) -> String;
 }
 
 pub(super) struct Compiled {
@@ -32,7 +33,7 @@ pub(super) struct Compiled {
     pub chosen: Chosen,
     /// Planned when memories first arrive that are not as aligned as `chosen` assumes.
     pub unaligned: OnceLock<Chosen>,
-    pub source: Box<dyn Source>,
+    pub problem: Box<dyn ErasedProblem>,
 }
 
 impl Compiled {
@@ -62,7 +63,7 @@ impl Compiled {
         if let Some(chosen) = self.unaligned.get() {
             return Ok(chosen);
         }
-        let chosen = self.source.choose(&self.engine, false)?;
+        let chosen = self.problem.choose(&self.engine, false)?;
         Ok(self.unaligned.get_or_init(|| chosen))
     }
 
@@ -116,33 +117,7 @@ impl Compiled {
 
     pub(super) fn print(&self, operation: &str, implementation: &str, started: Instant) {
         let milliseconds = started.elapsed().as_secs_f64() * 1e3;
-        let fields = fields(
-            self.kind,
-            implementation,
-            &self.operands,
-            &self.source.description(),
-        );
+        let fields = self.problem.verbose_fields(implementation);
         verbose::print(format_args!("{operation},{fields},{milliseconds:.6}"));
     }
-}
-
-/// `gpu,KIND,IMPL,PROP,DESCS,ATTRS,AUX,PROBLEM` of a verbose line.
-pub(super) fn fields(kind: &str, name: &str, operands: &Operands, text: &Description) -> String {
-    let propagation = match kind {
-        "binary" | "concat" | "matmul" | "reduction" | "reorder" | "sdpa" => "undef",
-        _ => "forward_inference",
-    };
-    let inputs = operands.inputs.iter().filter_map(|(arg, desc)| match arg {
-        Arg::Weights => Some(format!("wei:{} ", desc.verbose())),
-        Arg::Bias => Some(format!("bia:{} ", desc.verbose())),
-        Arg::PostOp(_) | Arg::SrcScales | Arg::DstScales => None,
-        _ => Some(format!("{arg}:{} ", desc.verbose())),
-    });
-    let descs = inputs.collect::<String>() + "dst:" + &operands.dst.verbose();
-    let Description {
-        attributes,
-        auxiliary,
-        problem,
-    } = text;
-    format!("gpu,{kind},{name},{propagation},{descs},{attributes},{auxiliary},{problem}")
 }

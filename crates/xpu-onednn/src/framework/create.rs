@@ -2,12 +2,13 @@
 
 use std::sync::OnceLock;
 
-use super::compiled::{Chosen, Compiled, Source, fields};
+use super::compiled::{Chosen, Compiled, ErasedProblem};
 use super::padding;
 use super::plan::Plan;
-use super::problem::{Description, Problem};
+use super::problem::Problem;
 use super::refusal::Refusal;
 use super::target::Target;
+use super::verbose_line;
 use crate::error::{Error, Result, ensure};
 use crate::runtime::engine::{Dispatch, Engine};
 use crate::runtime::verbose::{self, Topics};
@@ -31,11 +32,11 @@ pub(super) fn compile<P: Problem>(problem: &P, engine: &Engine) -> Result<Compil
         in_place: P::IN_PLACE,
         chosen: problem.choose(engine, true)?,
         unaligned: OnceLock::new(),
-        source: Box::new(problem),
+        problem: Box::new(problem),
     })
 }
 
-impl<P: Problem> Source for P {
+impl<P: Problem> ErasedProblem for P {
     fn choose(&self, engine: &Engine, aligned: bool) -> Result<Chosen> {
         let target = Target::new(engine, aligned)?;
         let operands = self.operands();
@@ -65,7 +66,7 @@ impl<P: Problem> Source for P {
                 Err(Refusal::Unsuitable(reason)) => last_reason = reason,
             }
             if verbose::enabled(Topics::DISPATCH) {
-                let fields = fields(P::KIND, implementation.name, &operands, &self.describe());
+                let fields = self.verbose_fields(implementation.name);
                 verbose::print(format_args!(
                     "create:dispatch,{},{fields},{last_reason}",
                     P::KIND
@@ -75,7 +76,7 @@ impl<P: Problem> Source for P {
         Err(Error::unsupported(format!("on {engine}, {last_reason}")))
     }
 
-    fn description(&self) -> Description {
-        self.describe()
+    fn verbose_fields(&self, implementation: &str) -> String {
+        verbose_line::fields(self, implementation)
     }
 }

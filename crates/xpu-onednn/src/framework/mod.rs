@@ -11,6 +11,7 @@ mod plan;
 mod problem;
 mod refusal;
 mod target;
+mod verbose_line;
 
 use std::fmt;
 use std::sync::Arc;

@@ -13,6 +13,9 @@ use crate::runtime::args::Arg;
 pub(crate) trait Problem: Clone + Eq + Hash + Send + Sync + 'static {
     /// oneDNN's name for the primitive.
     const KIND: &'static str;
+    /// oneDNN's propagation kind, for verbose lines: `forward_inference`, or `undef` for a
+    /// primitive that has none in oneDNN, such as matmul.
+    const PROPAGATION: &'static str;
     /// The preferred first. The last is the general one, which takes every valid problem.
     const IMPLEMENTATIONS: &'static [Implementation<Self>];
     /// Whether `Args::in_place` is allowed.

@@ -5,7 +5,8 @@ use std::sync::Mutex;
 use xpu_core::Device;
 
 use crate::error::{Error, Result};
-use crate::runtime::program::{ProgramCache, lock};
+use crate::runtime::program::ProgramCache;
+use crate::runtime::sync::lock;
 
 /// Which implementations an [`Engine`] chooses among. All give the same results within rounding.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

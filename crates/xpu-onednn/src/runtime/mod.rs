@@ -3,10 +3,12 @@
 pub(crate) mod args;
 pub(crate) mod binaries;
 pub(crate) mod engine;
+pub(crate) mod environment;
 pub(crate) mod extensions;
 pub(crate) mod mapping;
 pub(crate) mod memory;
 pub(crate) mod program;
 pub(crate) mod stream;
+pub(crate) mod sync;
 pub(crate) mod transfer;
 pub(crate) mod verbose;

@@ -1,22 +1,24 @@
-//! Kernel sources, their compile-time settings, and each engine's cache of what they build.
+//! Builds OpenCL C programs from a source and its `#define`s, and caches them for each engine.
 
 use std::collections::HashMap;
 use std::fmt::{Display, Write};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use xpu_core::{BuildOptions, Device, Kernel, Program};
 
 use crate::desc::data_type::DataType;
 use crate::error::Result;
+use crate::runtime::sync::lock;
 
 /// OpenCL C files that are compiled as one, in order: shared headers, then the kernels.
 pub(crate) struct Source {
-    /// Unique in the crate: it keys the cache.
+    /// Must be unique in the crate, because the cache tells sources apart by name alone.
     pub name: &'static str,
     pub files: &'static [&'static str],
 }
 
-/// The `#define`s of one build. Every distinct set is a driver compile, so shapes stay out.
+/// The `#define`s of one build. Each distinct set runs the driver's compiler again, which is slow,
+/// so pass shapes as kernel arguments instead.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 #[must_use]
 pub(crate) struct Defines(String);
@@ -32,6 +34,7 @@ impl Defines {
         self
     }
 
+    /// Appends all of `more`.
     pub(crate) fn and(mut self, more: &Self) -> Self {
         self.0.push_str(&more.0);
         self
@@ -42,24 +45,26 @@ impl Defines {
         self.set(name, u8::from(on))
     }
 
-    /// Defines `name` as a type code of `types.cl`.
+    /// Defines `name` as the code that `cl/types.cl` has for `data_type`.
     pub(crate) fn data_type(self, name: &str, data_type: DataType) -> Self {
-        self.set(name, data_type as u32)
+        self.set(name, data_type.code())
     }
 }
 
-struct Built {
+struct BuiltProgram {
     program: Program,
     kernels: HashMap<String, Kernel>,
 }
 
-/// Locked by itself while it builds, so that other programs need not wait.
-type Entry = Arc<Mutex<Option<Built>>>;
+/// `None` until a build succeeds. Each slot has its own lock, held during the build, so a thread
+/// waits only if it wants the very program that another is building.
+type ProgramSlot = Arc<Mutex<Option<BuiltProgram>>>;
 
 #[derive(Default)]
-pub(crate) struct ProgramCache(Mutex<HashMap<(&'static str, Defines), Entry>>);
+pub(crate) struct ProgramCache(Mutex<HashMap<(&'static str, Defines), ProgramSlot>>);
 
 impl ProgramCache {
+    /// The kernel `name` of `source`, which is built with `defines` on first request.
     pub(crate) fn kernel(
         &self,
         device: &Device,
@@ -84,7 +89,7 @@ impl ProgramCache {
                 let options = BuildOptions::new().flag("-w");
                 let program =
                     device.compile_with(&(defines.0.clone() + &source.files.concat()), &options)?;
-                absent.insert(Built {
+                absent.insert(BuiltProgram {
                     program,
                     kernels: HashMap::new(),
                 })
@@ -98,6 +103,7 @@ impl ProgramCache {
         Ok(kernel)
     }
 
+    /// The source's name, the defines and the program of each successful build.
     pub(crate) fn list(&self) -> Vec<(&'static str, String, Program)> {
         let entries = lock(&self.0).clone().into_iter();
         entries
@@ -110,9 +116,4 @@ impl ProgramCache {
     pub(crate) fn len(&self) -> usize {
         lock(&self.0).len()
     }
-}
-
-/// The caches are consistent between any two statements, so a panic elsewhere does not spoil them.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

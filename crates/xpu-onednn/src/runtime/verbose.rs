@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU8, Ordering};
 
 use crate::error::{Error, Result, ensure};
+use crate::runtime::environment::setting;
 
 bitflags::bitflags! {
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,20 +20,6 @@ bitflags::bitflags! {
 
 static TOPICS: LazyLock<AtomicU8> =
     LazyLock::new(|| AtomicU8::new(setting("ONEDNN_VERBOSE", parse).map_or(0, |t| t.bits())));
-
-/// Reads an environment variable. A bad value is reported on standard error, and counts as unset.
-pub(crate) fn setting<T, E: fmt::Display>(
-    name: &str,
-    parse: impl FnOnce(&str) -> Result<T, E>,
-) -> Option<T> {
-    let value = std::env::var_os(name)?;
-    let value = value.to_string_lossy();
-    let parsed = parse(Some(value.trim()).filter(|text| !text.is_empty())?);
-    // There is no caller to return this to, and nowhere to report a failure to report it.
-    parsed
-        .inspect_err(|error| drop(writeln!(std::io::stderr(), "ignoring {name}: {error}")))
-        .ok()
-}
 
 fn parse(text: &str) -> Result<Topics> {
     let mut words = text

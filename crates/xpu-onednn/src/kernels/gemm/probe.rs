@@ -79,6 +79,7 @@ impl Trial {
 
 impl Problem for Trial {
     const KIND: &'static str = "matmul";
+    const PROPAGATION: &'static str = "undef";
     const IMPLEMENTATIONS: &'static [Implementation<Self>] = &[Implementation {
         name: "ocl:probe",
         plan: Self::plan,

@@ -12,7 +12,7 @@ use crate::desc::data_type::DataType;
 use crate::error::Result;
 use crate::framework::{Planned, Refusal, Target};
 use crate::runtime::engine::Dispatch;
-use crate::runtime::program::lock;
+use crate::runtime::sync::lock;
 
 /// Why each product that has been checked failed, or `None` where it passed.
 type Verdicts = HashMap<(Device, Dispatch, DataType), Option<String>>;

@@ -11,8 +11,8 @@ use super::probe::Probe;
 use super::tuning_file::{self, Table};
 use crate::error::Result;
 use crate::framework::Target;
-use crate::runtime::program::lock;
-use crate::runtime::verbose;
+use crate::runtime::environment;
+use crate::runtime::sync::lock;
 
 static ENABLED: LazyLock<AtomicBool> = LazyLock::new(|| {
     let parse = |text: &str| match text.to_ascii_lowercase().as_str() {
@@ -20,7 +20,7 @@ static ENABLED: LazyLock<AtomicBool> = LazyLock::new(|| {
         "0" | "off" | "false" => Ok(false),
         _ => Err("expected 0 or 1"),
     };
-    verbose::setting("XPU_AUTOTUNE", parse)
+    environment::setting("XPU_AUTOTUNE", parse)
         .unwrap_or(false)
         .into()
 });

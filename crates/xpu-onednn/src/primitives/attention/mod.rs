@@ -87,6 +87,7 @@ impl AttentionBuilder {
 
 impl Problem for AttentionProblem {
     const KIND: &'static str = "sdpa";
+    const PROPAGATION: &'static str = "undef";
     const IMPLEMENTATIONS: &'static [Implementation<Self>] = &[
         Implementation {
             name: "ocl:fused:mma",

@@ -1,7 +1,7 @@
 //! Attention's descriptors, and the rules that they obey.
 
 use crate::desc::MemoryDesc;
-use crate::desc::ops::Bits;
+use crate::desc::float_bits::FloatBits;
 use crate::error::{Error, Result, ensure};
 use crate::kernels::gemm;
 use crate::runtime::args::Arg;
@@ -23,7 +23,7 @@ pub(super) struct AttentionProblem {
     pub value: MemoryDesc,
     pub dst: MemoryDesc,
     pub mask: Option<MemoryDesc>,
-    pub scale: Option<Bits>,
+    pub scale: Option<FloatBits>,
     pub causal: Option<Causal>,
 }
 
@@ -96,7 +96,7 @@ impl AttentionProblem {
     pub(super) fn scale(&self) -> f32 {
         self.scale.map_or_else(
             || (self.query.dims()[3].max(1) as f32).sqrt().recip(),
-            Bits::get,
+            FloatBits::get,
         )
     }
 }

@@ -98,6 +98,7 @@ struct BinaryProblem {
 
 impl Problem for BinaryProblem {
     const KIND: &'static str = "binary";
+    const PROPAGATION: &'static str = "undef";
     const IMPLEMENTATIONS: &'static [Implementation<Self>] = &[Self::VECTOR, Self::GENERAL];
     const IN_PLACE: bool = true;
 

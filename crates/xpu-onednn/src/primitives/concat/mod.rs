@@ -74,6 +74,7 @@ impl ConcatProblem {
 
 impl Problem for ConcatProblem {
     const KIND: &'static str = "concat";
+    const PROPAGATION: &'static str = "undef";
     const IMPLEMENTATIONS: &'static [Implementation<Self>] = &[
         Implementation {
             name: "ocl:reorders",

@@ -87,6 +87,7 @@ impl ConvolutionBuilder {
 
 impl Problem for ConvolutionProblem {
     const KIND: &'static str = "convolution";
+    const PROPAGATION: &'static str = "forward_inference";
     const IMPLEMENTATIONS: &'static [Implementation<Self>] = &[
         Implementation {
             name: "ocl:depthwise",

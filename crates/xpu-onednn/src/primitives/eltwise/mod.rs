@@ -42,6 +42,7 @@ struct EltwiseProblem {
 
 impl Problem for EltwiseProblem {
     const KIND: &'static str = "eltwise";
+    const PROPAGATION: &'static str = "forward_inference";
     const IMPLEMENTATIONS: &'static [Implementation<Self>] = &[Self::VECTOR, Self::GENERAL];
     const IN_PLACE: bool = true;
 

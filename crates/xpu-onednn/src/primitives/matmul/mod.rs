@@ -72,6 +72,7 @@ impl MatmulBuilder {
 
 impl Problem for MatmulProblem {
     const KIND: &'static str = "matmul";
+    const PROPAGATION: &'static str = "undef";
     const IMPLEMENTATIONS: &'static [Implementation<Self>] = &[
         Implementation {
             name: "ocl:gemv",

@@ -1,7 +1,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::cl;
-use crate::desc::ops::Bits;
+use crate::desc::float_bits::FloatBits;
 use crate::desc::{MemoryDesc, shape_text};
 use crate::error::{Result, ensure};
 use crate::framework::{
@@ -108,7 +108,7 @@ struct NormProblem {
     dst: MemoryDesc,
     scale: Option<MemoryDesc>,
     shift: Option<MemoryDesc>,
-    epsilon: Bits,
+    epsilon: FloatBits,
     centred: bool,
 }
 
@@ -130,6 +130,7 @@ impl NormProblem {
 
 impl Problem for NormProblem {
     const KIND: &'static str = "layer_normalization";
+    const PROPAGATION: &'static str = "forward_inference";
     const IMPLEMENTATIONS: &'static [Implementation<Self>] = &Self::MODES;
     const IN_PLACE: bool = true;
 

@@ -56,6 +56,7 @@ impl PoolingBuilder {
 
 impl Problem for PoolingProblem {
     const KIND: &'static str = "pooling";
+    const PROPAGATION: &'static str = "forward_inference";
     const IMPLEMENTATIONS: &'static [Implementation<Self>] = &[
         Implementation {
             name: "ocl:vector",

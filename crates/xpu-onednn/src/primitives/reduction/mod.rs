@@ -68,6 +68,7 @@ impl ReductionProblem {
 
 impl Problem for ReductionProblem {
     const KIND: &'static str = "reduction";
+    const PROPAGATION: &'static str = "undef";
     const IMPLEMENTATIONS: &'static [Implementation<Self>] = &[
         Implementation {
             name: "ocl:vector",

@@ -1,6 +1,7 @@
 use bytemuck::{Pod, Zeroable};
 
-use crate::desc::ops::{BinaryOp, Bits};
+use crate::desc::float_bits::FloatBits;
+use crate::desc::ops::BinaryOp;
 use crate::error::{Result, ensure};
 
 pub(super) const RECIPE: &str = include_str!("recipe.cl");
@@ -49,7 +50,7 @@ pub(super) struct Algorithm {
     finish: Finish,
     root: bool,
     /// `p` and `epsilon`.
-    norm: Option<(Bits, Bits)>,
+    norm: Option<(FloatBits, FloatBits)>,
 }
 
 /// `Recipe` of `recipe.cl`.

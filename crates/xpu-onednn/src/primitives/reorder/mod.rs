@@ -64,6 +64,7 @@ struct ReorderProblem {
 
 impl Problem for ReorderProblem {
     const KIND: &'static str = "reorder";
+    const PROPAGATION: &'static str = "undef";
     const IMPLEMENTATIONS: &'static [Implementation<Self>] =
         &[Self::TRANSPOSE, Self::VECTOR, Self::GENERAL];
 

@@ -69,6 +69,7 @@ struct SoftmaxProblem {
 
 impl Problem for SoftmaxProblem {
     const KIND: &'static str = "softmax";
+    const PROPAGATION: &'static str = "forward_inference";
     const IMPLEMENTATIONS: &'static [Implementation<Self>] = &Self::MODES;
     const IN_PLACE: bool = true;
 

@@ -1,9 +1,10 @@
-//! The element-wise operations that primitives and post-ops share.
+//! Functions of one element: their names, their parameters and their codes in kernels.
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::str::FromStr;
 
+use crate::desc::float_bits::FloatBits;
 use crate::error::{Error, Result, ensure};
 
 /// A function of one element `x`: oneDNN's forward eltwise algorithms. NaN in gives NaN out.
@@ -148,7 +149,7 @@ impl EltwiseOp {
         Ok(())
     }
 
-    fn identity(&self) -> (std::mem::Discriminant<Self>, Bits, Bits) {
+    fn identity(&self) -> (std::mem::Discriminant<Self>, FloatBits, FloatBits) {
         let (_, alpha, beta) = self.parts();
         (std::mem::discriminant(self), alpha.into(), beta.into())
     }
@@ -204,85 +205,5 @@ impl FromStr for EltwiseOp {
             Some(op) => Ok(op),
             None => Err(refuse("no algorithm has that name")),
         }
-    }
-}
-
-/// A function of two elements `a` and `b`. Comparisons give 1 or 0.
-///
-/// ```
-/// use xpu_onednn::BinaryOp;
-///
-/// assert_eq!("max".parse::<BinaryOp>()?, BinaryOp::Max);
-/// # Ok::<(), xpu_onednn::Error>(())
-/// ```
-// The discriminants are the codes of `cl/maths.cl`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum BinaryOp {
-    /// `a + b`
-    Add,
-    /// `a - b`
-    Sub,
-    /// `a * b`
-    Mul,
-    /// `a / b`
-    Div,
-    /// The larger, or NaN if either is
-    Max,
-    /// The smaller, or NaN if either is
-    Min,
-    /// `a >= b`
-    Ge,
-    /// `a > b`
-    Gt,
-    /// `a <= b`
-    Le,
-    /// `a < b`
-    Lt,
-    /// `a == b`
-    Eq,
-    /// `a != b`
-    Ne,
-}
-
-impl fmt::Display for BinaryOp {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "binary_{}", format!("{self:?}").to_ascii_lowercase())
-    }
-}
-
-impl FromStr for BinaryOp {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        use BinaryOp::*;
-        let name = text.trim().to_ascii_lowercase();
-        let name = format!("binary_{}", name.trim_start_matches("binary_"));
-        [Add, Sub, Mul, Div, Max, Min, Ge, Gt, Le, Lt, Eq, Ne]
-            .into_iter()
-            .find(|op| op.to_string() == name)
-            .ok_or_else(|| Error::invalid(format!("unknown binary operation {text:?}")))
-    }
-}
-
-/// An `f32` that compares and hashes by its bits, for cache keys.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct Bits(u32);
-
-impl Bits {
-    pub(crate) fn get(self) -> f32 {
-        f32::from_bits(self.0)
-    }
-}
-
-impl From<f32> for Bits {
-    fn from(value: f32) -> Self {
-        Self(value.to_bits())
-    }
-}
-
-impl fmt::Debug for Bits {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.get().fmt(f)
     }
 }

@@ -1,0 +1,38 @@
+//! Describes a problem in the fields of oneDNN's verbose lines.
+
+use super::problem::{Description, Operands, Problem};
+use crate::runtime::args::Arg;
+
+/// `gpu,KIND,IMPLEMENTATION,PROPAGATION,DESCRIPTORS,ATTRIBUTES,AUXILIARY,PROBLEM`
+pub(super) fn fields<P: Problem>(problem: &P, implementation: &str) -> String {
+    let Operands { inputs, dst } = problem.operands();
+    let inputs = inputs
+        .iter()
+        .filter_map(|(arg, desc)| Some(format!("{}:{} ", label(*arg)?, desc.verbose())));
+    let descs = inputs.collect::<String>() + "dst:" + &dst.verbose();
+    let Description {
+        attributes,
+        auxiliary,
+        problem,
+    } = problem.describe();
+    let (kind, propagation) = (P::KIND, P::PROPAGATION);
+    format!("gpu,{kind},{implementation},{propagation},{descs},{attributes},{auxiliary},{problem}")
+}
+
+/// What precedes an operand's descriptor, or `None` if oneDNN lists it among the attributes.
+fn label(arg: Arg) -> Option<String> {
+    match arg {
+        Arg::Weights => Some("wei".to_owned()),
+        Arg::Bias => Some("bia".to_owned()),
+        Arg::PostOp(_) | Arg::SrcScales | Arg::DstScales => None,
+        Arg::Src(_)
+        | Arg::Scale
+        | Arg::Shift
+        | Arg::Condition
+        | Arg::Query
+        | Arg::Key
+        | Arg::Value
+        | Arg::Mask
+        | Arg::Dst => Some(arg.to_string()),
+    }
+}
