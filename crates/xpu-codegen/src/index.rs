@@ -6,12 +6,53 @@
 use std::fmt;
 use std::sync::Arc;
 
+use crate::id::{IdVec, ValueId, ids};
 use crate::size::{Size, row_major_strides};
 
-/// A loop variable: a position in a kernel's list of extents.
-pub(crate) type Var = usize;
+ids! {
+    /// One of a kernel's loop variables.
+    pub(crate) struct Var(u8);
+}
+
+/// How many values each loop variable takes, counting from 0.
+pub(crate) type Extents = IdVec<Var, Size>;
+
 /// A set of loop variables, a bit for each.
-pub(crate) type VarSet = u32;
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct VarSet(u32);
+
+impl VarSet {
+    pub(crate) fn contains(self, var: Var) -> bool {
+        self.0 & 1 << var.0 != 0
+    }
+
+    pub(crate) fn insert(&mut self, var: Var) {
+        self.0 |= 1 << var.0;
+    }
+
+    /// Whether `var` was there.
+    pub(crate) fn remove(&mut self, var: Var) -> bool {
+        let was_there = self.contains(var);
+        self.0 &= !(1 << var.0);
+        was_there
+    }
+
+    /// In ascending order.
+    pub(crate) fn iter(self) -> impl Iterator<Item = Var> {
+        let end = u32::BITS - self.0.leading_zeros();
+        (0..end as u8)
+            .map(Var)
+            .filter(move |&var| self.contains(var))
+    }
+}
+
+impl FromIterator<Var> for VarSet {
+    fn from_iter<I: IntoIterator<Item = Var>>(vars: I) -> Self {
+        let mut set = Self::default();
+        vars.into_iter().for_each(|var| set.insert(var));
+        set
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) enum Atom {
@@ -22,7 +63,7 @@ pub(crate) enum Atom {
     Within(Arc<Index>, Size),
     /// A value that the kernel computes from `vars` if it is in `0..size`, else 0.
     Data {
-        value: usize,
+        value: ValueId,
         vars: VarSet,
         size: Size,
     },
@@ -55,7 +96,7 @@ impl Atom {
         }
     }
 
-    fn highest(&self, extents: &[Size]) -> Size {
+    fn highest(&self, extents: &Extents) -> Size {
         match self {
             Self::Var(var) => &extents[*var] - &Size::ONE,
             Self::Mod(_, size) | Self::Within(_, size) | Self::Data { size, .. } => {
@@ -77,7 +118,7 @@ impl Atom {
         const ALIGNED: Lanes = Lanes::Consecutive { aligned: true };
         match self {
             Self::Var(own) if *own == var => ALIGNED,
-            Self::Data { vars, .. } if vars & 1 << var != 0 => Lanes::Scattered,
+            Self::Data { vars, .. } if vars.contains(var) => Lanes::Scattered,
             Self::Var(_) | Self::Data { .. } => Lanes::Uniform,
             Self::Div(index, size) | Self::Mod(index, size) | Self::Within(index, size) => {
                 match index.lanes(var, width) {
@@ -117,13 +158,12 @@ impl From<Size> for Index {
 
 impl Index {
     /// A new variable for each axis of `shape` that is longer than 1, appended to `extents`.
-    pub(crate) fn over(shape: &[Size], extents: &mut Vec<Size>) -> Vec<Self> {
+    pub(crate) fn over(shape: &[Size], extents: &mut Extents) -> Vec<Self> {
         let index = |size: &Size| {
             if size.is(1) {
                 return Self::default();
             }
-            extents.push(size.clone());
-            Atom::Var(extents.len() - 1).into()
+            Atom::Var(extents.push(size.clone())).into()
         };
         shape.iter().map(index).collect()
     }
@@ -174,7 +214,7 @@ impl Index {
     }
 
     /// The indices in `shape` of a row-major position.
-    pub(crate) fn unflatten(mut self, shape: &[Size], extents: &[Size]) -> Vec<Self> {
+    pub(crate) fn unflatten(mut self, shape: &[Size], extents: &Extents) -> Vec<Self> {
         let mut indices = vec![Self::default(); shape.len()];
         let mut axes = (0..shape.len()).filter(|&axis| !shape[axis].is(1));
         let Some(outermost) = axes.next() else {
@@ -187,7 +227,7 @@ impl Index {
         indices
     }
 
-    fn div_mod(self, divisor: &Size, extents: &[Size]) -> (Self, Self) {
+    fn div_mod(self, divisor: &Size, extents: &Extents) -> (Self, Self) {
         let (mut quotient, mut rest) = (Self::default(), Self::default());
         for (atom, coefficient) in self.terms {
             match coefficient.divide(divisor) {
@@ -212,7 +252,7 @@ impl Index {
         (quotient, Atom::Mod(rest, divisor.clone()).into())
     }
 
-    fn highest(&self, extents: &[Size]) -> Size {
+    fn highest(&self, extents: &Extents) -> Size {
         let terms = self
             .terms
             .iter()
@@ -220,12 +260,12 @@ impl Index {
         terms.fold(self.offset.clone(), |sum, term| &sum + &term)
     }
 
-    fn is_below(&self, limit: &Size, extents: &[Size]) -> bool {
+    fn is_below(&self, limit: &Size, extents: &Extents) -> bool {
         (&self.highest(extents) + &Size::ONE).is_at_most(limit)
     }
 
     /// Whether the index is in `0..size`, if that is the same for every value of the variables.
-    pub(crate) fn is_within(&self, size: &Size, extents: &[Size]) -> Option<bool> {
+    pub(crate) fn is_within(&self, size: &Size, extents: &Extents) -> Option<bool> {
         if Size::ZERO.is_at_most(&self.offset) && self.is_below(size, extents) {
             return Some(true);
         }
@@ -260,10 +300,10 @@ impl Index {
     }
 
     pub(crate) fn vars(&self) -> VarSet {
-        let mut set = 0;
+        let mut set = VarSet::default();
         self.visit(&mut |atom| match atom {
-            Atom::Var(var) => set |= 1 << var,
-            Atom::Data { vars, .. } => set |= vars,
+            Atom::Var(var) => set.insert(*var),
+            Atom::Data { vars, .. } => set.0 |= vars.0,
             _ => {}
         });
         set
@@ -282,7 +322,7 @@ impl Index {
     }
 
     /// Whether the index takes each value in `0..count` exactly once as its variables run.
-    pub(crate) fn covers(&self, count: &Size, extents: &[Size]) -> bool {
+    pub(crate) fn covers(&self, count: &Size, extents: &Extents) -> bool {
         let mut left: Vec<_> = self.terms.iter().collect();
         let mut covered = Size::ONE;
         while let Some(next) = left.iter().position(|(_, stride)| *stride == covered) {
@@ -353,23 +393,26 @@ mod tests {
 
     #[test]
     fn splitting_an_axis_and_flattening_again_leaves_no_division() {
-        let (n, mut extents) = (Size::symbol(0), Vec::new());
+        let (n, mut extents) = (Size::symbol(Default::default()), Extents::new());
         let shape = [n.clone(), 384.into()];
         let flat = Index::flatten(&Index::over(&shape, &mut extents), &shape);
         let split = [n, 3.into(), 4.into(), 32.into()];
         let indices = flat.clone().unflatten(&split, &extents);
         assert_eq!(indices[0].to_string(), "i0");
         assert_eq!(indices[3].to_string(), "(i1)%32");
-        assert_eq!(indices[3].lanes(1, 8), Lanes::Consecutive { aligned: true });
-        assert_eq!(indices[2].lanes(1, 8), Lanes::Uniform);
-        assert_eq!(indices[3].lanes(1, 64), Lanes::Scattered);
+        assert_eq!(
+            indices[3].lanes(Var(1), 8),
+            Lanes::Consecutive { aligned: true }
+        );
+        assert_eq!(indices[2].lanes(Var(1), 8), Lanes::Uniform);
+        assert_eq!(indices[3].lanes(Var(1), 64), Lanes::Scattered);
         assert_eq!(Index::flatten(&indices, &split), flat);
         assert!(flat.covers(&Size::product(&shape), &extents));
     }
 
     #[test]
     fn overlapping_windows_do_not_cover_a_tensor_of_as_many_elements() {
-        let mut extents = Vec::new();
+        let mut extents = Extents::new();
         let vars = Index::over(&[2.into(), 3.into()], &mut extents);
         let mut index = vars[1].clone();
         index.add_scaled(&vars[0], &2.into());

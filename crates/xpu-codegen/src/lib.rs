@@ -26,6 +26,7 @@ mod emit;
 mod error;
 mod fuse;
 mod graph;
+mod id;
 mod index;
 mod lower;
 mod ops;

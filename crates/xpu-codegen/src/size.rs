@@ -7,11 +7,10 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-/// A position in a graph's list of symbols. A symbol's value is never negative.
-pub(crate) type SymbolId = u8;
+use crate::id::SymbolId;
 
 /// The sizes of a tensor's axes.
-pub(crate) type Shape = Arc<[Size]>;
+pub(crate) type Sizes = Arc<[Size]>;
 
 /// A coefficient times a product of symbols.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -154,9 +153,9 @@ impl Size {
     }
 
     /// The value for the given values of all symbols, unless it overflows.
-    pub(crate) fn evaluate(&self, values: &[i64]) -> Option<i64> {
+    pub(crate) fn evaluate(&self, value_of: impl Fn(SymbolId) -> i64) -> Option<i64> {
         self.terms.iter().try_fold(self.constant, |sum, term| {
-            let mut factors = term.symbols.iter().map(|&id| values[usize::from(id)]);
+            let mut factors = term.symbols.iter().map(|&id| value_of(id));
             sum.checked_add(factors.try_fold(term.coefficient, i64::checked_mul)?)
         })
     }
@@ -241,20 +240,27 @@ pub(crate) fn row_major_strides(shape: &[Size]) -> Vec<Size> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::id::Id;
 
     #[test]
     fn equal_sizes_compare_equal_however_they_were_made() {
-        let (a, b) = (Size::symbol(0), Size::symbol(1));
+        let (a, b) = (
+            Size::symbol(SymbolId::new(0)),
+            Size::symbol(SymbolId::new(1)),
+        );
         let square = &(&a + &b) * &(&a - &b);
         assert_eq!(square, &(&a * &a) - &(&b * &b));
         assert_eq!(square.to_string(), "s0*s0 - s1*s1");
-        assert_eq!(square.evaluate(&[5, 3]), Some(16));
-        assert_eq!(square.evaluate(&[i64::MAX, 3]), None);
+        assert_eq!(square.evaluate(|id| [5, 3][id.position()]), Some(16));
+        assert_eq!(square.evaluate(|id| [i64::MAX, 3][id.position()]), None);
     }
 
     #[test]
     fn division_is_exact_or_refused() {
-        let (a, b) = (Size::symbol(0), Size::symbol(1));
+        let (a, b) = (
+            Size::symbol(SymbolId::new(0)),
+            Size::symbol(SymbolId::new(1)),
+        );
         let (sum, twice) = (&a + &Size::ONE, &b * &Size::fixed(2));
         assert_eq!((&sum * &twice).divide(&sum), Some(twice.clone()));
         assert_eq!(twice.divide(&Size::fixed(4)), None);

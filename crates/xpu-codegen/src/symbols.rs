@@ -3,7 +3,8 @@
 use std::panic::Location;
 
 use crate::error::{Error, Result};
-use crate::size::{Size, SymbolId};
+use crate::id::{IdVec, SymbolId};
+use crate::size::Size;
 
 /// Each symbol may become a kernel argument, and those have a budget.
 pub(crate) const MAX_SYMBOLS: usize = 48;
@@ -28,26 +29,17 @@ pub(crate) struct Requirement {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Symbols {
-    /// Indexed by [`SymbolId`].
-    pub list: Vec<Symbol>,
+    pub list: IdVec<SymbolId, Symbol>,
 }
 
 impl Symbols {
     pub(crate) fn intern(&mut self, symbol: Symbol) -> Result<Size> {
-        let id = self
-            .list
-            .iter()
-            .position(|known| *known == symbol)
-            .unwrap_or(self.list.len());
-        if id == MAX_SYMBOLS {
+        if self.list.len() == MAX_SYMBOLS && self.list.find(&symbol).is_none() {
             return Err(Error::too_large(format!(
                 "a graph has at most {MAX_SYMBOLS} symbols, counting inexact quotients of them"
             )));
         }
-        if id == self.list.len() {
-            self.list.push(symbol);
-        }
-        Ok(Size::symbol(id as SymbolId))
+        Ok(Size::symbol(self.list.intern(symbol)))
     }
 
     /// `numerator / divisor` rounded down, for a numerator that is not negative.
@@ -65,7 +57,7 @@ impl Symbols {
 
     /// A size as the user would write it.
     pub(crate) fn show(&self, size: &Size) -> String {
-        size.render(|id| match &self.list[usize::from(id)] {
+        size.render(|id| match &self.list[id] {
             Symbol::Named(name) => name.escape_debug().to_string(),
             // Spelling out quotients of quotients could take exponential space.
             Symbol::Quotient { numerator, .. }
@@ -80,7 +72,7 @@ impl Symbols {
     }
 
     fn is_named(&self, id: SymbolId) -> bool {
-        matches!(self.list[usize::from(id)], Symbol::Named(_))
+        matches!(self.list[id], Symbol::Named(_))
     }
 
     pub(crate) fn show_shape(&self, shape: &[Size]) -> String {

@@ -1,12 +1,13 @@
 //! Computes a body's values at one point of its variables: indices, loads and stores.
 
-use super::builder::Builder;
+use super::builder::IrBuilder;
 use super::elements::in_memory;
-use super::ir::{Id, Inst, Op, Scalar, Type};
-use crate::fuse::body::{Expr, Store, ValueId};
+use super::ir::{Inst, InstId, IrOp, Scalar, SymbolParam, Type};
+use crate::fuse::body::{Expr, Store};
+use crate::id::{BufferId, Id, IdVec, SymbolId, ValueId};
 use crate::index::{Atom, Index, Lanes, Var};
-use crate::plan::schedule::{Kernel, Schedule, VECTOR_BYTES};
-use crate::size::{Size, SymbolId};
+use crate::plan::schedule::{Schedule, ScheduledKernel, VECTOR_BYTES};
+use crate::size::Size;
 
 /// What a program may assume of the tensors that it is run on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,14 +28,14 @@ impl Addressing {
 #[derive(Clone, Debug)]
 pub(super) struct Point {
     /// The vector variable is that of the first lane.
-    pub vars: Vec<Id>,
+    pub vars: IdVec<Var, InstId>,
     /// Those that are not computed yet hold anything.
-    pub values: Vec<Id>,
+    pub values: IdVec<ValueId, InstId>,
 }
 
 #[derive(Clone)]
-pub(super) struct Access<'a> {
-    kernel: &'a Kernel,
+pub(super) struct Accessor<'a> {
+    kernel: &'a ScheduledKernel,
     symbols: Vec<SymbolId>,
     pub index_type: Scalar,
     aligned: bool,
@@ -43,8 +44,8 @@ pub(super) struct Access<'a> {
     pub lanes: usize,
 }
 
-impl<'a> Access<'a> {
-    pub(super) fn new(kernel: &'a Kernel, addressing: Addressing) -> Self {
+impl<'a> Accessor<'a> {
+    pub(super) fn new(kernel: &'a ScheduledKernel, addressing: Addressing) -> Self {
         let fast = addressing == Addressing::Fast;
         let index_type = if fast { Scalar::U32 } else { Scalar::U64 };
         Self {
@@ -62,24 +63,26 @@ impl<'a> Access<'a> {
     }
 
     /// Wrapping arithmetic gives the exact value whenever that fits.
-    fn size_as(&self, b: &mut Builder, size: &Size, scalar: Scalar) -> Id {
+    fn size_as(&self, b: &mut IrBuilder, size: &Size, scalar: Scalar) -> InstId {
         let mut sum = b.constant(0, scalar);
         for term in size.terms() {
             let mut product = b.constant(1, scalar);
             for symbol in &term.symbols {
                 let value = b.value(
-                    Inst::Symbol(self.symbols.partition_point(|known| known < symbol)),
+                    Inst::Symbol(SymbolParam::new(
+                        self.symbols.partition_point(|known| known < symbol),
+                    )),
                     Scalar::U64,
                 );
                 let value = b.resize(value, scalar);
-                product = b.op(Op::Mul, product, value);
+                product = b.op(IrOp::Mul, product, value);
             }
-            product = b.op_int(Op::Mul, product, term.coefficient.unsigned_abs() as usize);
+            product = b.op_int(IrOp::Mul, product, term.coefficient.unsigned_abs() as usize);
             sum = b.op(
                 if term.coefficient < 0 {
-                    Op::Sub
+                    IrOp::Sub
                 } else {
-                    Op::Add
+                    IrOp::Add
                 },
                 sum,
                 product,
@@ -88,52 +91,58 @@ impl<'a> Access<'a> {
         sum
     }
 
-    pub(super) fn size(&self, b: &mut Builder, size: &Size) -> Id {
+    pub(super) fn size(&self, b: &mut IrBuilder, size: &Size) -> InstId {
         self.size_as(b, size, self.index_type)
     }
 
     /// A size to divide by. Where it is 0 the quotient is not used, but must not trap.
-    fn divisor(&self, b: &mut Builder, size: &Size) -> Id {
+    fn divisor(&self, b: &mut IrBuilder, size: &Size) -> InstId {
         let value = self.size(b, size);
         if size.as_fixed().is_some() {
             return value;
         }
         let [zero, one] = [0, 1].map(|number| b.int_like(number, value));
-        let is_zero = b.compare(Op::Eq, value, zero);
+        let is_zero = b.compare(IrOp::Eq, value, zero);
         b.select(is_zero, one, value)
     }
 
     /// Sets `vars` to their values at their `step`th step.
-    pub(super) fn locate(&self, b: &mut Builder, point: &mut Point, vars: &[Var], mut step: Id) {
+    pub(super) fn locate(
+        &self,
+        b: &mut IrBuilder,
+        point: &mut Point,
+        vars: &[Var],
+        mut step: InstId,
+    ) {
         for (position, &var) in vars.iter().enumerate().rev() {
             let mut value = step;
             if position > 0 {
                 let steps = self.divisor(b, &self.kernel.steps(&[var]));
-                (step, value) = (b.op(Op::Div, step, steps), b.op(Op::Rem, step, steps));
+                (step, value) = (b.op(IrOp::Div, step, steps), b.op(IrOp::Rem, step, steps));
             }
             let lanes = if self.vector == Some(var) {
                 self.lanes
             } else {
                 1
             };
-            point.vars[var] = b.op_int(Op::Mul, value, lanes);
+            point.vars[var] = b.op_int(IrOp::Mul, value, lanes);
         }
     }
 
     /// Calls `visit` at `point` or, where its vector is partial, at each element of that.
     pub(super) fn at(
         &self,
-        b: &mut Builder,
+        b: &mut IrBuilder,
         mut point: Point,
-        mut visit: impl FnMut(&mut Builder, &Self, Point),
+        mut visit: impl FnMut(&mut IrBuilder, &Self, Point),
     ) {
         let Some(var) = self.vector.filter(|_| self.kernel.ragged.is_some()) else {
             return visit(b, self, point);
         };
         let start = point.vars[var];
-        let end = b.op_int(Op::Add, start, self.lanes);
+        let end = b.op_int(IrOp::Add, start, self.lanes);
         let extent = self.size(b, &self.kernel.body.extents[var]);
-        let is_whole = b.compare(Op::Le, end, extent);
+        let is_whole = b.compare(IrOp::Le, end, extent);
         b.when(&[is_whole], |b| visit(b, self, point.clone()));
         let first_left = b.select(is_whole, extent, start);
         let element = b.begin_loop(first_left, extent, 1);
@@ -156,7 +165,7 @@ impl<'a> Access<'a> {
     }
 
     /// The index in every lane if `each_lane`, else in the first.
-    fn index(&self, b: &mut Builder, point: &Point, index: &Index, each_lane: bool) -> Id {
+    fn index(&self, b: &mut IrBuilder, point: &Point, index: &Index, each_lane: bool) -> InstId {
         let mut sum = self.size(b, &Size::ZERO);
         for (atom, coefficient) in &index.terms {
             let (atom, coefficient) = (
@@ -165,30 +174,30 @@ impl<'a> Access<'a> {
             );
             let [sum_so_far, coefficient] =
                 [sum, coefficient].map(|id| b.splat(id, b.ty(atom).lanes.max(b.ty(id).lanes)));
-            let term = b.op(Op::Mul, atom, coefficient);
-            sum = b.op(Op::Add, sum_so_far, term);
+            let term = b.op(IrOp::Mul, atom, coefficient);
+            sum = b.op(IrOp::Add, sum_so_far, term);
         }
         match index.offset.as_fixed() {
             Some(offset) => b.op_int(
-                if offset < 0 { Op::Sub } else { Op::Add },
+                if offset < 0 { IrOp::Sub } else { IrOp::Add },
                 sum,
                 offset.unsigned_abs() as usize,
             ),
             None => {
                 let offset = self.size(b, &index.offset);
-                b.op(Op::Add, sum, offset)
+                b.op(IrOp::Add, sum, offset)
             }
         }
     }
 
-    fn atom(&self, b: &mut Builder, point: &Point, atom: &Atom, each_lane: bool) -> Id {
+    fn atom(&self, b: &mut IrBuilder, point: &Point, atom: &Atom, each_lane: bool) -> InstId {
         let (value, size) = match atom {
             Atom::Var(var) if each_lane && self.vector == Some(*var) => {
-                let lanes: Vec<Id> = (0..self.lanes as u64)
+                let lanes: Vec<InstId> = (0..self.lanes as u64)
                     .map(|lane| b.constant(lane, self.index_type))
                     .collect();
                 let lanes = b.compose(&lanes);
-                return b.op(Op::Add, point.vars[*var], lanes);
+                return b.op(IrOp::Add, point.vars[*var], lanes);
             }
             Atom::Var(var) => return point.vars[*var],
             Atom::Div(index, size) | Atom::Mod(index, size) => {
@@ -198,9 +207,9 @@ impl<'a> Access<'a> {
                 );
                 return b.op(
                     if matches!(atom, Atom::Div(..)) {
-                        Op::Div
+                        IrOp::Div
                     } else {
-                        Op::Rem
+                        IrOp::Rem
                     },
                     value,
                     divisor,
@@ -215,14 +224,14 @@ impl<'a> Access<'a> {
             b.constant(0, self.index_type),
         );
         let (within, value) = (
-            b.compare(Op::Lt, value, size),
+            b.compare(IrOp::Lt, value, size),
             b.resize(value, self.index_type),
         );
         b.select(within, value, zero)
     }
 
     /// Computes one value, whose operands are known. Reductions are the caller's.
-    pub(super) fn compute(&self, b: &mut Builder, point: &mut Point, id: ValueId) {
+    pub(super) fn compute(&self, b: &mut IrBuilder, point: &mut Point, id: ValueId) {
         let values = &self.kernel.body.values;
         let dtype = values[id].dtype;
         point.values[id] = match &values[id].expr {
@@ -249,11 +258,11 @@ impl<'a> Access<'a> {
                     self.index(b, point, index, !same_in_all_lanes),
                     self.size(b, size),
                 );
-                b.compare(Op::Lt, index, size)
+                b.compare(IrOp::Lt, index, size)
             }
             Expr::Pointwise(op, operands) => {
                 let from = values[operands[operands.len() - 1]].dtype;
-                let operands: Vec<Id> = operands
+                let operands: Vec<InstId> = operands
                     .iter()
                     .map(|&operand| point.values[operand])
                     .collect();
@@ -267,11 +276,11 @@ impl<'a> Access<'a> {
     /// whether it is aligned.
     fn runs(
         &self,
-        b: &mut Builder,
+        b: &mut IrBuilder,
         point: &Point,
-        buffer: usize,
+        buffer: BufferId,
         index: &Index,
-    ) -> (Vec<Id>, Type, bool) {
+    ) -> (Vec<InstId>, Type, bool) {
         let (scalar, lanes) = (in_memory(self.kernel.body.buffers[buffer]), self.lanes);
         let kind = self.across_lanes(index);
         let index = self.index(b, point, index, kind == Lanes::Scattered);
@@ -292,14 +301,14 @@ impl<'a> Access<'a> {
 
     fn load(
         &self,
-        b: &mut Builder,
+        b: &mut IrBuilder,
         point: &Point,
-        buffer: usize,
+        buffer: BufferId,
         index: &Index,
         bound: Option<&Size>,
-    ) -> Id {
+    ) -> InstId {
         let (starts, ty, aligned) = self.runs(b, point, buffer, index);
-        let load = |index: Id| {
+        let load = |index: InstId| {
             let load = Inst::Load {
                 buffer,
                 index,
@@ -308,9 +317,12 @@ impl<'a> Access<'a> {
             let Some(bound) = bound else {
                 return b.value(load, ty);
             };
-            let (bound, last) = (self.size(b, bound), b.op_int(Op::Add, index, ty.lanes - 1));
+            let (bound, last) = (
+                self.size(b, bound),
+                b.op_int(IrOp::Add, index, ty.lanes - 1),
+            );
             let mut inside = [index, last]
-                .map(|end| b.compare(Op::Lt, end, bound))
+                .map(|end| b.compare(IrOp::Lt, end, bound))
                 .to_vec();
             inside.dedup();
             let zero = b.value(Inst::Const(0), ty);
@@ -321,13 +333,13 @@ impl<'a> Access<'a> {
             });
             b.get(variable)
         };
-        match starts.into_iter().map(load).collect::<Vec<Id>>()[..] {
+        match starts.into_iter().map(load).collect::<Vec<InstId>>()[..] {
             [whole] => whole,
             ref lanes => b.compose(lanes),
         }
     }
 
-    pub(super) fn store(&self, b: &mut Builder, point: &Point, store: &Store) {
+    pub(super) fn store(&self, b: &mut IrBuilder, point: &Point, store: &Store) {
         let buffer = store.buffer;
         let raw = b.encode(point.values[store.value], self.kernel.body.buffers[buffer]);
         let (starts, ty, aligned) = self.runs(b, point, buffer, &store.index);

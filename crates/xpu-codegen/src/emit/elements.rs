@@ -4,8 +4,8 @@
 
 use smallvec::SmallVec;
 
-use super::builder::Builder;
-use super::ir::{Id, Math, Op, Scalar};
+use super::builder::IrBuilder;
+use super::ir::{InstId, IrOp, Math, Scalar};
 use crate::dtype::{DataType, Literal};
 use crate::ops::{Binary, Compare, Pointwise, Unary};
 
@@ -26,8 +26,8 @@ pub(super) fn in_memory(dtype: DataType) -> Scalar {
     }
 }
 
-impl Builder {
-    pub(super) fn literal(&mut self, literal: Literal, dtype: DataType) -> Id {
+impl IrBuilder {
+    pub(super) fn literal(&mut self, literal: Literal, dtype: DataType) -> InstId {
         let bits = match literal {
             Literal::Float(bits) => bits.into(),
             Literal::Int(value) => value as u64,
@@ -36,7 +36,7 @@ impl Builder {
     }
 
     /// A number of the graph, which any function may be applied to.
-    pub(super) fn number(&mut self, literal: Literal, dtype: DataType) -> Id {
+    pub(super) fn number(&mut self, literal: Literal, dtype: DataType) -> InstId {
         const MODEST: f32 = (1 << 24) as f32;
         let constant = self.literal(literal, dtype);
         if !dtype.is_float() || literal.to_f32().abs() < MODEST {
@@ -47,13 +47,13 @@ impl Builder {
     }
 
     /// From the form in memory to that in registers.
-    pub(super) fn decode(&mut self, raw: Id, dtype: DataType) -> Id {
+    pub(super) fn decode(&mut self, raw: InstId, dtype: DataType) -> InstId {
         match dtype {
-            DataType::F16 => self.apply(Op::HalfToFloat, &[raw], Scalar::F32),
+            DataType::F16 => self.apply(IrOp::HalfToFloat, &[raw], Scalar::F32),
             DataType::Bf16 => {
                 let wide = self.resize(raw, Scalar::U32);
-                let bits = self.op_int(Op::ShiftLeft, wide, 16);
-                self.apply(Op::Bitcast, &[bits], Scalar::F32)
+                let bits = self.op_int(IrOp::ShiftLeft, wide, 16);
+                self.apply(IrOp::Bitcast, &[bits], Scalar::F32)
             }
             DataType::Bool => {
                 let byte = self.resize(raw, Scalar::U32);
@@ -63,17 +63,18 @@ impl Builder {
         }
     }
 
-    pub(super) fn encode(&mut self, value: Id, dtype: DataType) -> Id {
+    pub(super) fn encode(&mut self, value: InstId, dtype: DataType) -> InstId {
         let wide = match dtype {
             DataType::F16 => {
-                let known = self.operand_of(value, Op::HalfToFloat);
-                known.unwrap_or_else(|| self.apply(Op::FloatToHalf, &[value], Scalar::U16))
+                let known = self.operand_of(value, IrOp::HalfToFloat);
+                known.unwrap_or_else(|| self.apply(IrOp::FloatToHalf, &[value], Scalar::U16))
             }
             DataType::Bf16 => {
                 // The value has been rounded, so its low half is not needed.
-                let known = self.operand_of(value, Op::Bitcast);
-                let bits = known.unwrap_or_else(|| self.apply(Op::Bitcast, &[value], Scalar::U32));
-                self.op_int(Op::ShiftRight, bits, 16)
+                let known = self.operand_of(value, IrOp::Bitcast);
+                let bits =
+                    known.unwrap_or_else(|| self.apply(IrOp::Bitcast, &[value], Scalar::U32));
+                self.op_int(IrOp::ShiftRight, bits, 16)
             }
             DataType::Bool => self.cast(value, DataType::Bool, DataType::U8),
             _ => value,
@@ -82,7 +83,7 @@ impl Builder {
     }
 
     /// Brings a result into the range of its type.
-    fn narrow(&mut self, value: Id, dtype: DataType) -> Id {
+    fn narrow(&mut self, value: InstId, dtype: DataType) -> InstId {
         match dtype {
             DataType::F16 => {
                 let half = self.encode(value, dtype);
@@ -90,20 +91,20 @@ impl Builder {
             }
             DataType::Bf16 => {
                 // Just under half a unit, and one more if the kept part is odd, rounds to even.
-                let bits = self.apply(Op::Bitcast, &[value], Scalar::U32);
-                let kept = self.op_int(Op::ShiftRight, bits, 16);
-                let odd = self.op_int(Op::And, kept, 1);
-                let bias = self.op_int(Op::Add, odd, 0x7fff);
-                let sum = self.op(Op::Add, bits, bias);
-                let rounded = self.op_int(Op::And, sum, 0xffff_0000);
+                let bits = self.apply(IrOp::Bitcast, &[value], Scalar::U32);
+                let kept = self.op_int(IrOp::ShiftRight, bits, 16);
+                let odd = self.op_int(IrOp::And, kept, 1);
+                let bias = self.op_int(IrOp::Add, odd, 0x7fff);
+                let sum = self.op(IrOp::Add, bits, bias);
+                let rounded = self.op_int(IrOp::And, sum, 0xffff_0000);
                 let (is_nan, nan) = (
-                    self.compare(Op::Ne, value, value),
+                    self.compare(IrOp::Ne, value, value),
                     self.int_like(0x7fc0_0000, bits),
                 );
                 let bits = self.select(is_nan, nan, rounded);
-                self.apply(Op::Bitcast, &[bits], Scalar::F32)
+                self.apply(IrOp::Bitcast, &[bits], Scalar::F32)
             }
-            DataType::U8 => self.op_int(Op::And, value, 0xff),
+            DataType::U8 => self.op_int(IrOp::And, value, 0xff),
             _ => value,
         }
     }
@@ -112,11 +113,11 @@ impl Builder {
     pub(super) fn pointwise(
         &mut self,
         op: Pointwise,
-        operands: &[Id],
+        operands: &[InstId],
         from: DataType,
         to: DataType,
-    ) -> Id {
-        let mut operands = SmallVec::<[Id; 3]>::from(operands);
+    ) -> InstId {
+        let mut operands = SmallVec::<[InstId; 3]>::from(operands);
         // A function of modest numbers can be an extreme one.
         if from.is_float() && operands.iter().all(|&id| self.bits(id).is_some()) {
             let last = operands.len() - 1;
@@ -131,16 +132,16 @@ impl Builder {
         }
     }
 
-    fn math(&mut self, function: Math, x: Id) -> Id {
-        self.apply(Op::Math(function), &[x], Scalar::F32)
+    fn math(&mut self, function: Math, x: InstId) -> InstId {
+        self.apply(IrOp::Math(function), &[x], Scalar::F32)
     }
 
-    fn with_float(&mut self, op: Op, x: Id, constant: f32) -> Id {
+    fn with_float(&mut self, op: IrOp, x: InstId, constant: f32) -> InstId {
         let constant = self.float(constant);
         self.op(op, x, constant)
     }
 
-    fn unary(&mut self, op: Unary, x: Id, dtype: DataType) -> Id {
+    fn unary(&mut self, op: Unary, x: InstId, dtype: DataType) -> InstId {
         let zero = self.literal(Literal::zero(dtype), dtype);
         let unrounded = match op {
             Unary::Neg if dtype.is_float() => return self.negate(x),
@@ -149,15 +150,15 @@ impl Builder {
             Unary::Floor => return self.math(Math::Floor, x),
             Unary::Ceil => return self.math(Math::Ceil, x),
             Unary::Round => return self.math(Math::Rint, x),
-            Unary::Neg => self.op(Op::Sub, zero, x),
+            Unary::Neg => self.op(IrOp::Sub, zero, x),
             Unary::Abs => {
                 // A select here would become `llvm.abs`, which Oclgrind cannot run.
-                let negated = self.op(Op::Sub, zero, x);
-                self.op(Op::SignedMax, x, negated)
+                let negated = self.op(IrOp::Sub, zero, x);
+                self.op(IrOp::SignedMax, x, negated)
             }
             Unary::Not => {
                 let ones = self.literal(Literal::Int(-1).cast(dtype), dtype);
-                return self.op(Op::Xor, x, ones);
+                return self.op(IrOp::Xor, x, ones);
             }
             Unary::Sqrt => self.math(Math::Sqrt, x),
             Unary::Rsqrt => self.math(Math::Rsqrt, x),
@@ -173,19 +174,19 @@ impl Builder {
             }
             Unary::Silu => self.logistic(x, x),
             Unary::Gelu => {
-                let scaled = self.with_float(Op::Mul, x, std::f32::consts::FRAC_1_SQRT_2);
+                let scaled = self.with_float(IrOp::Mul, x, std::f32::consts::FRAC_1_SQRT_2);
                 let step = self.math(Math::Erf, scaled);
-                let half = self.with_float(Op::Mul, x, 0.5);
-                let gate = self.with_float(Op::Add, step, 1.0);
-                self.op(Op::Mul, half, gate)
+                let half = self.with_float(IrOp::Mul, x, 0.5);
+                let gate = self.with_float(IrOp::Add, step, 1.0);
+                self.op(IrOp::Mul, half, gate)
             }
             Unary::GeluTanh => {
                 // `(1 + tanh(u)) / 2` is the sigmoid of `2u`, which unlike PoCL's `tanh` reaches 0.
                 const SQRT_8_OVER_PI: f32 = 1.595_769_2;
-                let square = self.op(Op::Mul, x, x);
-                let curve = self.with_float(Op::Mul, square, 0.044_715 * SQRT_8_OVER_PI);
-                let slope = self.with_float(Op::Add, curve, SQRT_8_OVER_PI);
-                let scaled = self.op(Op::Mul, x, slope);
+                let square = self.op(IrOp::Mul, x, x);
+                let curve = self.with_float(IrOp::Mul, square, 0.044_715 * SQRT_8_OVER_PI);
+                let slope = self.with_float(IrOp::Add, curve, SQRT_8_OVER_PI);
+                let scaled = self.op(IrOp::Mul, x, slope);
                 self.logistic(x, scaled)
             }
         };
@@ -193,46 +194,46 @@ impl Builder {
     }
 
     /// `above / (1 + exp(-argument))`.
-    fn logistic(&mut self, above: Id, argument: Id) -> Id {
+    fn logistic(&mut self, above: InstId, argument: InstId) -> InstId {
         let negated = self.negate(argument);
         let exp = self.math(Math::Exp, negated);
-        let below = self.with_float(Op::Add, exp, 1.0);
-        self.op(Op::Div, above, below)
+        let below = self.with_float(IrOp::Add, exp, 1.0);
+        self.op(IrOp::Div, above, below)
     }
 
-    pub(super) fn binary(&mut self, op: Binary, a: Id, b: Id, dtype: DataType) -> Id {
+    pub(super) fn binary(&mut self, op: Binary, a: InstId, b: InstId, dtype: DataType) -> InstId {
         let unrounded = match op {
-            Binary::And => return self.op(Op::And, a, b),
-            Binary::Or => return self.op(Op::Or, a, b),
-            Binary::Xor => return self.op(Op::Xor, a, b),
+            Binary::And => return self.op(IrOp::And, a, b),
+            Binary::Or => return self.op(IrOp::Or, a, b),
+            Binary::Xor => return self.op(IrOp::Xor, a, b),
             Binary::Min | Binary::Max => {
                 let (low, high) = if op == Binary::Min { (a, b) } else { (b, a) };
                 let mut first = self.relation(Compare::Lt, low, high, dtype);
                 if dtype.is_float() {
-                    let is_nan = self.compare(Op::Ne, a, a);
-                    first = self.op(Op::Or, first, is_nan);
+                    let is_nan = self.compare(IrOp::Ne, a, a);
+                    first = self.op(IrOp::Or, first, is_nan);
                 }
                 return self.select(first, a, b);
             }
             Binary::Div | Binary::Rem if !dtype.is_float() => return self.divide(op, a, b),
-            Binary::Add => self.op(Op::Add, a, b),
-            Binary::Sub => self.op(Op::Sub, a, b),
-            Binary::Mul => self.op(Op::Mul, a, b),
-            Binary::Div => self.op(Op::Div, a, b),
-            Binary::Rem => self.op(Op::Math(Math::Fmod), a, b),
-            Binary::Pow => self.op(Op::Math(Math::Pow), a, b),
+            Binary::Add => self.op(IrOp::Add, a, b),
+            Binary::Sub => self.op(IrOp::Sub, a, b),
+            Binary::Mul => self.op(IrOp::Mul, a, b),
+            Binary::Div => self.op(IrOp::Div, a, b),
+            Binary::Rem => self.op(IrOp::Math(Math::Fmod), a, b),
+            Binary::Pow => self.op(IrOp::Math(Math::Pow), a, b),
         };
         self.narrow(unrounded, dtype)
     }
 
     /// Integer division that never divides by 0 or -1, either of which can trap.
-    fn divide(&mut self, op: Binary, a: Id, b: Id) -> Id {
+    fn divide(&mut self, op: Binary, a: InstId, b: InstId) -> InstId {
         let [zero, one, minus_one] = [0, 1, -1].map(|value| self.int_like(value, b));
         let (by_zero, by_minus_one) = (
-            self.compare(Op::Eq, b, zero),
-            self.compare(Op::Eq, b, minus_one),
+            self.compare(IrOp::Eq, b, zero),
+            self.compare(IrOp::Eq, b, minus_one),
         );
-        let special = self.op(Op::Or, by_zero, by_minus_one);
+        let special = self.op(IrOp::Or, by_zero, by_minus_one);
         let mut divisor = self.select(special, one, b);
         // LLVM 15 divides by each side of a select, and drops a whole side for one lane of 0. A
         // literal has equal lanes, and stays in view so that it can become a multiplication.
@@ -240,13 +241,16 @@ impl Builder {
             divisor = self.hide_integer(divisor);
         }
         if op == Binary::Rem {
-            return self.op(Op::SignedRem, a, divisor);
+            return self.op(IrOp::SignedRem, a, divisor);
         }
-        let (quotient, product) = (self.op(Op::SignedDiv, a, divisor), self.op(Op::Mul, a, b));
+        let (quotient, product) = (
+            self.op(IrOp::SignedDiv, a, divisor),
+            self.op(IrOp::Mul, a, b),
+        );
         self.select(special, product, quotient)
     }
 
-    fn relation(&mut self, op: Compare, a: Id, b: Id, dtype: DataType) -> Id {
+    fn relation(&mut self, op: Compare, a: InstId, b: InstId, dtype: DataType) -> InstId {
         let [a, b] = [a, b].map(|x| {
             if dtype == DataType::Bool {
                 self.cast(x, dtype, DataType::U8)
@@ -255,23 +259,23 @@ impl Builder {
             }
         });
         let op = match (op, dtype.is_float()) {
-            (Compare::Eq, _) => Op::Eq,
-            (Compare::Ne, _) => Op::Ne,
-            (Compare::Lt, true) => Op::Lt,
-            (Compare::Le, true) => Op::Le,
-            (Compare::Lt, false) => Op::SignedLt,
-            (Compare::Le, false) => Op::SignedLe,
+            (Compare::Eq, _) => IrOp::Eq,
+            (Compare::Ne, _) => IrOp::Ne,
+            (Compare::Lt, true) => IrOp::Lt,
+            (Compare::Le, true) => IrOp::Le,
+            (Compare::Lt, false) => IrOp::SignedLt,
+            (Compare::Le, false) => IrOp::SignedLe,
         };
         // For AVX-512, Intel's CPU compiler moves what it knows for a scalar minimum or maximum into
         // vector registers, and then gets any complement beside it wrong.
         let b = match op {
-            Op::SignedLt | Op::SignedLe => self.hide_integer(b),
+            IrOp::SignedLt | IrOp::SignedLe => self.hide_integer(b),
             _ => b,
         };
         self.compare(op, a, b)
     }
 
-    fn cast(&mut self, x: Id, from: DataType, to: DataType) -> Id {
+    fn cast(&mut self, x: InstId, from: DataType, to: DataType) -> InstId {
         let wide = match (in_registers(from), in_registers(to)) {
             (Scalar::Bool, _) => {
                 let [one, zero] =
@@ -280,31 +284,34 @@ impl Builder {
             }
             (_, Scalar::Bool) => {
                 let zero = self.literal(Literal::zero(from), from);
-                return self.compare(Op::Ne, x, zero);
+                return self.compare(IrOp::Ne, x, zero);
             }
             (Scalar::F32, Scalar::F32) => x,
             (Scalar::F32, _) => return self.saturate(x, to),
-            (_, Scalar::F32) => self.apply(Op::SignedToFloat, &[x], Scalar::F32),
-            (Scalar::U32, Scalar::U64) => self.apply(Op::SignExtend, &[x], Scalar::U64),
+            (_, Scalar::F32) => self.apply(IrOp::SignedToFloat, &[x], Scalar::F32),
+            (Scalar::U32, Scalar::U64) => self.apply(IrOp::SignExtend, &[x], Scalar::U64),
             (_, scalar) => self.resize(x, scalar),
         };
         self.narrow(wide, to)
     }
 
     /// Float to integer. Only values that are in range reach the conversion.
-    fn saturate(&mut self, x: Id, to: DataType) -> Id {
+    fn saturate(&mut self, x: InstId, to: DataType) -> InstId {
         let [min, max] = [f32::NEG_INFINITY, f32::INFINITY].map(|end| Literal::float(end).cast(to));
         let (low, high, zero) = (
             self.float(min.to_f32()),
             self.float(max.to_f32()),
             self.float(0.0),
         );
-        let (above, below) = (self.compare(Op::Lt, low, x), self.compare(Op::Lt, x, high));
-        let inside = self.op(Op::And, above, below);
+        let (above, below) = (
+            self.compare(IrOp::Lt, low, x),
+            self.compare(IrOp::Lt, x, high),
+        );
+        let inside = self.op(IrOp::And, above, below);
         let safe = self.select(inside, x, zero);
-        let mut result = self.apply(Op::FloatToSigned, &[safe], in_registers(to));
+        let mut result = self.apply(IrOp::FloatToSigned, &[safe], in_registers(to));
         for (end, a, b) in [(min, x, low), (max, high, x)] {
-            let (beyond, end) = (self.compare(Op::Le, a, b), self.literal(end, to));
+            let (beyond, end) = (self.compare(IrOp::Le, a, b), self.literal(end, to));
             result = self.select(beyond, end, result);
         }
         result

@@ -3,8 +3,16 @@
 
 use smallvec::SmallVec;
 
-/// A position in a function's instructions, and the value that the instruction gives.
-pub(super) type Id = usize;
+use crate::id::{BufferId, IdVec, ids};
+
+ids! {
+    /// One of a function's instructions, and the value that it gives.
+    pub(super) struct InstId(u32);
+    /// One of a function's arrays in local memory.
+    pub(super) struct ArrayId(u32);
+    /// One of a function's symbol parameters. A kernel takes only the symbols that it uses.
+    pub(super) struct SymbolParam(u8);
+}
 
 /// Integers have no sign; the operations that need one say so.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -63,7 +71,7 @@ pub(super) enum Math {
 /// Operations without side effects. Operands have as many lanes as the result, except in the
 /// last three.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Op {
+pub(super) enum IrOp {
     Add,
     Sub,
     Mul,
@@ -108,54 +116,54 @@ pub(super) enum Inst {
     /// These bits in every lane.
     Const(u64),
     /// A symbol's parameter, as `U64`; so are the next three.
-    Symbol(usize),
+    Symbol(SymbolParam),
     /// The first buffer's offset in bytes.
     FirstOffset,
     GroupId,
     LocalId,
-    Op(Op, SmallVec<[Id; 3]>),
+    Op(IrOp, SmallVec<[InstId; 3]>),
     /// Consecutive elements. `aligned` promises a multiple of the vector's size.
     Load {
-        buffer: usize,
-        index: Id,
+        buffer: BufferId,
+        index: InstId,
         aligned: bool,
     },
     Store {
-        buffer: usize,
-        index: Id,
-        value: Id,
+        buffer: BufferId,
+        index: InstId,
+        value: InstId,
         aligned: bool,
     },
     /// A variable and its first value.
-    Variable(Id),
-    Get(Id),
+    Variable(InstId),
+    Get(InstId),
     Set {
-        variable: Id,
-        value: Id,
+        variable: InstId,
+        value: InstId,
     },
     LoadLocal {
-        array: usize,
-        index: Id,
+        array: ArrayId,
+        index: InstId,
     },
     StoreLocal {
-        array: usize,
-        index: Id,
-        value: Id,
+        array: ArrayId,
+        index: InstId,
+        value: InstId,
     },
     Barrier,
-    If(Id),
+    If(InstId),
     /// Gives the counter.
     Loop {
-        start: Id,
-        end: Id,
-        step: Id,
+        start: InstId,
+        end: InstId,
+        step: InstId,
     },
     /// Closes the innermost `If` or `Loop`.
     End,
 }
 
 impl Inst {
-    pub(super) fn operands(&self) -> SmallVec<[Id; 3]> {
+    pub(super) fn operands(&self) -> SmallVec<[InstId; 3]> {
         match *self {
             Self::Const(_)
             | Self::Symbol(_)
@@ -192,7 +200,7 @@ impl Inst {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Buffer {
+pub(super) struct BufferParam {
     pub element: Scalar,
     pub written: bool,
 }
@@ -204,23 +212,23 @@ pub(super) struct Function {
     pub group_size: usize,
     /// Tells a CPU driver that the kernel is vectorised already, with this many lanes.
     pub vector_hint: Option<usize>,
-    pub buffers: Vec<Buffer>,
+    pub buffers: IdVec<BufferId, BufferParam>,
     pub symbols: usize,
     /// The element type and length of each array in local memory.
-    pub arrays: Vec<(Type, usize)>,
+    pub arrays: IdVec<ArrayId, (Type, usize)>,
     /// The type of an instruction without a value means nothing.
-    pub insts: Vec<(Inst, Type)>,
+    pub insts: IdVec<InstId, (Inst, Type)>,
 }
 
 impl Function {
-    pub(super) fn ty(&self, id: Id) -> Type {
+    pub(super) fn ty(&self, id: InstId) -> Type {
         self.insts[id].1
     }
 
     /// The instructions that matter, in order.
-    pub(super) fn live(&self) -> impl Iterator<Item = (Id, &Inst, Type)> {
-        let mut live = vec![false; self.insts.len()];
-        for (id, (inst, _)) in self.insts.iter().enumerate().rev() {
+    pub(super) fn live(&self) -> impl Iterator<Item = (InstId, &Inst, Type)> {
+        let mut live = self.insts.map(|_| false);
+        for (id, (inst, _)) in self.insts.entries().rev() {
             live[id] |= !inst.is_pure();
             if live[id] {
                 inst.operands()
@@ -229,8 +237,7 @@ impl Function {
             }
         }
         self.insts
-            .iter()
-            .enumerate()
+            .entries()
             .filter(move |&(id, _)| live[id])
             .map(|(id, (inst, ty))| (id, inst, *ty))
     }

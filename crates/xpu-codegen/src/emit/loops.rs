@@ -3,24 +3,25 @@
 //! A row is read in one pass for each level of reductions, and a last one that stores. If it is
 //! resident the passes are unrolled and share their values; otherwise each is a loop.
 
-use super::access::{Access, Addressing, Point};
-use super::builder::Builder;
+use super::access::{Accessor, Addressing, Point};
+use super::builder::IrBuilder;
 use super::elements::in_memory;
-use super::ir::{Buffer, Function, Id, Inst, Op, Scalar};
+use super::ir::{BufferParam, Function, Inst, InstId, IrOp, Scalar};
 use super::team::{Team, Total};
 use crate::dtype::DataType;
-use crate::fuse::body::{Expr, Store, ValueId};
+use crate::fuse::body::{Expr, Store};
+use crate::id::{BufferId, IdVec, ValueId};
 use crate::ops::Reduction;
-use crate::plan::schedule::{Kernel, Schedule};
+use crate::plan::schedule::{Schedule, ScheduledKernel};
 
-pub(super) fn function(kernel: &Kernel, name: String, addressing: Addressing) -> Function {
-    let (body, access) = (&kernel.body, Access::new(kernel, addressing));
-    let mut b = Builder::default();
+pub(super) fn function(kernel: &ScheduledKernel, name: String, addressing: Addressing) -> Function {
+    let (body, access) = (&kernel.body, Accessor::new(kernel, addressing));
+    let mut b = IrBuilder::default();
     b.has_barriers = kernel.team > 1;
-    let first_written = body.buffers.len() - body.stores.len();
-    let buffer = |(position, &dtype): (usize, &DataType)| Buffer {
+
+    let buffer = |(id, &dtype): (BufferId, &DataType)| BufferParam {
         element: in_memory(dtype),
-        written: position >= first_written,
+        written: body.stores.iter().any(|store| store.buffer == id),
     };
     b.function = Function {
         name,
@@ -31,7 +32,7 @@ pub(super) fn function(kernel: &Kernel, name: String, addressing: Addressing) ->
             // crash trying (in `vplan-vec`, on a loop with a guarded load).
             _ => (kernel.group_size() == 1).then_some(4),
         },
-        buffers: body.buffers.iter().enumerate().map(buffer).collect(),
+        buffers: body.buffers.entries().map(buffer).collect(),
         symbols: access.symbol_count(),
         ..Function::default()
     };
@@ -44,21 +45,21 @@ pub(super) fn function(kernel: &Kernel, name: String, addressing: Addressing) ->
         (1, _) => (local, zero),
         (_, 1) => (zero, local),
         (_, items) if kernel.items_adjacent => (
-            b.op_int(Op::Rem, local, items),
-            b.op_int(Op::Div, local, items),
+            b.op_int(IrOp::Rem, local, items),
+            b.op_int(IrOp::Div, local, items),
         ),
         (team, _) => (
-            b.op_int(Op::Div, local, team),
-            b.op_int(Op::Rem, local, team),
+            b.op_int(IrOp::Div, local, team),
+            b.op_int(IrOp::Rem, local, team),
         ),
     };
-    let first = b.op_int(Op::Mul, group, kernel.items_per_group);
+    let first = b.op_int(IrOp::Mul, group, kernel.items_per_group);
     let (mut item, items) = (
-        b.op(Op::Add, first, slot),
+        b.op(IrOp::Add, first, slot),
         access.size(&mut b, &kernel.items()),
     );
     let exists = (!kernel.items().is_multiple_of(kernel.items_per_group))
-        .then(|| b.compare(Op::Lt, item, items));
+        .then(|| b.compare(IrOp::Lt, item, items));
     let mut store_if = Vec::new();
     // Every work-item of a group must reach a barrier, so a spare team repeats the first row.
     let guard = match exists {
@@ -70,13 +71,15 @@ pub(super) fn function(kernel: &Kernel, name: String, addressing: Addressing) ->
         exists => exists.map(|exists| b.begin_if(exists)),
     };
     let mut row = Point {
-        vars: vec![zero; body.extents.len()],
-        values: vec![zero; body.values.len()],
+        vars: body.extents.map(|_| zero),
+        values: body.values.map(|_| zero),
     };
     access.locate(&mut b, &mut row, &body.outer, item);
     if body.inner.is_empty() {
         access.at(&mut b, row, |b, access, mut point| {
-            (0..body.values.len()).for_each(|id| access.compute(b, &mut point, id));
+            body.values
+                .ids()
+                .for_each(|id| access.compute(b, &mut point, id));
             body.stores
                 .iter()
                 .for_each(|store| access.store(b, &point, store));
@@ -90,8 +93,8 @@ pub(super) fn function(kernel: &Kernel, name: String, addressing: Addressing) ->
                 member,
             },
         );
-        let (computed, resident) = (vec![false; varies.len()], Vec::new());
-        Writer {
+        let (computed, resident) = (varies.map(|_| false), Vec::new());
+        RowWriter {
             kernel,
             access,
             b: &mut b,
@@ -109,29 +112,29 @@ pub(super) fn function(kernel: &Kernel, name: String, addressing: Addressing) ->
 }
 
 /// A vector of a row, and the condition for its being inside the row if it may not be.
-struct Place {
+struct RowVector {
     point: Point,
-    inside: Option<Id>,
+    inside: Option<InstId>,
 }
 
-struct Writer<'a> {
-    kernel: &'a Kernel,
-    access: Access<'a>,
-    b: &'a mut Builder,
+struct RowWriter<'a> {
+    kernel: &'a ScheduledKernel,
+    access: Accessor<'a>,
+    b: &'a mut IrBuilder,
     team: Team<'a>,
-    store_if: Vec<Id>,
-    varies: Vec<bool>,
+    store_if: Vec<InstId>,
+    varies: IdVec<ValueId, bool>,
     /// Which of the values that vary are in registers.
-    computed: Vec<bool>,
+    computed: IdVec<ValueId, bool>,
     row: Point,
-    resident: Vec<Place>,
+    resident: Vec<RowVector>,
 }
 
-impl Writer<'_> {
+impl RowWriter<'_> {
     fn write(&mut self) {
         let body = &self.kernel.body;
         // A value's level is the number of passes that must come before it.
-        let mut levels: Vec<usize> = Vec::new();
+        let mut levels: IdVec<ValueId, usize> = IdVec::new();
         for value in &body.values {
             let below = value
                 .expr
@@ -143,7 +146,7 @@ impl Writer<'_> {
         }
         self.place_resident();
         for level in 0..=levels.iter().copied().max().unwrap_or(0) {
-            let at_level = || (0..levels.len()).filter(|&id| levels[id] == level);
+            let at_level = || levels.ids().filter(|&id| levels[id] == level);
             let reduction = |id: ValueId| match body.values[id].expr {
                 Expr::Reduce(op, operand) => Some((id, op, operand)),
                 _ => None,
@@ -160,17 +163,17 @@ impl Writer<'_> {
         let (kernel, b) = (self.kernel, &mut *self.b);
         let length = kernel.steps(&kernel.body.inner);
         for vector in 0..kernel.resident.unwrap_or(0) {
-            let mut step = b.op_int(Op::Add, self.team.member, vector * kernel.team);
+            let mut step = b.op_int(IrOp::Add, self.team.member, vector * kernel.team);
             let mut inside = None;
             // Past the end of the row, the first vector is read again and not used.
             if length.as_fixed() < Some(((vector + 1) * kernel.team) as i64) {
                 let (length, zero) = (self.access.size(b, &length), b.int_like(0, step));
-                let is_inside = *inside.insert(b.compare(Op::Lt, step, length));
+                let is_inside = *inside.insert(b.compare(IrOp::Lt, step, length));
                 step = b.select(is_inside, step, zero);
             }
             let mut point = self.row.clone();
             self.access.locate(b, &mut point, &kernel.body.inner, step);
-            self.resident.push(Place { point, inside });
+            self.resident.push(RowVector { point, inside });
         }
     }
 
@@ -178,12 +181,12 @@ impl Writer<'_> {
     fn pass(
         &mut self,
         wanted: impl Iterator<Item = ValueId>,
-        mut visit: impl FnMut(&mut Builder, &Access<'_>, &Place),
+        mut visit: impl FnMut(&mut IrBuilder, &Accessor<'_>, &RowVector),
     ) {
         let (kernel, b) = (self.kernel, &mut *self.b);
-        let mut needed = vec![false; self.varies.len()];
+        let mut needed = self.varies.map(|_| false);
         wanted.for_each(|id| needed[id] = true);
-        for id in (0..needed.len()).rev() {
+        for id in needed.ids().rev() {
             needed[id] &= self.varies[id] && !self.computed[id];
             if needed[id] {
                 kernel.body.values[id]
@@ -193,7 +196,7 @@ impl Writer<'_> {
                     .for_each(|operand| needed[operand] = true);
             }
         }
-        let needed: Vec<ValueId> = (0..needed.len()).filter(|&id| needed[id]).collect();
+        let needed: Vec<ValueId> = needed.ids().filter(|&id| needed[id]).collect();
         if kernel.resident.is_none() {
             let end = self.access.size(b, &kernel.steps(&kernel.body.inner));
             let step = b.begin_loop(self.team.member, end, kernel.team);
@@ -206,7 +209,7 @@ impl Writer<'_> {
                 visit(
                     b,
                     access,
-                    &Place {
+                    &RowVector {
                         point,
                         inside: None,
                     },
@@ -214,7 +217,7 @@ impl Writer<'_> {
             });
             return b.end(step);
         }
-        for id in (0..self.varies.len()).filter(|&id| !self.varies[id]) {
+        for id in self.varies.ids().filter(|&id| !self.varies[id]) {
             self.resident
                 .iter_mut()
                 .for_each(|place| place.point.values[id] = self.row.values[id]);
@@ -272,7 +275,7 @@ impl Writer<'_> {
                 }
             },
         );
-        let mut results: Vec<Id> = totals
+        let mut results: Vec<InstId> = totals
             .iter()
             .map(|total| total.result(self.b, !kernel.items_adjacent))
             .collect();
@@ -294,7 +297,8 @@ impl Writer<'_> {
         let mut conditions = std::mem::take(&mut self.store_if);
         if !each.is_empty() {
             self.pass(each.iter().map(|store| store.value), |b, access, place| {
-                let conditions: Vec<Id> = conditions.iter().copied().chain(place.inside).collect();
+                let conditions: Vec<InstId> =
+                    conditions.iter().copied().chain(place.inside).collect();
                 b.when(&conditions, |b| {
                     each.iter()
                         .for_each(|store| access.store(b, &place.point, store))
@@ -304,7 +308,7 @@ impl Writer<'_> {
         if !once.is_empty() {
             let zero = self.b.int_like(0, self.team.member);
             conditions.extend(
-                (self.kernel.team > 1).then(|| self.b.compare(Op::Eq, self.team.member, zero)),
+                (self.kernel.team > 1).then(|| self.b.compare(IrOp::Eq, self.team.member, zero)),
             );
             self.b.when(&conditions, |b| {
                 once.iter()

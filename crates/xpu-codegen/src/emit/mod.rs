@@ -9,11 +9,10 @@ mod opencl;
 mod spirv;
 mod team;
 
-use std::ops::Range;
-
 pub(crate) use access::Addressing;
 
 use crate::error::{Error, ErrorKind, Result};
+use crate::id::KernelId;
 use crate::plan::steps::Plan;
 
 /// The language that kernels are generated in.
@@ -26,24 +25,32 @@ pub enum Emitter {
     OpenClC,
 }
 
-fn functions(plan: &Plan, kernels: Range<usize>, addressing: Addressing) -> Vec<ir::Function> {
-    let function = |position: usize| {
-        let kernel = &plan.kernels[position];
-        loops::function(kernel, kernel.name(position), addressing)
+fn functions(
+    plan: &Plan,
+    kernels: impl IntoIterator<Item = KernelId>,
+    addressing: Addressing,
+) -> Vec<ir::Function> {
+    let function = |id: KernelId| {
+        let kernel = &plan.kernels[id];
+        loops::function(kernel, kernel.name(id), addressing)
     };
-    kernels.map(function).collect()
+    kernels.into_iter().map(function).collect()
 }
 
-/// One program with the plan's kernels at these positions, each under its
-/// [name](crate::plan::schedule::Kernel::name).
-pub(crate) fn opencl_c(plan: &Plan, kernels: Range<usize>, addressing: Addressing) -> String {
+/// One program with these of the plan's kernels, each under its
+/// [name](crate::plan::schedule::ScheduledKernel::name).
+pub(crate) fn opencl_c(
+    plan: &Plan,
+    kernels: impl IntoIterator<Item = KernelId>,
+    addressing: Addressing,
+) -> String {
     opencl::source(&functions(plan, kernels, addressing))
 }
 
 /// The same program as [`opencl_c`] gives, as the words of a module.
 pub(crate) fn spirv(
     plan: &Plan,
-    kernels: Range<usize>,
+    kernels: impl IntoIterator<Item = KernelId>,
     addressing: Addressing,
 ) -> Result<Vec<u32>> {
     spirv::module(&functions(plan, kernels, addressing)).map_err(|error| {

@@ -4,13 +4,14 @@
 
 use std::collections::BTreeSet;
 
-use super::ir::{Function, Id, Inst, Op, Scalar, Type};
+use super::ir::{Function, Inst, InstId, IrOp, Scalar, Type};
+use crate::id::IdVec;
 use crate::ops::lowercase;
 
 pub(super) fn source(functions: &[Function]) -> String {
     let mut text = String::from("#pragma OPENCL FP_CONTRACT OFF\n");
-    let converts_half = |(_, inst, ty): (Id, &Inst, Type)| {
-        matches!(inst, Inst::Op(Op::HalfToFloat | Op::FloatToHalf, _)).then_some(ty.lanes)
+    let converts_half = |(_, inst, ty): (InstId, &Inst, Type)| {
+        matches!(inst, Inst::Op(IrOp::HalfToFloat | IrOp::FloatToHalf, _)).then_some(ty.lanes)
     };
     let widths: BTreeSet<usize> = functions
         .iter()
@@ -37,7 +38,7 @@ ushort{n} to_half{n}(float{n} x)
     for function in functions {
         let printer = Printer {
             function,
-            names: vec![String::new(); function.insts.len()],
+            names: function.insts.map(|_| String::new()),
             text: String::new(),
             depth: 1,
             declared: 0,
@@ -95,7 +96,7 @@ fn constant(bits: u64, ty: Type) -> String {
 struct Printer<'a> {
     function: &'a Function,
     /// How each value is written where it is used.
-    names: Vec<String>,
+    names: IdVec<InstId, String>,
     text: String,
     depth: usize,
     declared: usize,
@@ -109,7 +110,7 @@ impl Printer<'_> {
     fn print(mut self) -> String {
         let function = self.function;
         let access = |written: bool| if written { "global" } else { "global const" };
-        let buffers = || function.buffers.iter().enumerate();
+        let buffers = || function.buffers.entries();
         let parameters = buffers().map(|(i, buffer)| {
             format!(
                 "{} uchar *restrict base{i}, ulong offset{i}",
@@ -129,7 +130,7 @@ impl Printer<'_> {
             function.name,
             parameters.join(",\n    ")
         );
-        for (i, (ty, len)) in function.arrays.iter().enumerate() {
+        for (i, (ty, len)) in function.arrays.entries() {
             self.line(&format!("local {} shared{i}[{len}];", name(*ty)));
         }
         for (i, buffer) in buffers() {
@@ -148,21 +149,21 @@ impl Printer<'_> {
         self.text + "}\n"
     }
 
-    fn declare(&mut self, id: Id, prefix: &str) -> String {
+    fn declare(&mut self, id: InstId, prefix: &str) -> String {
         self.names[id] = format!("{prefix}{}", self.declared);
         self.declared += 1;
         format!("{} {}", name(self.function.ty(id)), self.names[id])
     }
 
-    fn instruction(&mut self, id: Id, inst: &Inst, ty: Type) {
-        let n = |id: &Id| self.names[*id].clone();
+    fn instruction(&mut self, id: InstId, inst: &Inst, ty: Type) {
+        let n = |id: &InstId| self.names[*id].clone();
         let value = match inst {
             Inst::Const(bits) => return self.names[id] = constant(*bits, ty),
             Inst::Symbol(position) => return self.names[id] = format!("size{position}"),
             Inst::FirstOffset => return self.names[id] = "offset0".into(),
             Inst::GroupId => return self.names[id] = "(ulong)get_group_id(0)".into(),
             Inst::LocalId => return self.names[id] = "(ulong)get_local_id(0)".into(),
-            Inst::Op(op @ Op::Extract(_), vector) => {
+            Inst::Op(op @ IrOp::Extract(_), vector) => {
                 return self.names[id] = self.operation(*op, vector, ty);
             }
             Inst::Op(op, operands) => self.operation(*op, operands, ty),
@@ -183,13 +184,13 @@ impl Printer<'_> {
         self.line(&format!("{declaration} = {value};"));
     }
 
-    fn statement(&mut self, id: Id, inst: &Inst) {
+    fn statement(&mut self, id: InstId, inst: &Inst) {
         let declaration = match inst {
             Inst::Variable(_) => self.declare(id, "var"),
             Inst::Loop { .. } => self.declare(id, "i"),
             _ => String::new(),
         };
-        let n = |id: &Id| &self.names[*id];
+        let n = |id: &InstId| &self.names[*id];
         let line = match inst {
             Inst::Store {
                 buffer,
@@ -236,7 +237,7 @@ impl Printer<'_> {
         self.depth += usize::from(matches!(inst, Inst::If(_) | Inst::Loop { .. }));
     }
 
-    fn operation(&self, op: Op, operands: &[Id], ty: Type) -> String {
+    fn operation(&self, op: IrOp, operands: &[InstId], ty: Type) -> String {
         let from = self.function.ty(operands[0]);
         let n = |position: usize| self.names[operands[position]].as_str();
         let all = || (0..operands.len()).map(n).collect::<Vec<_>>().join(", ");
@@ -253,48 +254,52 @@ impl Printer<'_> {
             _ => comparison,
         };
         match op {
-            Op::Add => infix("+"),
-            Op::Sub => infix("-"),
-            Op::Mul => infix("*"),
-            Op::Div => infix("/"),
-            Op::Rem => infix("%"),
-            Op::SignedDiv => unsigned(signed_infix("/")),
-            Op::SignedRem => unsigned(signed_infix("%")),
-            Op::SignedMax => unsigned(format!("max({}, {})", signed(0), signed(1))),
-            Op::Neg => format!("-{}", n(0)),
-            Op::And => infix("&"),
-            Op::Or => infix("|"),
-            Op::Xor => infix("^"),
-            Op::ShiftLeft => infix("<<"),
-            Op::ShiftRight => infix(">>"),
-            Op::Eq => mask(infix("==")),
-            Op::Ne if operands[0] == operands[1] && from.scalar == Scalar::F32 => {
+            IrOp::Add => infix("+"),
+            IrOp::Sub => infix("-"),
+            IrOp::Mul => infix("*"),
+            IrOp::Div => infix("/"),
+            IrOp::Rem => infix("%"),
+            IrOp::SignedDiv => unsigned(signed_infix("/")),
+            IrOp::SignedRem => unsigned(signed_infix("%")),
+            IrOp::SignedMax => unsigned(format!("max({}, {})", signed(0), signed(1))),
+            IrOp::Neg => format!("-{}", n(0)),
+            IrOp::And => infix("&"),
+            IrOp::Or => infix("|"),
+            IrOp::Xor => infix("^"),
+            IrOp::ShiftLeft => infix("<<"),
+            IrOp::ShiftRight => infix(">>"),
+            IrOp::Eq => mask(infix("==")),
+            IrOp::Ne if operands[0] == operands[1] && from.scalar == Scalar::F32 => {
                 format!("isnan({})", n(0))
             }
-            Op::Ne => mask(infix("!=")),
-            Op::Lt => mask(infix("<")),
-            Op::Le => mask(infix("<=")),
-            Op::SignedLt => mask(signed_infix("<")),
-            Op::SignedLe => mask(signed_infix("<=")),
-            Op::Select if ty.lanes == 1 => format!("{} ? {} : {}", n(0), n(1), n(2)),
-            Op::Select if ty.scalar == Scalar::U64 => format!(
+            IrOp::Ne => mask(infix("!=")),
+            IrOp::Lt => mask(infix("<")),
+            IrOp::Le => mask(infix("<=")),
+            IrOp::SignedLt => mask(signed_infix("<")),
+            IrOp::SignedLe => mask(signed_infix("<=")),
+            IrOp::Select if ty.lanes == 1 => format!("{} ? {} : {}", n(0), n(1), n(2)),
+            IrOp::Select if ty.scalar == Scalar::U64 => format!(
                 "select({}, {}, convert_{}({}))",
                 n(2),
                 n(1),
                 signed_name(ty),
                 n(0)
             ),
-            Op::Select => format!("select({}, {}, {})", n(2), n(1), n(0)),
-            Op::Math(function) => format!("{}({})", lowercase(function), all()),
-            Op::Bitcast => unsigned(all()),
-            Op::Resize => format!("convert_{}({})", name(ty), n(0)),
-            Op::SignExtend | Op::SignedToFloat => format!("convert_{}({})", name(ty), signed(0)),
-            Op::FloatToSigned => unsigned(format!("convert_{}({})", signed_name(ty), n(0))),
-            Op::HalfToFloat => format!("from_half{}({})", suffix(ty.lanes), n(0)),
-            Op::FloatToHalf => format!("to_half{}({})", suffix(ty.lanes), n(0)),
-            Op::Splat if ty.scalar == Scalar::Bool => format!("({})({} ? -1 : 0)", name(ty), n(0)),
-            Op::Splat | Op::Compose => format!("({})({})", name(ty), all()),
-            Op::Extract(lane) => format!("{}.s{lane:x}", n(0)),
+            IrOp::Select => format!("select({}, {}, {})", n(2), n(1), n(0)),
+            IrOp::Math(function) => format!("{}({})", lowercase(function), all()),
+            IrOp::Bitcast => unsigned(all()),
+            IrOp::Resize => format!("convert_{}({})", name(ty), n(0)),
+            IrOp::SignExtend | IrOp::SignedToFloat => {
+                format!("convert_{}({})", name(ty), signed(0))
+            }
+            IrOp::FloatToSigned => unsigned(format!("convert_{}({})", signed_name(ty), n(0))),
+            IrOp::HalfToFloat => format!("from_half{}({})", suffix(ty.lanes), n(0)),
+            IrOp::FloatToHalf => format!("to_half{}({})", suffix(ty.lanes), n(0)),
+            IrOp::Splat if ty.scalar == Scalar::Bool => {
+                format!("({})({} ? -1 : 0)", name(ty), n(0))
+            }
+            IrOp::Splat | IrOp::Compose => format!("({})({})", name(ty), all()),
+            IrOp::Extract(lane) => format!("{}.s{lane:x}", n(0)),
         }
     }
 }

@@ -1,10 +1,10 @@
 //! Running reductions, and how a team joins them through local memory.
 
-use super::builder::Builder;
-use super::ir::{Id, Inst, Op};
+use super::builder::IrBuilder;
+use super::ir::{ArrayId, Inst, InstId, IrOp};
 use crate::dtype::DataType;
 use crate::ops::Reduction;
-use crate::plan::schedule::Kernel;
+use crate::plan::schedule::ScheduledKernel;
 
 /// The largest team that joins its results in one step.
 const ONE_STEP_TEAM: usize = 16;
@@ -13,12 +13,12 @@ const ONE_STEP_TEAM: usize = 16;
 pub(super) struct Total {
     op: Reduction,
     dtype: DataType,
-    pub identity: Id,
-    variable: Id,
+    pub identity: InstId,
+    variable: InstId,
 }
 
 impl Total {
-    pub(super) fn new(b: &mut Builder, op: Reduction, dtype: DataType, lanes: usize) -> Self {
+    pub(super) fn new(b: &mut IrBuilder, op: Reduction, dtype: DataType, lanes: usize) -> Self {
         let identity = b.literal(op.identity(dtype), dtype);
         let first = b.splat(identity, lanes);
         Self {
@@ -29,18 +29,18 @@ impl Total {
         }
     }
 
-    pub(super) fn add(&self, b: &mut Builder, value: Id) {
+    pub(super) fn add(&self, b: &mut IrBuilder, value: InstId) {
         let so_far = b.get(self.variable);
         let sum = b.binary(self.op.combiner(), so_far, value, self.dtype);
         b.set(self.variable, sum);
     }
 
-    pub(super) fn result(&self, b: &mut Builder, join_lanes: bool) -> Id {
+    pub(super) fn result(&self, b: &mut IrBuilder, join_lanes: bool) -> InstId {
         let vector = b.get(self.variable);
         if !join_lanes {
             return vector;
         }
-        let mut lanes: Vec<Id> = (0..b.ty(vector).lanes)
+        let mut lanes: Vec<InstId> = (0..b.ty(vector).lanes)
             .map(|lane| b.extract(vector, lane))
             .collect();
         while lanes.len() > 1 {
@@ -55,22 +55,26 @@ impl Total {
 
 /// The work-items that share a row, as one of them sees it.
 pub(super) struct Team<'a> {
-    pub kernel: &'a Kernel,
+    pub kernel: &'a ScheduledKernel,
     /// This work-item's position in its group.
-    pub local: Id,
+    pub local: InstId,
     /// Its position in the team.
-    pub member: Id,
+    pub member: InstId,
 }
 
 impl Team<'_> {
     /// Combines the `partial` result of each total over the team, for all its members.
-    pub(super) fn join(&self, b: &mut Builder, totals: &[Total], partial: &[Id]) -> Vec<Id> {
-        let (kernel, first_array) = (self.kernel, b.function.arrays.len());
-        for &value in partial {
-            b.function.arrays.push((b.ty(value), kernel.group_size()));
-        }
-        let publish = |b: &mut Builder, values: &[Id]| {
-            for (array, &value) in (first_array..).zip(values) {
+    pub(super) fn join(
+        &self,
+        b: &mut IrBuilder,
+        totals: &[Total],
+        partial: &[InstId],
+    ) -> Vec<InstId> {
+        let kernel = self.kernel;
+        let declare = |&value: &InstId| b.function.arrays.push((b.ty(value), kernel.group_size()));
+        let arrays: Vec<ArrayId> = partial.iter().map(declare).collect();
+        let publish = |b: &mut IrBuilder, values: &[InstId]| {
+            for (&array, &value) in arrays.iter().zip(values) {
                 let index = self.local;
                 b.effect(Inst::StoreLocal {
                     array,
@@ -90,37 +94,37 @@ impl Team<'_> {
         if kernel.team > ONE_STEP_TEAM {
             leaders = 1 << (kernel.team.ilog2() / 2);
             let count = b.int_like(leaders as i64, self.member);
-            let leads = b.compare(Op::Lt, self.member, count);
+            let leads = b.compare(IrOp::Lt, self.member, count);
             b.when(&[leads], |b| {
                 let (count, stride) = (kernel.team / leaders, leaders * spacing);
-                let sums = collect(b, totals, first_array, self.local, count, stride);
+                let sums = collect(b, totals, &arrays, self.local, count, stride);
                 publish(b, &sums);
             });
             b.effect(Inst::Barrier);
         }
-        let own = b.op_int(Op::Mul, self.member, spacing);
-        let first_member = b.op(Op::Sub, self.local, own);
-        collect(b, totals, first_array, first_member, leaders, spacing)
+        let own = b.op_int(IrOp::Mul, self.member, spacing);
+        let first_member = b.op(IrOp::Sub, self.local, own);
+        collect(b, totals, &arrays, first_member, leaders, spacing)
     }
 }
 
 /// Combines `count` elements, `stride` apart, of each total's array.
 fn collect(
-    b: &mut Builder,
+    b: &mut IrBuilder,
     totals: &[Total],
-    first_array: usize,
-    start: Id,
+    arrays: &[ArrayId],
+    start: InstId,
     count: usize,
     stride: usize,
-) -> Vec<Id> {
+) -> Vec<InstId> {
     let mut sums = Vec::new();
-    for (array, total) in (first_array..).zip(totals) {
+    for (&array, total) in arrays.iter().zip(totals) {
         let ty = b.function.arrays[array].0;
         sums.push((array, ty, Total::new(b, total.op, total.dtype, ty.lanes)));
     }
     let [zero, end] = [0, count * stride].map(|value| b.int_like(value as i64, start));
     let offset = b.begin_loop(zero, end, stride);
-    let index = b.op(Op::Add, start, offset);
+    let index = b.op(IrOp::Add, start, offset);
     for &(array, ty, ref sum) in &sums {
         let value = b.push(Inst::LoadLocal { array, index }, ty);
         sum.add(b, value);

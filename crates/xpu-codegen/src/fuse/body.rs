@@ -5,21 +5,18 @@ use std::fmt;
 use smallvec::SmallVec;
 
 use crate::dtype::{DataType, Literal};
-use crate::graph::node::NodeId;
-use crate::index::{Atom, Index, Var, VarSet};
+use crate::id::{BufferId, IdVec, NodeId, ValueId};
+use crate::index::{Atom, Extents, Index, Var};
 use crate::lower::node::Call;
 use crate::ops::{Pointwise, Reduction, lowercase};
 use crate::size::Size;
-
-/// A position in a kernel's list of values.
-pub(crate) type ValueId = usize;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Expr {
     /// An element of a buffer. With a `bound`, the index may lie outside `0..bound`, and then
     /// nothing is read and the value is not used.
     Load {
-        buffer: usize,
+        buffer: BufferId,
         index: Index,
         bound: Option<Size>,
     },
@@ -74,7 +71,7 @@ pub(crate) struct Value {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Store {
-    pub buffer: usize,
+    pub buffer: BufferId,
     pub index: Index,
     pub value: ValueId,
 }
@@ -84,15 +81,14 @@ pub(crate) struct Store {
 /// The outer variables pick a row, and reductions run over the inner ones within it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Body {
-    /// Indexed by variable.
-    pub extents: Vec<Size>,
+    pub extents: Extents,
     /// Slowest first, as are the inner ones.
     pub outer: Vec<Var>,
     pub inner: Vec<Var>,
     /// The element types of the buffers: those that are read, then one for each store.
-    pub buffers: Vec<DataType>,
+    pub buffers: IdVec<BufferId, DataType>,
     /// Operands come before their users.
-    pub values: Vec<Value>,
+    pub values: IdVec<ValueId, Value>,
     pub stores: Vec<Store>,
 }
 
@@ -102,12 +98,13 @@ impl Body {
     }
 
     pub(crate) fn uses_inner(&self, index: &Index) -> bool {
-        index.vars() & self.inner.iter().fold(0, |set: VarSet, var| set | 1 << var) != 0
+        let used = index.vars();
+        self.inner.iter().any(|&var| used.contains(var))
     }
 
     /// For each value, whether it changes within a row.
-    pub(crate) fn varies_in_row(&self) -> Vec<bool> {
-        let mut varies = Vec::with_capacity(self.values.len());
+    pub(crate) fn varies_in_row(&self) -> IdVec<ValueId, bool> {
+        let mut varies = IdVec::new();
         for Value { expr, .. } in &self.values {
             let direct = expr.index().is_some_and(|index| self.uses_inner(index));
             let inherited = expr.operands().iter().any(|&operand| varies[operand]);
@@ -117,7 +114,7 @@ impl Body {
     }
 
     /// The buffer and index of every load and store.
-    pub(crate) fn accesses(&self) -> impl Iterator<Item = (usize, &Index)> {
+    pub(crate) fn accesses(&self) -> impl Iterator<Item = (BufferId, &Index)> {
         let loads = self.values.iter().filter_map(|value| match &value.expr {
             Expr::Load { buffer, index, .. } => Some((*buffer, index)),
             _ => None,
@@ -156,7 +153,7 @@ impl fmt::Display for Body {
                 writeln!(f, "{word} {}", ranges.join(", "))?;
             }
         }
-        for (id, value) in self.values.iter().enumerate() {
+        for (id, value) in self.values.entries() {
             write!(f, "  v{id}: {} = ", value.dtype)?;
             match &value.expr {
                 Expr::Load {
@@ -201,7 +198,7 @@ pub(crate) struct Layout {
 }
 
 #[derive(Debug)]
-pub(crate) enum Work {
+pub(crate) enum GroupWork {
     Kernel(Body),
     /// A layout for each node of the group.
     Call(Call, Vec<Layout>),
@@ -210,7 +207,7 @@ pub(crate) enum Work {
 /// What becomes one launch.
 #[derive(Debug)]
 pub(crate) struct Group {
-    pub work: Work,
+    pub work: GroupWork,
     pub reads: Vec<NodeId>,
     pub writes: Vec<NodeId>,
     /// It depends on constants only, and runs once.

@@ -3,11 +3,11 @@
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
-use super::body::{Expr, Store, Value, ValueId};
+use super::body::{Expr, Store, Value};
 use crate::dtype::DataType;
-use crate::graph::node::NodeId;
-use crate::index::{Atom, Index, Var, VarSet};
-use crate::lower::node::{Node, Op};
+use crate::id::{BufferId, IdVec, NodeId, ValueId};
+use crate::index::{Atom, Extents, Index, Var, VarSet};
+use crate::lower::node::{Node, Nodes, Op};
 use crate::ops::Pointwise;
 use crate::size::Size;
 
@@ -30,7 +30,10 @@ pub(super) struct Position {
 
 impl Position {
     fn vars(&self) -> VarSet {
-        self.indices.iter().fold(0, |set, index| set | index.vars())
+        self.indices
+            .iter()
+            .flat_map(|index| index.vars().iter())
+            .collect()
     }
 }
 
@@ -45,16 +48,18 @@ pub(super) struct Demand {
 pub(super) enum Slot {
     Wanted,
     Same(ValueId),
-    /// Buffers are still named by their nodes, here and in the stores.
+
     Known(Value),
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Draft {
-    pub extents: Vec<Size>,
+    pub extents: Extents,
     /// Empty until the kernel takes a reduction.
     pub inner: Vec<Var>,
-    pub slots: Vec<Slot>,
+    pub slots: IdVec<ValueId, Slot>,
+    /// The node in each buffer that a load or a store names, in no useful order yet.
+    pub buffers: IdVec<BufferId, NodeId>,
     pub stores: Vec<Store>,
     demanded: HashMap<(NodeId, Rc<Position>), ValueId>,
     /// Demands that the caller has not yet collected.
@@ -68,10 +73,8 @@ pub(super) struct Draft {
 impl Draft {
     /// A kernel with a variable for each axis of `root`, and its demand for that node.
     pub(super) fn over(root: &Node) -> (Self, Demand) {
-        let mut draft = Self {
-            slots: vec![Slot::Wanted],
-            ..Self::default()
-        };
+        let mut draft = Self::default();
+        let value = draft.slots.push(Slot::Wanted);
         let indices = Index::over(&root.shape, &mut draft.extents);
         (
             draft,
@@ -80,24 +83,27 @@ impl Draft {
                     indices,
                     speculative: false,
                 }),
-                value: 0,
+                value,
             },
         )
     }
 
     fn all_vars(&self) -> VarSet {
-        (1 << self.extents.len()) - 1
+        self.extents.ids().collect()
     }
 
     fn outer_vars(&self) -> VarSet {
-        self.inner
-            .iter()
-            .fold(self.all_vars(), |set, var| set & !(1 << var))
+        self.extents
+            .ids()
+            .filter(|var| !self.inner.contains(var))
+            .collect()
     }
 
-    fn list(&self, set: VarSet) -> Vec<Var> {
-        (0..self.extents.len())
-            .filter(|var| set & 1 << var != 0)
+    /// The variables that are not in `used`.
+    fn other_vars(&self, used: VarSet) -> Vec<Var> {
+        self.extents
+            .ids()
+            .filter(|&var| !used.contains(var))
             .collect()
     }
 
@@ -106,7 +112,7 @@ impl Draft {
     }
 
     /// Whether the kernel can compute `node` for all of `demands`, and keep to its budgets.
-    pub(super) fn can_compute(&self, nodes: &[Node], node: &Node, demands: &[Demand]) -> bool {
+    pub(super) fn can_compute(&self, nodes: &Nodes, node: &Node, demands: &[Demand]) -> bool {
         let has_room = self.operations + demands.len() <= MAX_OPERATIONS
             && self.frontier.len() + self.stores.len() + node.operands.len() <= MAX_BUFFERS;
         match (&node.op, demands) {
@@ -134,9 +140,9 @@ impl Draft {
     /// Whether each row of the kernel wants its own result of a reduction as long as a row.
     fn fits_rows(&self, node: &Node, length: &Size, position: &Position) -> bool {
         let used = position.vars();
-        let unused = self.list(self.all_vars() & !used);
+        let unused = self.other_vars(used);
         !position.speculative
-            && Size::product(&self.sizes(&self.list(used))) == node.elements()
+            && Size::product(used.iter().map(|var| &self.extents[var])) == node.elements()
             && (self.inner.is_empty() || unused == self.inner)
             && (unused.is_empty() || Size::product(&self.sizes(&unused)) == *length)
     }
@@ -153,7 +159,7 @@ impl Draft {
     pub(super) fn store(&mut self, id: NodeId, node: &Node, demand: &Demand) {
         let index = Index::flatten(&demand.position.indices, &node.shape);
         self.stores.push(Store {
-            buffer: id,
+            buffer: self.buffers.intern(id),
             index,
             value: demand.value,
         });
@@ -163,7 +169,7 @@ impl Draft {
         let index = Index::flatten(&demand.position.indices, &node.shape);
         let bound = demand.position.speculative.then(|| node.elements());
         let expr = Expr::Load {
-            buffer: id,
+            buffer: self.buffers.intern(id),
             index,
             bound,
         };
@@ -173,7 +179,7 @@ impl Draft {
         });
     }
 
-    fn demand(&mut self, nodes: &[Node], id: NodeId, position: Rc<Position>) -> ValueId {
+    fn demand(&mut self, nodes: &Nodes, id: NodeId, position: Rc<Position>) -> ValueId {
         if !matches!(nodes[id].op, Op::Fill(_)) {
             self.frontier.insert(id);
         }
@@ -181,20 +187,18 @@ impl Draft {
             .demanded
             .entry((id, position.clone()))
             .or_insert_with(|| {
-                let value = self.slots.len();
-                self.slots.push(Slot::Wanted);
+                let value = self.slots.push(Slot::Wanted);
                 self.fresh.push((id, Demand { position, value }));
                 value
             })
     }
 
     fn add(&mut self, expr: Expr, dtype: DataType) -> ValueId {
-        self.slots.push(Slot::Known(Value { expr, dtype }));
-        self.slots.len() - 1
+        self.slots.push(Slot::Known(Value { expr, dtype }))
     }
 
     /// Meets `demand` by computing the node, which makes demands of its operands.
-    pub(super) fn compute(&mut self, nodes: &[Node], id: NodeId, demand: &Demand) {
+    pub(super) fn compute(&mut self, nodes: &Nodes, id: NodeId, demand: &Demand) {
         let (node, position) = (&nodes[id], &demand.position);
         self.frontier.remove(&id);
         self.operations +=
@@ -261,9 +265,9 @@ impl Draft {
     fn run_along_row(&mut self, position: &Position, sizes: &[Size]) -> Vec<Index> {
         if self.inner.is_empty() {
             if position.vars() == self.all_vars() {
-                self.extents.extend_from_slice(sizes);
+                self.extents.extend(sizes.iter().cloned());
             }
-            self.inner = self.list(self.all_vars() & !position.vars());
+            self.inner = self.other_vars(position.vars());
         }
         let vars: Vec<Index> = self
             .inner
@@ -274,7 +278,7 @@ impl Draft {
     }
 
     /// Computes an element of every part that may hold the position, and selects among them.
-    fn concat(&mut self, nodes: &[Node], node: &Node, axis: usize, position: &Position) -> ValueId {
+    fn concat(&mut self, nodes: &Nodes, node: &Node, axis: usize, position: &Position) -> ValueId {
         let mut shifted = position.indices[axis].clone();
         let mut candidates = Vec::new();
         for &part in &node.operands {
@@ -316,7 +320,7 @@ impl Draft {
         result.unwrap_or_default()
     }
 
-    fn gather(&mut self, nodes: &[Node], node: &Node, axis: usize, position: &Position) -> ValueId {
+    fn gather(&mut self, nodes: &Nodes, node: &Node, axis: usize, position: &Position) -> ValueId {
         let (table, indices) = (node.operands[0], node.operands[1]);
         let axes = axis..axis + nodes[indices].shape.len();
         let lookup = Position {

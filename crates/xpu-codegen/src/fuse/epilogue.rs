@@ -1,30 +1,30 @@
 //! Folds the pointwise operations after a matmul or a convolution into its post-ops.
 
-use super::traits::Traits;
-use crate::graph::node::NodeId;
-use crate::lower::node::{Lowered, Node, Op, PostOp};
+use super::facts::NodeFacts;
+use crate::id::{IdVec, NodeId};
+use crate::lower::node::{Lowered, Node, Nodes, Op, PostOp};
 use crate::ops::{Binary, Pointwise, Routine, Unary};
 
 const MAX_POST_OPS: usize = 6;
 
 /// Replaces each such operation with a copy of the call that includes it. The old call dies.
-pub(super) fn absorb(lowered: &mut Lowered, traits: &[Traits]) {
+pub(super) fn absorb(lowered: &mut Lowered, facts: &IdVec<NodeId, NodeFacts>) {
     let nodes = &mut lowered.nodes;
-    let mut uses = vec![0usize; nodes.len()];
+    let mut uses = nodes.map(|_| 0usize);
     lowered.outputs.iter().for_each(|&output| uses[output] += 1);
-    for (id, node) in nodes.iter().enumerate().rev() {
+    for (id, node) in nodes.entries().rev() {
         if uses[id] > 0 {
             node.operands.iter().for_each(|&operand| uses[operand] += 1);
         }
     }
     // Whether a node is, or views, one that will be in memory anyway or is cheap to keep there.
-    let mut stored = vec![false; nodes.len()];
-    for id in (0..nodes.len()).filter(|&id| uses[id] > 0) {
+    let mut stored = nodes.map(|_| false);
+    for id in nodes.ids().filter(|&id| uses[id] > 0) {
         let sides = 0..nodes[id].operands.len().min(2);
         if let Some(call) = sides
             .into_iter()
             // A call that is computed once must not be dragged into every run.
-            .filter(|&side| traits[id].constant || !traits[nodes[id].operands[side]].folds)
+            .filter(|&side| facts[id].constant || !facts[nodes[id].operands[side]].folds)
             .find_map(|side| extended(nodes, id, side, &uses, &stored))
         {
             nodes[id] = call;
@@ -34,18 +34,18 @@ pub(super) fn absorb(lowered: &mut Lowered, traits: &[Traits]) {
             Op::Input(_) | Op::Constant(_) | Op::Call(_) => true,
             Op::View(_) => stored[node.operands[0]],
             Op::Fill(_) => false,
-            _ => uses[id] > 1 || traits[id].folds || traits[id].compact,
+            _ => uses[id] > 1 || facts[id].folds || facts[id].compact,
         };
     }
 }
 
 /// The call that computes node `id`, if its operand on `side` is a call that can take it on.
 fn extended(
-    nodes: &[Node],
+    nodes: &Nodes,
     id: NodeId,
     side: usize,
-    uses: &[usize],
-    stored: &[bool],
+    uses: &IdVec<NodeId, usize>,
+    stored: &IdVec<NodeId, bool>,
 ) -> Option<Node> {
     let (node, producer) = (&nodes[id], nodes[id].operands[side]);
     let (Op::Pointwise(op), Op::Call(call)) = (&node.op, &nodes[producer].op) else {

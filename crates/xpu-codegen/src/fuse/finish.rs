@@ -1,15 +1,17 @@
 //! Turns a complete draft into a kernel body: orders its values, numbers its buffers and merges
 //! its dimensions.
 
-use super::body::{Body, Expr, Group, Store, ValueId, Work};
+use super::body::{Body, Expr, Group, GroupWork, Store};
 use super::draft::{Draft, Slot};
-use crate::graph::node::NodeId;
+use crate::id::{BufferId, IdVec, NodeId, ValueId};
 use crate::index::{Atom, Index, Var};
-use crate::lower::node::Node;
+use crate::lower::node::Nodes;
 use crate::size::Size;
 
-pub(super) fn finish(mut draft: Draft, nodes: &[Node], setup: bool) -> Group {
-    let outer = (0..draft.extents.len())
+pub(super) fn finish(mut draft: Draft, nodes: &Nodes, setup: bool) -> Group {
+    let outer = draft
+        .extents
+        .ids()
         .filter(|var| !draft.inner.contains(var))
         .collect();
     let (extents, inner) = (draft.extents, draft.inner);
@@ -17,8 +19,8 @@ pub(super) fn finish(mut draft: Draft, nodes: &[Node], setup: bool) -> Group {
         extents,
         outer,
         inner,
-        buffers: Vec::new(),
-        values: Vec::new(),
+        buffers: IdVec::new(),
+        values: IdVec::new(),
         stores: Vec::new(),
     };
     // The last to join the draft is the first to be computed.
@@ -28,38 +30,33 @@ pub(super) fn finish(mut draft: Draft, nodes: &[Node], setup: bool) -> Group {
     // Where a row is empty, nothing vouches for an index that does not depend on the place in it.
     let rows_may_be_empty = body.count(&body.inner).as_fixed().is_none();
     let varies = body.varies_in_row();
-    let mut reads: Vec<NodeId> = Vec::new();
+    let mut buffers: IdVec<BufferId, NodeId> = IdVec::new();
     for (value, varies) in body.values.iter_mut().zip(varies) {
         let Expr::Load { buffer, bound, .. } = &mut value.expr else {
             continue;
         };
+        let node = draft.buffers[*buffer];
         if rows_may_be_empty && !varies {
-            *bound = Some(nodes[*buffer].elements());
+            *bound = Some(nodes[node].elements());
         }
-        *buffer = reads
-            .iter()
-            .position(|read| read == buffer)
-            .unwrap_or_else(|| {
-                reads.push(*buffer);
-                reads.len() - 1
-            });
+        *buffer = buffers.intern(node);
     }
-    let writes: Vec<NodeId> = draft.stores.iter().map(|store| store.buffer).collect();
-    body.buffers = reads
-        .iter()
-        .chain(&writes)
-        .map(|&id| nodes[id].dtype)
-        .collect();
-    let number = |(buffer, store): (usize, Store)| Store {
-        buffer,
-        value: numbers[store.value],
-        ..store
-    };
-    body.stores = (reads.len()..).zip(draft.stores).map(number).collect();
+    let reads: Vec<NodeId> = buffers.iter().copied().collect();
+    let mut writes = Vec::new();
+    for store in draft.stores {
+        let node = draft.buffers[store.buffer];
+        writes.push(node);
+        body.stores.push(Store {
+            buffer: buffers.push(node),
+            value: numbers[store.value].unwrap_or_default(),
+            ..store
+        });
+    }
+    body.buffers = buffers.map(|&node| nodes[node].dtype);
     body.outer = merge(&body.outer.clone(), &mut body);
     body.inner = merge(&body.inner.clone(), &mut body);
     Group {
-        work: Work::Kernel(body),
+        work: GroupWork::Kernel(body),
         reads,
         writes,
         setup,
@@ -67,9 +64,12 @@ pub(super) fn finish(mut draft: Draft, nodes: &[Node], setup: bool) -> Group {
 }
 
 /// Moves the values that the stores need into `body`, operands first, and returns their numbers.
-fn order_values(body: &mut Body, mut slots: Vec<Slot>, stores: &[Store]) -> Vec<ValueId> {
-    const UNNUMBERED: ValueId = ValueId::MAX;
-    let mut numbers = vec![UNNUMBERED; slots.len()];
+fn order_values(
+    body: &mut Body,
+    mut slots: IdVec<ValueId, Slot>,
+    stores: &[Store],
+) -> IdVec<ValueId, Option<ValueId>> {
+    let mut numbers = slots.map(|_| None);
     let mut stack: Vec<ValueId> = stores.iter().rev().map(|store| store.value).collect();
     while let Some(&slot) = stack.last() {
         let operands = match &slots[slot] {
@@ -77,21 +77,16 @@ fn order_values(body: &mut Body, mut slots: Vec<Slot>, stores: &[Store]) -> Vec<
             Slot::Same(other) => [*other][..].into(),
             Slot::Wanted => Default::default(),
         };
-        if let Some(&operand) = operands
-            .iter()
-            .find(|&&operand| numbers[operand] == UNNUMBERED)
-        {
+        if let Some(&operand) = operands.iter().find(|&&operand| numbers[operand].is_none()) {
             stack.push(operand);
             continue;
         }
         stack.pop();
         match std::mem::replace(&mut slots[slot], Slot::Wanted) {
             Slot::Known(mut value) => {
-                renumber(&mut value.expr, &numbers);
+                renumber(&mut value.expr, |slot| numbers[slot].unwrap_or_default());
                 // Literals and loads repeat where they were wanted at different positions.
-                let known = body.values.iter().position(|known| *known == value);
-                numbers[slot] = known.unwrap_or(body.values.len());
-                body.values.extend(known.is_none().then_some(value));
+                numbers[slot] = Some(body.values.intern(value));
             }
             Slot::Same(other) => numbers[slot] = numbers[other],
             Slot::Wanted => {}
@@ -100,12 +95,12 @@ fn order_values(body: &mut Body, mut slots: Vec<Slot>, stores: &[Store]) -> Vec<
     numbers
 }
 
-fn renumber(expr: &mut Expr, numbers: &[ValueId]) {
+fn renumber(expr: &mut Expr, number: impl Fn(ValueId) -> ValueId) {
     match expr {
         Expr::Pointwise(_, operands) => operands
             .iter_mut()
-            .for_each(|operand| *operand = numbers[*operand]),
-        Expr::Reduce(_, operand) => *operand = numbers[*operand],
+            .for_each(|operand| *operand = number(*operand)),
+        Expr::Reduce(_, operand) => *operand = number(*operand),
         _ => {}
     }
     let Some(index) = expr.index_mut() else {
@@ -114,7 +109,7 @@ fn renumber(expr: &mut Expr, numbers: &[ValueId]) {
     index.rewrite(&mut |index| {
         for (atom, _) in &mut index.terms {
             if let Atom::Data { value, .. } = atom {
-                *value = numbers[*value];
+                *value = number(*value);
             }
         }
     });
@@ -145,9 +140,9 @@ fn drop_var(index: &mut Index, dropped: Var, heir: Var) {
     index.terms.retain(|(atom, _)| *atom != Atom::Var(dropped));
     for (atom, _) in &mut index.terms {
         if let Atom::Data { vars, .. } = atom
-            && *vars & 1 << dropped != 0
+            && vars.remove(dropped)
         {
-            *vars = *vars & !(1 << dropped) | 1 << heir;
+            vars.insert(heir);
         }
     }
 }

@@ -2,9 +2,9 @@
 
 use super::body::Layout;
 use super::draft::MAX_INDEX_WEIGHT;
-use crate::graph::node::NodeId;
-use crate::index::Index;
-use crate::lower::node::{Node, Op, View};
+use crate::id::NodeId;
+use crate::index::{Extents, Index};
+use crate::lower::node::{Nodes, Op, ViewMap};
 use crate::size::{Size, row_major_strides};
 
 /// How far down a chain of views to look.
@@ -19,10 +19,10 @@ pub(super) fn row_major(shape: &[Size]) -> Layout {
 }
 
 /// The deepest node of which `operand` is a strided view, perhaps itself, and that view.
-pub(super) fn strided(nodes: &[Node], operand: NodeId) -> (NodeId, Layout) {
+pub(super) fn strided(nodes: &Nodes, operand: NodeId) -> (NodeId, Layout) {
     let shape = &nodes[operand].shape;
     let mut found = (operand, row_major(shape));
-    let mut extents = Vec::new();
+    let mut extents = Extents::new();
     let axes = Index::over(shape, &mut extents);
     let (mut id, mut indices) = (operand, axes.clone());
     for _ in 0..MAX_VIEWS {
@@ -35,9 +35,9 @@ pub(super) fn strided(nodes: &[Node], operand: NodeId) -> (NodeId, Layout) {
         id = below;
         let flat = Index::flatten(&indices, &nodes[id].shape);
         if flat.is_affine() {
-            let stride = |(axis, dense): (&Index, Size)| match axis.vars() {
-                0 => dense,
-                set => flat.stride(set.trailing_zeros() as usize),
+            let stride = |(axis, dense): (&Index, Size)| match axis.vars().iter().next() {
+                None => dense,
+                Some(var) => flat.stride(var),
             };
             let strides = axes
                 .iter()
@@ -58,6 +58,6 @@ pub(super) fn strided(nodes: &[Node], operand: NodeId) -> (NodeId, Layout) {
 }
 
 /// A slice with a step can give strides that do not nest, which memory descriptors refuse.
-fn is_stepped(view: &View) -> bool {
-    matches!(view, View::Affine(maps) if maps.iter().any(|map| !matches!(map.steps[..], [] | [(_, 1)])))
+fn is_stepped(view: &ViewMap) -> bool {
+    matches!(view, ViewMap::Affine(maps) if maps.iter().any(|map| !matches!(map.steps[..], [] | [(_, 1)])))
 }

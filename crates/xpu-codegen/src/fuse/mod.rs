@@ -7,18 +7,18 @@
 pub(crate) mod body;
 mod draft;
 mod epilogue;
+mod facts;
 mod finish;
 mod layout;
-mod traits;
 
 use std::collections::BTreeMap;
 
-use body::{Group, Work};
+use body::{Group, GroupWork};
 use draft::{Demand, Draft};
-use traits::Traits;
+use facts::NodeFacts;
 
-use crate::graph::node::NodeId;
-use crate::lower::node::{Call, Lowered, Node, Op};
+use crate::id::{IdVec, NodeId};
+use crate::lower::node::{Call, Lowered, Nodes, Op};
 
 /// The most elements of one costly tensor that a kernel computes for each of its own.
 const MAX_POSITIONS: usize = 4;
@@ -41,26 +41,26 @@ struct Turn {
 
 /// The launches, in the order that they run.
 pub(crate) fn fuse(lowered: &mut Lowered, rewrites: Rewrites) -> Vec<Group> {
-    let traits = traits::traits(lowered, rewrites.fold_constants);
+    let facts = facts::gather(lowered, rewrites.fold_constants);
     if rewrites.post_ops {
-        epilogue::absorb(lowered, &traits);
+        epilogue::absorb(lowered, &facts);
     }
-    let nodes = &lowered.nodes[..];
+    let nodes = &lowered.nodes;
     let mut fuser = Fuser {
         nodes,
-        traits,
-        demands: vec![BTreeMap::new(); nodes.len()],
-        needed_by: vec![None; nodes.len()],
+        facts,
+        demands: nodes.map(|_| BTreeMap::new()),
+        needed_by: nodes.map(|_| None),
         drafts: BTreeMap::new(),
         groups: BTreeMap::new(),
     };
     for &output in &lowered.outputs {
         fuser.needed_by[output] = Some(Turn {
             every_run: true,
-            root: NodeId::MAX,
+            root: nodes.next_id(),
         });
     }
-    (0..nodes.len()).rev().for_each(|id| fuser.place(id));
+    nodes.ids().rev().for_each(|id| fuser.place(id));
     let Fuser {
         drafts, mut groups, ..
     } = fuser;
@@ -73,12 +73,12 @@ pub(crate) fn fuse(lowered: &mut Lowered, rewrites: Rewrites) -> Vec<Group> {
 }
 
 struct Fuser<'a> {
-    nodes: &'a [Node],
-    traits: Vec<Traits>,
+    nodes: &'a Nodes,
+    facts: IdVec<NodeId, NodeFacts>,
     /// For each node, what each kernel wants of it.
-    demands: Vec<BTreeMap<Turn, Vec<Demand>>>,
+    demands: IdVec<NodeId, BTreeMap<Turn, Vec<Demand>>>,
     /// For each node that a call or the caller reads, the first turn that needs it in memory.
-    needed_by: Vec<Option<Turn>>,
+    needed_by: IdVec<NodeId, Option<Turn>>,
     drafts: BTreeMap<Turn, Draft>,
     groups: BTreeMap<Turn, Group>,
 }
@@ -90,7 +90,7 @@ impl Fuser<'_> {
             return;
         }
         let own = Turn {
-            every_run: !self.traits[id].constant,
+            every_run: !self.facts[id].constant,
             root: id,
         };
         match &node.op {
@@ -127,7 +127,7 @@ impl Fuser<'_> {
 
     /// Whether every kernel that wants the node should compute it itself.
     fn inlines(&self, id: NodeId, demands: &BTreeMap<Turn, Vec<Demand>>) -> bool {
-        let (node, traits) = (&self.nodes[id], self.traits[id]);
+        let (node, facts) = (&self.nodes[id], self.facts[id]);
         let once = demands.len() == 1
             && demands
                 .values()
@@ -135,10 +135,10 @@ impl Fuser<'_> {
         let may_repeat = match node.op {
             Op::View(_) => true,
             Op::Reduce { .. } => false,
-            _ => traits.is_cheap(),
+            _ => facts.is_cheap(),
         };
         (once || may_repeat)
-            && !(traits.folds && demands.keys().any(|turn| turn.every_run))
+            && !(facts.folds && demands.keys().any(|turn| turn.every_run))
             && demands
                 .iter()
                 .all(|(turn, demands)| self.drafts[turn].can_compute(self.nodes, node, demands))
@@ -179,7 +179,7 @@ impl Fuser<'_> {
             result.strides.swap(1, 2);
         }
         layouts.push(result);
-        let work = Work::Call(call.clone(), layouts);
+        let work = GroupWork::Call(call.clone(), layouts);
         self.groups.insert(
             turn,
             Group {

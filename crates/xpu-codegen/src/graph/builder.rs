@@ -6,7 +6,7 @@ use std::sync::Arc;
 use xpu_core::Buffer;
 
 use super::dim::{Dim, Shape};
-use super::node::{Constant, Op, Port, Recording};
+use super::node::{Constant, GraphOp, Port, Recording};
 use super::recorder::Recorder;
 use super::tensor::{Operand, Tensor};
 use super::views;
@@ -66,7 +66,7 @@ impl Graph {
                 edit.state.input_names.insert(name.into()),
                 "the name {name:?} is taken"
             );
-            let op = Op::Input(edit.state.recording.inputs.len());
+            let op = GraphOp::Input(edit.state.recording.inputs.next_id());
             let id = edit.push(op, &[], dtype, shape.sizes(edit)?)?;
             let port = Port {
                 name: name.into(),
@@ -126,8 +126,7 @@ impl Graph {
                 "{len} elements do not make shape {}",
                 edit.show_shape(&shape)
             );
-            let op = Op::Constant(edit.state.recording.constants.len());
-            edit.state.recording.constants.push(data);
+            let op = GraphOp::Constant(edit.state.recording.constants.push(data));
             edit.push(op, &[], dtype, shape)
         })
     }
@@ -147,7 +146,7 @@ impl Graph {
                 "takes a number; use `expand` for a tensor"
             );
             let value = value.node(edit, dtype)?;
-            edit.push(Op::Expand, &[value], dtype, shape.sizes(edit)?)
+            edit.push(GraphOp::Expand, &[value], dtype, shape.sizes(edit)?)
         })
     }
 
@@ -156,7 +155,7 @@ impl Graph {
     pub fn arange<'g>(&'g self, len: impl Into<Dim<'g>>) -> Tensor<'g> {
         let len = len.into();
         Tensor::record(&self.recorder, "arange", |edit| {
-            edit.push(Op::Arange, &[], DataType::I64, [len.size(edit)?])
+            edit.push(GraphOp::Arange, &[], DataType::I64, [len.size(edit)?])
         })
     }
 

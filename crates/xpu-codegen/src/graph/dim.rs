@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::{Add, Div, Mul, Sub};
 
-use super::recorder::{Edit, Recorder};
+use super::recorder::{Edit, Recorder, SizeId};
 use crate::error::{Error, Result};
 use crate::size::Size;
 
@@ -26,7 +26,7 @@ pub struct Dim<'g>(Repr<'g>);
 #[derive(Clone, Copy)]
 enum Repr<'g> {
     Fixed(usize),
-    Symbolic(&'g Recorder, usize),
+    Symbolic(&'g Recorder, SizeId),
     /// Arithmetic on plain numbers failed; the first operation to use the result reports it.
     Invalid,
 }

@@ -7,17 +7,15 @@ use smallvec::SmallVec;
 use xpu_core::{AsView, Buffer, View};
 
 use crate::dtype::{DataType, Element, Literal};
+use crate::id::{ConstantId, GraphNodeId, IdVec, InputId, OutputId};
 use crate::ops::{Pointwise, Reduction, Routine, Slide};
-use crate::size::{Shape, Size};
+use crate::size::{Size, Sizes};
 use crate::symbols::{Requirement, Symbols};
 
-/// A position in a list of nodes. Operands come before their users.
-pub(crate) type NodeId = usize;
-
 #[derive(Clone, Debug)]
-pub(crate) enum Op {
-    Input(usize),
-    Constant(usize),
+pub(crate) enum GraphOp {
+    Input(InputId),
+    Constant(ConstantId),
     Fill(Literal),
     /// The value of a size.
     Size(Size),
@@ -75,11 +73,11 @@ pub(crate) enum PoolKind {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Node {
-    pub op: Op,
-    pub operands: SmallVec<[NodeId; 3]>,
+pub(crate) struct GraphNode {
+    pub op: GraphOp,
+    pub operands: SmallVec<[GraphNodeId; 3]>,
     pub dtype: DataType,
-    pub shape: Shape,
+    pub shape: Sizes,
 }
 
 /// An input or an output.
@@ -87,7 +85,7 @@ pub(crate) struct Node {
 pub(crate) struct Port {
     pub name: String,
     pub dtype: DataType,
-    pub shape: Shape,
+    pub shape: Sizes,
 }
 
 /// A device buffer of any element type.
@@ -111,17 +109,18 @@ pub(crate) enum Constant {
 /// Everything that was recorded.
 #[derive(Debug, Default)]
 pub(crate) struct Recording {
-    pub nodes: Vec<Node>,
+    /// Operands come before their users.
+    pub nodes: IdVec<GraphNodeId, GraphNode>,
     pub symbols: Symbols,
     pub requirements: Vec<Requirement>,
-    pub inputs: Vec<Port>,
-    pub constants: Vec<Constant>,
-    pub outputs: Vec<(Port, NodeId)>,
+    pub inputs: IdVec<InputId, Port>,
+    pub constants: IdVec<ConstantId, Constant>,
+    pub outputs: IdVec<OutputId, (Port, GraphNodeId)>,
 }
 
 impl fmt::Display for Recording {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (id, node) in self.nodes.iter().enumerate() {
+        for (id, node) in self.nodes.entries() {
             write!(
                 f,
                 "%{id}: {}{} = ",
@@ -129,11 +128,11 @@ impl fmt::Display for Recording {
                 self.symbols.show_shape(&node.shape)
             )?;
             match &node.op {
-                Op::Input(input) => write!(f, "input {:?}", self.inputs[*input].name)?,
-                Op::Fill(value) => write!(f, "{value}")?,
-                Op::Size(size) => write!(f, "{}", self.symbols.show(size))?,
-                Op::Pointwise(op) => write!(f, "{}", op.name())?,
-                Op::Slice { axis, start, step } => {
+                GraphOp::Input(input) => write!(f, "input {:?}", self.inputs[*input].name)?,
+                GraphOp::Fill(value) => write!(f, "{value}")?,
+                GraphOp::Size(size) => write!(f, "{}", self.symbols.show(size))?,
+                GraphOp::Pointwise(op) => write!(f, "{}", op.name())?,
+                GraphOp::Slice { axis, start, step } => {
                     write!(
                         f,
                         "slice axis {axis} from {} by {step}",

@@ -2,11 +2,12 @@
 
 use std::ops;
 
-use super::node::{NodeId, Op};
+use super::node::GraphOp;
 use super::recorder::Edit;
 use super::tensor::{Operand, Tensor};
 use crate::dtype::DataType;
 use crate::error::{Result, ensure};
+use crate::id::GraphNodeId;
 use crate::ops::{Binary, Compare, Pointwise, Unary};
 
 fn accepts(op: Pointwise, dtype: DataType) -> bool {
@@ -25,9 +26,9 @@ fn accepts(op: Pointwise, dtype: DataType) -> bool {
 fn apply(
     edit: &mut Edit<'_>,
     op: Pointwise,
-    condition: Option<NodeId>,
+    condition: Option<GraphNodeId>,
     values: &[Operand<'_>],
-) -> Result<NodeId> {
+) -> Result<GraphNodeId> {
     let dtype = match values.iter().find_map(|value| value.tensor()) {
         Some(tensor) => edit.dtype(tensor.node(edit)?),
         None if values.iter().any(|value| value.natural_dtype().is_float()) => DataType::F32,
@@ -39,7 +40,7 @@ fn apply(
         .collect::<Result<Vec<_>>>()?;
     edit.common_dtype(&values)?;
     ensure!(accepts(op, dtype), "is not defined for {dtype}; cast first");
-    let operands: Vec<NodeId> = condition.into_iter().chain(values).collect();
+    let operands: Vec<GraphNodeId> = condition.into_iter().chain(values).collect();
     let mut shape = Vec::new();
     for &operand in &operands {
         shape = edit.broadcast(&shape, &edit.shape(operand))?;
@@ -49,7 +50,7 @@ fn apply(
     } else {
         dtype
     };
-    edit.push(Op::Pointwise(op), &operands, result, shape)
+    edit.push(GraphOp::Pointwise(op), &operands, result, shape)
 }
 
 macro_rules! unary {
@@ -183,7 +184,12 @@ impl<'g> Tensor<'g> {
     #[track_caller]
     pub fn cast(self, dtype: DataType) -> Self {
         self.derive("cast", |edit, x| {
-            edit.push(Op::Pointwise(Pointwise::Cast), &[x], dtype, edit.shape(x))
+            edit.push(
+                GraphOp::Pointwise(Pointwise::Cast),
+                &[x],
+                dtype,
+                edit.shape(x),
+            )
         })
     }
 }

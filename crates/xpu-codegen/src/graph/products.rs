@@ -2,7 +2,7 @@
 
 use xpu_onednn::Causal;
 
-use super::node::Op;
+use super::node::GraphOp;
 use super::tensor::Tensor;
 use crate::dtype::{DataType, Literal};
 use crate::error::ensure;
@@ -82,7 +82,7 @@ impl<'g> Tensor<'g> {
             let (m, n) = (left.len() - 2, right.len() - 1);
             let mut shape = edit.broadcast(&left[..m], &right[..n - 1])?;
             shape.extend([left[m].clone(), right[n].clone()]);
-            edit.push(Op::Call(Routine::Matmul), &[a, b], dtype, shape)
+            edit.push(GraphOp::Call(Routine::Matmul), &[a, b], dtype, shape)
         })
     }
 
@@ -129,7 +129,7 @@ impl<'g> Tensor<'g> {
             }
             let dtype = edit.common_float(&operands)?;
             let (scale, causal) = (options.scale.map(Literal::float), options.causal);
-            let op = Op::Call(Routine::Attention { scale, causal });
+            let op = GraphOp::Call(Routine::Attention { scale, causal });
             edit.push(op, &operands, dtype, [&q[..3], &v[3..]].concat())
         })
     }

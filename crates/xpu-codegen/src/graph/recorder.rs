@@ -4,10 +4,11 @@ use std::collections::{HashMap, HashSet};
 use std::panic::Location;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::node::{Node, NodeId, Op, Recording};
+use super::node::{GraphNode, GraphOp, Recording};
 use crate::dtype::DataType;
 use crate::error::{Error, Result, ensure};
-use crate::size::{Shape, Size};
+use crate::id::{GraphNodeId, IdVec, ids};
+use crate::size::{Size, Sizes};
 use crate::symbols::Requirement;
 
 /// The most operations in a graph.
@@ -19,13 +20,18 @@ pub const MAX_ELEMENTS: usize = 1 << 48;
 /// The most terms, and the highest degree, of a symbolic size when multiplied out.
 const MAX_TERMS: usize = 32;
 
+ids! {
+    /// The size that a symbolic `Dim` stands for.
+    pub(super) struct SizeId(u32);
+}
+
 #[derive(Debug, Default)]
 pub(super) struct State {
     pub recording: Recording,
     pub error: Option<Error>,
     /// What symbolic `Dim`s stand for.
-    pub sizes: Vec<Size>,
-    size_ids: HashMap<Size, usize>,
+    pub sizes: IdVec<SizeId, Size>,
+    size_ids: HashMap<Size, SizeId>,
     required: HashSet<Size>,
     pub input_names: HashSet<String>,
     pub output_names: HashSet<String>,
@@ -80,11 +86,11 @@ impl Edit<'_> {
         Ok(())
     }
 
-    pub(super) fn dtype(&self, id: NodeId) -> DataType {
+    pub(super) fn dtype(&self, id: GraphNodeId) -> DataType {
         self.state.recording.nodes[id].dtype
     }
 
-    pub(super) fn shape(&self, id: NodeId) -> Shape {
+    pub(super) fn shape(&self, id: GraphNodeId) -> Sizes {
         self.state.recording.nodes[id].shape.clone()
     }
 
@@ -98,11 +104,11 @@ impl Edit<'_> {
 
     pub(super) fn push(
         &mut self,
-        op: Op,
-        operands: &[NodeId],
+        op: GraphOp,
+        operands: &[GraphNodeId],
         dtype: DataType,
-        shape: impl Into<Shape>,
-    ) -> Result<NodeId> {
+        shape: impl Into<Sizes>,
+    ) -> Result<GraphNodeId> {
         let shape = shape.into();
         self.check_shape(&shape)?;
         let nodes = &mut self.state.recording.nodes;
@@ -111,13 +117,12 @@ impl Edit<'_> {
                 "a graph has at most {MAX_OPERATIONS} operations"
             )));
         }
-        nodes.push(Node {
+        Ok(nodes.push(GraphNode {
             op,
             operands: operands.into(),
             dtype,
             shape,
-        });
-        Ok(nodes.len() - 1)
+        }))
     }
 
     pub(super) fn check_shape(&self, shape: &[Size]) -> Result<()> {
@@ -153,15 +158,14 @@ impl Edit<'_> {
     }
 
     /// The position of a size in [`State::sizes`].
-    pub(super) fn intern(&mut self, size: Size) -> Result<usize> {
+    pub(super) fn intern(&mut self, size: Size) -> Result<SizeId> {
         self.check_size(&size)?;
         let State {
             sizes, size_ids, ..
         } = &mut *self.state;
-        Ok(*size_ids.entry(size).or_insert_with_key(|size| {
-            sizes.push(size.clone());
-            sizes.len() - 1
-        }))
+        Ok(*size_ids
+            .entry(size)
+            .or_insert_with_key(|size| sizes.push(size.clone())))
     }
 
     /// Requires `low <= high`: now if that can be decided, else of each run.
@@ -202,7 +206,7 @@ impl Edit<'_> {
     }
 
     /// The type that all the nodes have.
-    pub(super) fn common_dtype(&self, ids: &[NodeId]) -> Result<DataType> {
+    pub(super) fn common_dtype(&self, ids: &[GraphNodeId]) -> Result<DataType> {
         let first = self.dtype(ids[0]);
         for other in ids.iter().map(|&id| self.dtype(id)) {
             ensure!(
@@ -213,7 +217,7 @@ impl Edit<'_> {
         Ok(first)
     }
 
-    pub(super) fn common_float(&self, ids: &[NodeId]) -> Result<DataType> {
+    pub(super) fn common_float(&self, ids: &[GraphNodeId]) -> Result<DataType> {
         let dtype = self.common_dtype(ids)?;
         ensure!(
             dtype.is_float(),

@@ -1,11 +1,12 @@
 //! Reductions, and the normalisations made of them.
 
 use super::dim::Axes;
-use super::node::{NodeId, Op};
+use super::node::GraphOp;
 use super::recorder::{Edit, resolve_axis};
 use super::tensor::{Operand, Tensor};
 use crate::dtype::DataType;
 use crate::error::{Result, ensure};
+use crate::id::GraphNodeId;
 use crate::ops::Reduction;
 use crate::size::Size;
 
@@ -20,11 +21,11 @@ fn reduced(shape: &[Size], axes: &[usize], keep: bool) -> Vec<Size> {
 /// Records a reduction, or the mean if `op` is `None`.
 fn reduce(
     edit: &mut Edit<'_>,
-    x: NodeId,
+    x: GraphNodeId,
     op: Option<Reduction>,
     axes: &Axes,
     keep: bool,
-) -> Result<NodeId> {
+) -> Result<GraphNodeId> {
     let (dtype, shape) = (edit.dtype(x), edit.shape(x));
     let mut axes = axes.resolve(shape.len())?;
     axes.sort_unstable();
@@ -34,8 +35,8 @@ fn reduce(
         "is not defined for bool; cast first"
     );
     let op = match op {
-        Some(op) => Op::Reduce { op, axes },
-        None => edit.common_float(&[x]).map(|_| Op::Mean { axes })?,
+        Some(op) => GraphOp::Reduce { op, axes },
+        None => edit.common_float(&[x]).map(|_| GraphOp::Mean { axes })?,
     };
     edit.push(op, &[x], dtype, shape)
 }
@@ -99,7 +100,7 @@ impl<'g> Tensor<'g> {
                 format!("axis {axis} is empty")
             })?;
             edit.push(
-                Op::Arg { op, axis },
+                GraphOp::Arg { op, axis },
                 &[x],
                 DataType::I64,
                 reduced(&shape, &[axis], false),
@@ -127,7 +128,7 @@ impl<'g> Tensor<'g> {
             let shape = edit.shape(x);
             let axis = resolve_axis(axis, shape.len())?;
             edit.push(
-                Op::Softmax { axis, log },
+                GraphOp::Softmax { axis, log },
                 &[x],
                 edit.common_float(&[x])?,
                 shape,
@@ -172,7 +173,7 @@ impl<'g> Tensor<'g> {
                 operands.push(operand);
             }
             edit.common_dtype(&operands)?;
-            edit.push(Op::Norm { centered, epsilon }, &operands, dtype, shape)
+            edit.push(GraphOp::Norm { centered, epsilon }, &operands, dtype, shape)
         })
     }
 }

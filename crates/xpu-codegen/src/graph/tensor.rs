@@ -3,10 +3,11 @@
 use std::fmt;
 
 use super::dim::Dim;
-use super::node::{NodeId, Op};
+use super::node::GraphOp;
 use super::recorder::{Edit, Recorder, resolve_axis};
 use crate::dtype::{DataType, Literal};
 use crate::error::{Error, Result, ensure};
+use crate::id::GraphNodeId;
 
 /// A value in a [`Graph`](crate::Graph): a cheap handle that is written like a number.
 ///
@@ -50,7 +51,7 @@ use crate::error::{Error, Result, ensure};
 pub struct Tensor<'g> {
     pub(super) recorder: &'g Recorder,
     /// `None` once the graph has failed.
-    id: Option<NodeId>,
+    id: Option<GraphNodeId>,
 }
 
 impl<'g> Tensor<'g> {
@@ -58,7 +59,7 @@ impl<'g> Tensor<'g> {
     pub(super) fn record(
         recorder: &'g Recorder,
         operation: &'static str,
-        record: impl FnOnce(&mut Edit<'_>) -> Result<NodeId>,
+        record: impl FnOnce(&mut Edit<'_>) -> Result<GraphNodeId>,
     ) -> Self {
         Self {
             recorder,
@@ -71,7 +72,7 @@ impl<'g> Tensor<'g> {
     pub(super) fn derive(
         self,
         operation: &'static str,
-        record: impl FnOnce(&mut Edit<'_>, NodeId) -> Result<NodeId>,
+        record: impl FnOnce(&mut Edit<'_>, GraphNodeId) -> Result<GraphNodeId>,
     ) -> Self {
         Self::record(self.recorder, operation, |edit| {
             let id = self.node(edit)?;
@@ -79,7 +80,7 @@ impl<'g> Tensor<'g> {
         })
     }
 
-    pub(super) fn node(self, edit: &Edit<'_>) -> Result<NodeId> {
+    pub(super) fn node(self, edit: &Edit<'_>) -> Result<GraphNodeId> {
         edit.check_owner(self.recorder)?;
         self.id
             .ok_or_else(|| Error::graph("an operand is the result of a failed operation"))
@@ -130,10 +131,10 @@ impl fmt::Debug for Tensor<'_> {
 /// integer or `Bool` tensor it must be a whole number that the type can hold. A symbolic `Dim` is
 /// [cast](Tensor::cast) from `I64`.
 #[derive(Clone, Copy, Debug)]
-pub struct Operand<'g>(Value<'g>);
+pub struct Operand<'g>(OperandKind<'g>);
 
 #[derive(Clone, Copy, Debug)]
-enum Value<'g> {
+enum OperandKind<'g> {
     Tensor(Tensor<'g>),
     Dim(Dim<'g>),
     Float(f64),
@@ -143,14 +144,14 @@ enum Value<'g> {
 impl<'g> Operand<'g> {
     pub(super) fn tensor(self) -> Option<Tensor<'g>> {
         match self.0 {
-            Value::Tensor(tensor) => Some(tensor),
+            OperandKind::Tensor(tensor) => Some(tensor),
             _ => None,
         }
     }
 
     /// The type that a number has with no tensor beside it.
     pub(super) fn natural_dtype(self) -> DataType {
-        if matches!(self.0, Value::Float(_)) {
+        if matches!(self.0, OperandKind::Float(_)) {
             DataType::F32
         } else {
             DataType::I64
@@ -158,26 +159,26 @@ impl<'g> Operand<'g> {
     }
 
     /// The operand's node; a number becomes a scalar of type `dtype`.
-    pub(super) fn node(self, edit: &mut Edit<'_>, dtype: DataType) -> Result<NodeId> {
+    pub(super) fn node(self, edit: &mut Edit<'_>, dtype: DataType) -> Result<GraphNodeId> {
         let exact = |value: i64| {
             let literal = Literal::Int(value).cast(dtype);
             ensure!(
                 dtype.is_float() || literal == Literal::Int(value),
                 "{dtype} cannot hold {value}"
             );
-            Ok(Op::Fill(literal))
+            Ok(GraphOp::Fill(literal))
         };
         let op = match self.0 {
-            Value::Tensor(tensor) => return tensor.node(edit),
-            Value::Dim(dim) => {
+            OperandKind::Tensor(tensor) => return tensor.node(edit),
+            OperandKind::Dim(dim) => {
                 let size = dim.size(edit)?;
-                size.as_fixed().map_or(Ok(Op::Size(size)), exact)?
+                size.as_fixed().map_or(Ok(GraphOp::Size(size)), exact)?
             }
-            Value::Int(value) => exact(value)?,
-            Value::Float(value) if dtype.is_float() => {
-                Op::Fill(Literal::float(value as f32).cast(dtype))
+            OperandKind::Int(value) => exact(value)?,
+            OperandKind::Float(value) if dtype.is_float() => {
+                GraphOp::Fill(Literal::float(value as f32).cast(dtype))
             }
-            Value::Float(value) => {
+            OperandKind::Float(value) => {
                 let whole =
                     value.fract() == 0.0 && (i64::MIN as f64..i64::MAX as f64).contains(&value);
                 ensure!(whole, "{dtype} cannot hold {value}");
@@ -192,7 +193,7 @@ macro_rules! operands {
     ($($rust:ty => $variant:ident),*) => {$(
         impl<'g> From<$rust> for Operand<'g> {
             fn from(value: $rust) -> Self {
-                Self(Value::$variant(value.into()))
+                Self(OperandKind::$variant(value.into()))
             }
         }
     )*};

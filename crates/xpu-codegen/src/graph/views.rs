@@ -1,16 +1,17 @@
 //! Operations that move elements without changing them.
 
 use super::dim::{Axes, Dim, Shape};
-use super::node::{NodeId, Op};
+use super::node::GraphOp;
 use super::recorder::{Edit, resolve_axis};
 use super::tensor::Tensor;
 use crate::error::{Result, ensure};
+use crate::id::GraphNodeId;
 use crate::size::Size;
 
-fn permute(edit: &mut Edit<'_>, x: NodeId, order: Vec<usize>) -> Result<NodeId> {
+fn permute(edit: &mut Edit<'_>, x: GraphNodeId, order: Vec<usize>) -> Result<GraphNodeId> {
     let from = edit.shape(x);
     let shape: Vec<Size> = order.iter().map(|&axis| from[axis].clone()).collect();
-    edit.push(Op::Permute(order), &[x], edit.dtype(x), shape)
+    edit.push(GraphOp::Permute(order), &[x], edit.dtype(x), shape)
 }
 
 /// Views, for any type. They become index arithmetic in the kernels that read them.
@@ -27,7 +28,7 @@ impl<'g> Tensor<'g> {
                 edit.show_shape(&from),
                 edit.show_shape(&to)
             );
-            edit.push(Op::Reshape, &[x], edit.dtype(x), to)
+            edit.push(GraphOp::Reshape, &[x], edit.dtype(x), to)
         })
     }
 
@@ -37,7 +38,7 @@ impl<'g> Tensor<'g> {
         self.derive("unsqueeze", |edit, x| {
             let mut shape = edit.shape(x).to_vec();
             shape.insert(resolve_axis(axis, shape.len() + 1)?, Size::ONE);
-            edit.push(Op::Reshape, &[x], edit.dtype(x), shape)
+            edit.push(GraphOp::Reshape, &[x], edit.dtype(x), shape)
         })
     }
 
@@ -52,7 +53,7 @@ impl<'g> Tensor<'g> {
                 "axis {axis} has size {}, not 1",
                 edit.show(&size)
             );
-            edit.push(Op::Reshape, &[x], edit.dtype(x), shape)
+            edit.push(GraphOp::Reshape, &[x], edit.dtype(x), shape)
         })
     }
 
@@ -89,7 +90,7 @@ impl<'g> Tensor<'g> {
         self.derive("expand", |edit, x| {
             let to = shape.sizes(edit)?;
             edit.check_expands(&edit.shape(x), &to)?;
-            edit.push(Op::Expand, &[x], edit.dtype(x), to)
+            edit.push(GraphOp::Expand, &[x], edit.dtype(x), to)
         })
     }
 
@@ -122,7 +123,12 @@ impl<'g> Tensor<'g> {
             edit.require(&start, &end, message)?;
             edit.require(&end, size, message)?;
             shape[axis] = edit.quotient(&(&(&end - &start) + &(step - 1).into()), step)?;
-            edit.push(Op::Slice { axis, start, step }, &[x], edit.dtype(x), shape)
+            edit.push(
+                GraphOp::Slice { axis, start, step },
+                &[x],
+                edit.dtype(x),
+                shape,
+            )
         })
     }
 
@@ -139,12 +145,21 @@ impl<'g> Tensor<'g> {
             let mut shape = edit.shape(x).to_vec();
             let axis = resolve_axis(axis, shape.len())?;
             shape.splice(axis..=axis, edit.shape(indices).iter().cloned());
-            edit.push(Op::Gather { axis }, &[x, indices], edit.dtype(x), shape)
+            edit.push(
+                GraphOp::Gather { axis },
+                &[x, indices],
+                edit.dtype(x),
+                shape,
+            )
         })
     }
 }
 
-pub(super) fn concat(edit: &mut Edit<'_>, parts: &[Tensor<'_>], axis: isize) -> Result<NodeId> {
+pub(super) fn concat(
+    edit: &mut Edit<'_>,
+    parts: &[Tensor<'_>],
+    axis: isize,
+) -> Result<GraphNodeId> {
     let parts = parts
         .iter()
         .map(|part| part.node(edit))
@@ -164,5 +179,5 @@ pub(super) fn concat(edit: &mut Edit<'_>, parts: &[Tensor<'_>], axis: isize) -> 
         );
         shape[axis] = &shape[axis] + &other[axis];
     }
-    edit.push(Op::Concat { axis }, &parts, dtype, shape)
+    edit.push(GraphOp::Concat { axis }, &parts, dtype, shape)
 }

@@ -1,9 +1,10 @@
 //! Convolution and pooling.
 
-use super::node::{NodeId, Op, PoolKind};
+use super::node::{GraphOp, PoolKind};
 use super::recorder::Edit;
 use super::tensor::Tensor;
 use crate::error::{Result, ensure};
+use crate::id::GraphNodeId;
 use crate::ops::{Routine, Slide};
 use crate::size::Size;
 
@@ -171,7 +172,7 @@ impl PoolOptions {
         self
     }
 
-    fn record(&self, edit: &mut Edit<'_>, x: NodeId, kind: PoolKind) -> Result<NodeId> {
+    fn record(&self, edit: &mut Edit<'_>, x: GraphNodeId, kind: PoolKind) -> Result<GraphNodeId> {
         let (dtype, input) = (edit.common_float(&[x])?, edit.shape(x));
         let window: Vec<Size> = self.window.iter().map(|&size| size.into()).collect();
         edit.check_shape(&window)?;
@@ -185,7 +186,7 @@ impl PoolOptions {
         edit.check_shape(&input[..2].iter().cloned().chain(padded).collect::<Vec<_>>())?;
         edit.check_shape(&[&shape[..], &window].concat())?;
         edit.push(
-            Op::Pool {
+            GraphOp::Pool {
                 kind,
                 window: self.window.clone(),
                 slides,
@@ -224,7 +225,7 @@ impl Tensor<'_> {
             );
             let shape = [&[input[0].clone(), filters[0].clone()], &places[..]].concat();
             edit.push(
-                Op::Call(Routine::Conv { slides, groups }),
+                GraphOp::Call(Routine::Conv { slides, groups }),
                 &[x, w],
                 dtype,
                 shape,

@@ -5,27 +5,27 @@ use std::collections::HashMap;
 use smallvec::SmallVec;
 
 use super::fold;
-use super::node::{AxisMap, Node, Op, View};
+use super::node::{AxisMap, Node, Nodes, Op, ViewMap};
 use crate::dtype::{DataType, Literal};
-use crate::graph::node::NodeId;
+use crate::id::NodeId;
 use crate::ops::{Binary, Pointwise, Reduction, Unary};
-use crate::size::{Shape, Size};
+use crate::size::{Size, Sizes};
 use crate::symbols::Symbols;
 
 /// The most operands of one concatenation; a kernel reads them all for each element.
 const MAX_PARTS: usize = 8;
 
 #[derive(Debug)]
-pub(super) struct Builder {
-    pub nodes: Vec<Node>,
+pub(super) struct NodeBuilder {
+    pub nodes: Nodes,
     pub symbols: Symbols,
     known: HashMap<Node, NodeId>,
 }
 
-impl Builder {
+impl NodeBuilder {
     pub(super) fn new(symbols: Symbols) -> Self {
         Self {
-            nodes: Vec::new(),
+            nodes: Nodes::new(),
             symbols,
             known: HashMap::new(),
         }
@@ -35,7 +35,7 @@ impl Builder {
         self.nodes[x].dtype
     }
 
-    pub(super) fn shape(&self, x: NodeId) -> Shape {
+    pub(super) fn shape(&self, x: NodeId) -> Sizes {
         self.nodes[x].shape.clone()
     }
 
@@ -52,7 +52,7 @@ impl Builder {
         op: Op,
         operands: &[NodeId],
         dtype: DataType,
-        shape: impl Into<Shape>,
+        shape: impl Into<Sizes>,
     ) -> NodeId {
         let mut node = Node {
             op,
@@ -68,17 +68,17 @@ impl Builder {
         {
             (node.op, node.operands) = (Op::Fill(Literal::zero(dtype)), SmallVec::new());
         }
-        *self.known.entry(node).or_insert_with_key(|node| {
-            self.nodes.push(node.clone());
-            self.nodes.len() - 1
-        })
+        *self
+            .known
+            .entry(node)
+            .or_insert_with_key(|node| self.nodes.push(node.clone()))
     }
 
     pub(super) fn fill(
         &mut self,
         value: Literal,
         dtype: DataType,
-        shape: impl Into<Shape>,
+        shape: impl Into<Sizes>,
     ) -> NodeId {
         self.push(Op::Fill(value.cast(dtype)), &[], dtype, shape)
     }
@@ -103,7 +103,7 @@ impl Builder {
         op: Pointwise,
         operands: &[NodeId],
         dtype: DataType,
-        shape: &Shape,
+        shape: &Sizes,
     ) -> NodeId {
         let operands: SmallVec<[NodeId; 3]> =
             operands.iter().map(|&x| self.expand(x, shape)).collect();
@@ -137,7 +137,7 @@ impl Builder {
         )
     }
 
-    pub(super) fn view(&mut self, view: View, x: NodeId, shape: impl Into<Shape>) -> NodeId {
+    pub(super) fn view(&mut self, view: ViewMap, x: NodeId, shape: impl Into<Sizes>) -> NodeId {
         match self.literal(x) {
             Some(value) => self.fill(value, self.dtype(x), shape),
             None => self.push(Op::View(view), &[x], self.dtype(x), shape),
@@ -149,27 +149,27 @@ impl Builder {
         if *self.nodes[x].shape == *shape {
             x
         } else {
-            self.view(View::Reshape, x, shape)
+            self.view(ViewMap::Reshape, x, shape)
         }
     }
 
     /// The node that `x` reshapes, or else `x`.
     pub(super) fn before_reshape(&self, x: NodeId) -> NodeId {
         let node = &self.nodes[x];
-        if node.op == Op::View(View::Reshape) {
+        if node.op == Op::View(ViewMap::Reshape) {
             node.operands[0]
         } else {
             x
         }
     }
 
-    pub(super) fn expand(&mut self, x: NodeId, shape: &Shape) -> NodeId {
+    pub(super) fn expand(&mut self, x: NodeId, shape: &Sizes) -> NodeId {
         if self.nodes[x].shape == *shape {
             return x;
         }
         let added = shape.len() - self.nodes[x].shape.len();
         self.view(
-            View::Affine((added..shape.len()).map(AxisMap::axis).collect()),
+            ViewMap::Affine((added..shape.len()).map(AxisMap::axis).collect()),
             x,
             shape.clone(),
         )
@@ -187,14 +187,14 @@ impl Builder {
             .enumerate()
             .for_each(|(to, &axis)| maps[axis] = AxisMap::axis(to));
         // Undoing the operand's permutation gives back what it permuted.
-        let undone = View::Affine(order.iter().copied().map(AxisMap::axis).collect());
+        let undone = ViewMap::Affine(order.iter().copied().map(AxisMap::axis).collect());
         match &self.nodes[x] {
             Node {
                 op: Op::View(view),
                 operands,
                 ..
             } if *view == undone && *self.shape(operands[0]) == *shape => operands[0],
-            _ => self.view(View::Affine(maps), x, shape),
+            _ => self.view(ViewMap::Affine(maps), x, shape),
         }
     }
 

@@ -1,11 +1,12 @@
 //! Spells out the operations that are not primitive.
 
-use super::builder::Builder;
-use super::node::{AxisMap, Op, View};
+use super::builder::NodeBuilder;
+use super::node::{AxisMap, Op, ViewMap};
 use crate::dtype::{DataType, Literal};
-use crate::graph::node::{NodeId, PoolKind};
+use crate::graph::node::PoolKind;
+use crate::id::NodeId;
 use crate::ops::{Binary, Compare, Pointwise, Reduction, Slide, Unary};
-use crate::size::{Shape, Size};
+use crate::size::{Size, Sizes};
 
 /// Into how many pieces to cut a reduction that has too few results to occupy a device.
 ///
@@ -20,7 +21,7 @@ fn pieces(results: &Size, length: &Size, along_rows: bool, to_scalar: bool) -> O
     }
 }
 
-impl Builder {
+impl NodeBuilder {
     /// Reduces floats in `f32` and booleans in `u8`. The axes stay, with size 1.
     /// `to_scalar` says that the user asked for a result without axes.
     pub(super) fn reduce(
@@ -82,7 +83,7 @@ impl Builder {
         self.binary(Binary::Div, sum, count)
     }
 
-    fn compare(&mut self, op: Compare, a: NodeId, b: NodeId, shape: &Shape) -> NodeId {
+    fn compare(&mut self, op: Compare, a: NodeId, b: NodeId, shape: &Sizes) -> NodeId {
         self.pointwise(Pointwise::Compare(op), &[a, b], DataType::Bool, shape)
     }
 
@@ -103,7 +104,7 @@ impl Builder {
         };
         let positions = self.push(Op::Arange, &[], DataType::I64, [shape[axis].clone()]);
         let positions = self.view(
-            View::Affine(vec![AxisMap::axis(axis)]),
+            ViewMap::Affine(vec![AxisMap::axis(axis)]),
             positions,
             shape.clone(),
         );
@@ -154,7 +155,7 @@ impl Builder {
         table: NodeId,
         indices: NodeId,
         axis: usize,
-        shape: &Shape,
+        shape: &Sizes,
     ) -> NodeId {
         let (dtype, indices) = (self.dtype(table), self.cast(indices, DataType::I64));
         let found = self.push(Op::Gather { axis }, &[table, indices], dtype, shape.clone());
@@ -165,7 +166,7 @@ impl Builder {
         let below = self.compare(Compare::Lt, indices, end, &own);
         let valid = self.binary(Binary::And, above, below);
         let maps = (axis..axis + own.len()).map(AxisMap::axis).collect();
-        let valid = self.view(View::Affine(maps), valid, shape.clone());
+        let valid = self.view(ViewMap::Affine(maps), valid, shape.clone());
         let zero = self.fill(Literal::Int(0), dtype, []);
         self.pointwise(Pointwise::Select, &[valid, found, zero], dtype, shape)
     }
@@ -219,7 +220,7 @@ impl Builder {
             .chain(window.iter().map(|&size| size.into()))
             .collect();
         let axes: Vec<usize> = (shape.len()..windows.len()).collect();
-        let windows = self.view(View::Affine(maps), x, windows);
+        let windows = self.view(ViewMap::Affine(maps), x, windows);
         let windows = self.cast(windows, DataType::F32);
         let reduced = self.reduce_once(op, windows, &axes);
         self.reshape(reduced, shape)

@@ -8,11 +8,12 @@ pub(crate) mod node;
 
 use std::collections::HashSet;
 
-use builder::Builder;
-use node::{AxisMap, Call, Lowered, Node, Op, View};
+use builder::NodeBuilder;
+use node::{AxisMap, Call, Lowered, Node, Op, ViewMap};
 use smallvec::SmallVec;
 
-use crate::graph::node::{self as graph, NodeId, Recording};
+use crate::graph::node::{GraphNode, GraphOp, Recording};
+use crate::id::{GraphNodeId, NodeId};
 use crate::ops::Routine;
 use crate::size::Size;
 
@@ -20,30 +21,25 @@ use crate::size::Size;
 const SWAP: [usize; 4] = [0, 2, 1, 3];
 
 pub(crate) fn lower(recording: &Recording) -> Lowered {
-    let count = recording.nodes.len();
-    let (mut live, mut swapped) = (vec![false; count], vec![false; count]);
+    let mut live = recording.nodes.map(|_| false);
+    let mut swapped = live.clone();
     recording
         .outputs
         .iter()
         .for_each(|&(_, id)| live[id] = true);
-    for (id, node) in recording.nodes.iter().enumerate().rev() {
+    for (id, node) in recording.nodes.entries().rev() {
         if live[id] {
             node.operands
                 .iter()
                 .for_each(|&operand| live[operand] = true);
-            if matches!(&node.op, graph::Op::Permute(order) if *order == SWAP) {
+            if matches!(&node.op, GraphOp::Permute(order) if *order == SWAP) {
                 swapped[node.operands[0]] = true;
             }
         }
     }
-    let mut builder = Builder::new(recording.symbols.clone());
-    let mut lowered = vec![0; count];
-    for (id, node) in recording
-        .nodes
-        .iter()
-        .enumerate()
-        .filter(|&(id, _)| live[id])
-    {
+    let mut builder = NodeBuilder::new(recording.symbols.clone());
+    let mut lowered = recording.nodes.map(|_| NodeId::default());
+    for (id, node) in recording.nodes.entries().filter(|&(id, _)| live[id]) {
         let operands: SmallVec<[NodeId; 3]> = node.operands.iter().map(|&x| lowered[x]).collect();
         // Composite operations leave their results wide, and with the reduced axes.
         let result = translate(&mut builder, node, &operands, swapped[id]);
@@ -51,21 +47,20 @@ pub(crate) fn lower(recording: &Recording) -> Lowered {
         lowered[id] = builder.reshape(result, &node.shape);
     }
     let mut taken = HashSet::new();
-    let output = |&(_, id): &(_, NodeId)| {
+    let output = |&(_, id): &(_, GraphNodeId)| {
         let base = builder.before_reshape(lowered[id]);
         let node = &builder.nodes[base];
         if !node.is_source() && taken.insert(base) {
             return base;
         }
         let copy = Node {
-            op: Op::View(View::Reshape),
+            op: Op::View(ViewMap::Reshape),
             operands: [base][..].into(),
             ..node.clone()
         };
-        builder.nodes.push(copy);
-        builder.nodes.len() - 1
+        builder.nodes.push(copy)
     };
-    let outputs = recording.outputs.iter().map(output).collect();
+    let outputs = recording.outputs.map(output);
     Lowered {
         nodes: builder.nodes,
         outputs,
@@ -74,44 +69,42 @@ pub(crate) fn lower(recording: &Recording) -> Lowered {
 }
 
 /// `swapped` says that a user of the node swaps its axes 1 and 2.
-fn translate(b: &mut Builder, node: &graph::Node, operands: &[NodeId], swapped: bool) -> NodeId {
+fn translate(b: &mut NodeBuilder, node: &GraphNode, operands: &[NodeId], swapped: bool) -> NodeId {
     let (dtype, shape) = (node.dtype, &node.shape);
     match &node.op {
-        graph::Op::Input(input) => b.push(Op::Input(*input), &[], dtype, shape.clone()),
-        graph::Op::Constant(constant) => b.push(Op::Constant(*constant), &[], dtype, shape.clone()),
-        graph::Op::Fill(value) => b.fill(*value, dtype, []),
-        graph::Op::Size(size) => b.size(size, dtype),
-        graph::Op::Arange => b.push(Op::Arange, &[], dtype, shape.clone()),
-        graph::Op::Pointwise(op) => b.pointwise(*op, operands, dtype, shape),
-        graph::Op::Reshape => b.reshape(operands[0], shape),
-        graph::Op::Expand => b.expand(operands[0], shape),
-        graph::Op::Permute(order) => b.permute(operands[0], order),
-        graph::Op::Slice { start, step: 1, .. }
-            if start.is(0) && b.shape(operands[0]) == *shape =>
-        {
+        GraphOp::Input(input) => b.push(Op::Input(*input), &[], dtype, shape.clone()),
+        GraphOp::Constant(constant) => b.push(Op::Constant(*constant), &[], dtype, shape.clone()),
+        GraphOp::Fill(value) => b.fill(*value, dtype, []),
+        GraphOp::Size(size) => b.size(size, dtype),
+        GraphOp::Arange => b.push(Op::Arange, &[], dtype, shape.clone()),
+        GraphOp::Pointwise(op) => b.pointwise(*op, operands, dtype, shape),
+        GraphOp::Reshape => b.reshape(operands[0], shape),
+        GraphOp::Expand => b.expand(operands[0], shape),
+        GraphOp::Permute(order) => b.permute(operands[0], order),
+        GraphOp::Slice { start, step: 1, .. } if start.is(0) && b.shape(operands[0]) == *shape => {
             operands[0]
         }
-        graph::Op::Slice { axis, start, step } => {
+        GraphOp::Slice { axis, start, step } => {
             let mut maps: Vec<AxisMap> = (0..shape.len()).map(AxisMap::axis).collect();
             maps[*axis] = AxisMap {
                 start: start.clone(),
                 steps: vec![(*axis, *step)],
             };
-            b.view(View::Affine(maps), operands[0], shape.clone())
+            b.view(ViewMap::Affine(maps), operands[0], shape.clone())
         }
-        graph::Op::Concat { axis } => b.concat(operands, *axis),
-        graph::Op::Gather { axis } => b.gather(operands[0], operands[1], *axis, shape),
-        graph::Op::Reduce { op, axes } => b.reduce(*op, operands[0], axes, shape.is_empty()),
-        graph::Op::Mean { axes } => b.mean(operands[0], axes, shape.is_empty()),
-        graph::Op::Arg { op, axis } => b.arg(*op, operands[0], *axis),
-        graph::Op::Softmax { axis, log } => b.softmax(operands[0], *axis, *log),
-        graph::Op::Norm { centered, epsilon } => b.norm(operands, *centered, *epsilon),
-        graph::Op::Pool {
+        GraphOp::Concat { axis } => b.concat(operands, *axis),
+        GraphOp::Gather { axis } => b.gather(operands[0], operands[1], *axis, shape),
+        GraphOp::Reduce { op, axes } => b.reduce(*op, operands[0], axes, shape.is_empty()),
+        GraphOp::Mean { axes } => b.mean(operands[0], axes, shape.is_empty()),
+        GraphOp::Arg { op, axis } => b.arg(*op, operands[0], *axis),
+        GraphOp::Softmax { axis, log } => b.softmax(operands[0], *axis, *log),
+        GraphOp::Norm { centered, epsilon } => b.norm(operands, *centered, *epsilon),
+        GraphOp::Pool {
             kind,
             window,
             slides,
         } => b.pool(operands[0], *kind, window, slides, shape),
-        graph::Op::Call(routine) => {
+        GraphOp::Call(routine) => {
             // Libraries broadcast only between tensors of one rank.
             let mut raise = |&operand: &NodeId| {
                 let own = b.shape(operand);

@@ -5,16 +5,16 @@ use std::fmt;
 use smallvec::SmallVec;
 
 use crate::dtype::{DataType, Literal};
-use crate::graph::node::NodeId;
-use crate::index::Index;
+use crate::id::{ConstantId, IdVec, InputId, NodeId, OutputId};
+use crate::index::{Extents, Index};
 use crate::ops::{Binary, Pointwise, Reduction, Routine, Unary, lowercase};
-use crate::size::{Shape, Size};
+use crate::size::{Size, Sizes};
 use crate::symbols::Symbols;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Op {
-    Input(usize),
-    Constant(usize),
+    Input(InputId),
+    Constant(ConstantId),
     /// Every tensor that is empty whatever the symbols are is one of these.
     Fill(Literal),
     /// The value of a size, as `I64`.
@@ -22,7 +22,7 @@ pub(crate) enum Op {
     Arange,
     /// All operands have the result's shape.
     Pointwise(Pointwise),
-    View(View),
+    View(ViewMap),
     Concat {
         axis: usize,
     },
@@ -39,7 +39,7 @@ pub(crate) enum Op {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum View {
+pub(crate) enum ViewMap {
     Reshape,
     /// For each axis of the operand, its index in terms of the result's.
     Affine(Vec<AxisMap>),
@@ -62,14 +62,14 @@ impl AxisMap {
     }
 }
 
-impl View {
+impl ViewMap {
     /// Where the element at `indices` of a view of shape `to` lies in its operand of shape `from`.
     pub(crate) fn locate(
         &self,
         indices: &[Index],
         to: &[Size],
         from: &[Size],
-        extents: &[Size],
+        extents: &Extents,
     ) -> Vec<Index> {
         let Self::Affine(maps) = self else {
             return reshape(indices, to, from, extents);
@@ -89,7 +89,7 @@ impl View {
 }
 
 /// Reshapes each run of axes with equal products alone, which keeps the indices simple.
-fn reshape(indices: &[Index], to: &[Size], from: &[Size], extents: &[Size]) -> Vec<Index> {
+fn reshape(indices: &[Index], to: &[Size], from: &[Size], extents: &Extents) -> Vec<Index> {
     let (mut located, mut start) = (Vec::new(), 0);
     for end in 1..=to.len() {
         let (count, rest) = (Size::product(&to[start..end]), &from[located.len()..]);
@@ -125,7 +125,7 @@ pub(crate) struct Node {
     pub op: Op,
     pub operands: SmallVec<[NodeId; 3]>,
     pub dtype: DataType,
-    pub shape: Shape,
+    pub shape: Sizes,
 }
 
 impl Node {
@@ -147,24 +147,26 @@ impl Node {
     }
 }
 
+pub(crate) type Nodes = IdVec<NodeId, Node>;
+
 #[derive(Debug)]
 pub(crate) struct Lowered {
     /// Operands come before their users. No two are alike, but for the copies among the outputs.
-    pub nodes: Vec<Node>,
+    pub nodes: Nodes,
     /// For each output, a distinct computed node that has its elements in row-major order.
-    pub outputs: Vec<NodeId>,
+    pub outputs: IdVec<OutputId, NodeId>,
     pub symbols: Symbols,
 }
 
 impl fmt::Display for Lowered {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (id, node) in self.nodes.iter().enumerate() {
+        for (id, node) in self.nodes.entries() {
             let op = match &node.op {
                 Op::Fill(value) => value.to_string(),
                 Op::Size(size) => self.symbols.show(size),
                 Op::Pointwise(op) => op.name(),
-                Op::View(view @ View::Affine(_)) => {
-                    let mut extents = Vec::new();
+                Op::View(view @ ViewMap::Affine(_)) => {
+                    let mut extents = Extents::new();
                     let indices = Index::over(&node.shape, &mut extents);
                     let from = &self.nodes[node.operands[0]].shape;
                     let indices = view.locate(&indices, &node.shape, from, &extents);

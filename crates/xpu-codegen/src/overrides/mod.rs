@@ -14,10 +14,14 @@ pub use xpu::Xpu;
 
 use crate::error::{Error, ErrorKind, Result};
 
-type Shared = Arc<dyn DeviceOpOverrides>;
+type SharedOverrides = Arc<dyn DeviceOpOverrides>;
 
-static REGISTRY: LazyLock<RwLock<BTreeMap<String, Shared>>> =
-    LazyLock::new(|| RwLock::new(BTreeMap::from([("xpu".into(), Arc::new(Xpu) as Shared)])));
+static REGISTRY: LazyLock<RwLock<BTreeMap<String, SharedOverrides>>> = LazyLock::new(|| {
+    RwLock::new(BTreeMap::from([(
+        "xpu".into(),
+        Arc::new(Xpu) as SharedOverrides,
+    )]))
+});
 
 /// Registers the overrides for a `torch.device` type, for the whole process. The last one wins.
 pub fn register(device: &str, overrides: impl DeviceOpOverrides + 'static) {

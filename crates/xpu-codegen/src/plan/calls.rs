@@ -1,6 +1,6 @@
 //! Puts a fused library call in the form that libraries run best.
 
-use super::steps::{Call, Operand, PostOp};
+use super::steps::{PlacedTensor, PlannedCall, PlannedPostOp};
 use crate::dtype::DataType;
 use crate::fuse::body::Layout;
 use crate::lower::node as lowered;
@@ -11,9 +11,9 @@ use crate::size::Size;
 pub(super) fn call(
     call: &lowered::Call,
     dtype: DataType,
-    mut reads: Vec<Operand>,
-    mut result: Operand,
-) -> Call {
+    mut reads: Vec<PlacedTensor>,
+    mut result: PlacedTensor,
+) -> PlannedCall {
     if call.routine == Routine::Matmul {
         merge_batch(&mut reads, &mut result);
     }
@@ -26,12 +26,14 @@ pub(super) fn call(
     reads[own..]
         .iter_mut()
         .for_each(|operand| drop_broadcast(&mut operand.layout));
-    let mut post_ops: Vec<PostOp> = Vec::new();
+    let mut post_ops: Vec<PlannedPostOp> = Vec::new();
     for op in call.post_ops.iter().rev() {
         post_ops.extend(match *op {
-            lowered::PostOp::Unary(op) => Some(PostOp::Unary(op)),
-            lowered::PostOp::Scale(factor) => Some(PostOp::Scale(factor)),
-            lowered::PostOp::Binary(op) => reads.pop().map(|operand| PostOp::Binary(op, operand)),
+            lowered::PostOp::Unary(op) => Some(PlannedPostOp::Unary(op)),
+            lowered::PostOp::Scale(factor) => Some(PlannedPostOp::Scale(factor)),
+            lowered::PostOp::Binary(op) => reads
+                .pop()
+                .map(|operand| PlannedPostOp::Binary(op, operand)),
         });
     }
     let bias = post_ops
@@ -39,7 +41,7 @@ pub(super) fn call(
         .and_then(|first| as_bias(&call.routine, first, &result.layout));
     post_ops.truncate(post_ops.len() - usize::from(bias.is_some()));
     post_ops.reverse();
-    Call {
+    PlannedCall {
         routine: call.routine.clone(),
         dtype,
         operands: reads,
@@ -60,8 +62,8 @@ fn drop_broadcast(layout: &mut Layout) {
     }
 }
 
-fn as_bias(routine: &Routine, op: &PostOp, result: &Layout) -> Option<Operand> {
-    let PostOp::Binary(Binary::Add, operand) = op else {
+fn as_bias(routine: &Routine, op: &PlannedPostOp, result: &Layout) -> Option<PlacedTensor> {
+    let PlannedPostOp::Binary(Binary::Add, operand) = op else {
         return None;
     };
     let Layout {
@@ -91,14 +93,14 @@ fn as_bias(routine: &Routine, op: &PostOp, result: &Layout) -> Option<Operand> {
         strides: strides[kept].into(),
         offset: offset.clone(),
     };
-    is_bias.then_some(Operand {
+    is_bias.then_some(PlacedTensor {
         place: operand.place,
         layout,
     })
 }
 
 /// Makes one tall product of a batch that shares its weights, if every layout allows it.
-fn merge_batch(reads: &mut [Operand], result: &mut Operand) {
+fn merge_batch(reads: &mut [PlacedTensor], result: &mut PlacedTensor) {
     let rank = result.layout.dims.len();
     let weights = &reads[1].layout;
     if !weights.dims[..rank - 2].iter().all(|dim| dim.is(1)) {
@@ -113,7 +115,7 @@ fn merge_batch(reads: &mut [Operand], result: &mut Operand) {
         strides,
         offset: weights.offset.clone(),
     };
-    let merge = |(position, operand): (usize, &Operand)| match position {
+    let merge = |(position, operand): (usize, &PlacedTensor)| match position {
         1 => Some(weights.clone()),
         _ => merge_rows(&operand.layout),
     };

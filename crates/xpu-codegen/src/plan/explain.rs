@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use super::schedule::Kernel;
-use super::steps::{Call, Place, Plan, PostOp, Step, Work};
+use super::schedule::ScheduledKernel;
+use super::steps::{Place, Plan, PlannedCall, PlannedPostOp, Step, Work};
 use crate::ops::lowercase;
 
 impl Plan {
@@ -25,7 +25,7 @@ impl Plan {
             .join(", ")
     }
 
-    fn describe_kernel(&self, kernel: &Kernel) -> String {
+    fn describe_kernel(&self, kernel: &ScheduledKernel) -> String {
         let rows = self.symbols.show(&kernel.body.count(&kernel.body.outer));
         let mut text = match kernel.body.inner[..] {
             [] => format!("{rows} elements"),
@@ -49,16 +49,16 @@ impl Plan {
         text
     }
 
-    fn describe_call(&self, call: &Call) -> (String, Vec<String>) {
+    fn describe_call(&self, call: &PlannedCall) -> (String, Vec<String>) {
         let shapes: Vec<_> = call
             .operands
             .iter()
             .map(|operand| self.symbols.show_shape(&operand.layout.dims))
             .collect();
         let post_ops = call.post_ops.iter().map(|op| match op {
-            PostOp::Unary(op) => lowercase(op),
-            PostOp::Scale(factor) => format!("mul({factor})"),
-            PostOp::Binary(op, _) => lowercase(op),
+            PlannedPostOp::Unary(op) => lowercase(op),
+            PlannedPostOp::Scale(factor) => format!("mul({factor})"),
+            PlannedPostOp::Binary(op, _) => lowercase(op),
         });
         let fused = call
             .bias
@@ -112,11 +112,11 @@ impl fmt::Display for Plan {
                 self.write_step(f, &format!("{word} {number}"), step)?;
             }
         }
-        for (buffer, sizes) in self.scratch.iter().enumerate() {
+        for (buffer, sizes) in self.scratch.entries() {
             let sizes: Vec<String> = sizes.iter().map(|size| self.symbols.show(size)).collect();
             writeln!(f, "scratch{buffer}: {} bytes", sizes.join(" or "))?;
         }
-        for (position, kernel) in self.kernels.iter().enumerate() {
+        for (position, kernel) in self.kernels.entries() {
             if f.alternate() {
                 write!(f, "\n{}:\n{}", kernel.name(position), kernel.body)?;
             }

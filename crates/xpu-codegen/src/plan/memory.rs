@@ -4,27 +4,26 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::steps::Place;
 use crate::fuse::body::Group;
-use crate::graph::node::NodeId;
+use crate::id::{FoldedId, IdVec, NodeId, ScratchId};
 use crate::lower::node::{Lowered, Op};
 use crate::size::Size;
 
 #[derive(Debug, Default)]
-pub(super) struct Memory {
+pub(super) struct Placement {
     pub places: HashMap<NodeId, Place>,
-    pub folded: Vec<Size>,
-    pub scratch: Vec<Vec<Size>>,
+    pub folded: IdVec<FoldedId, Size>,
+    pub scratch: IdVec<ScratchId, Vec<Size>>,
     /// Idle scratch buffers, by the size of the tensor that each held last.
-    idle: BTreeMap<Size, Vec<usize>>,
+    idle: BTreeMap<Size, Vec<ScratchId>>,
 }
 
-impl Memory {
+impl Placement {
     pub(super) fn assign(lowered: &Lowered, groups: &[Group]) -> Self {
         let mut memory = Self::default();
         memory.places.extend(
             lowered
                 .outputs
-                .iter()
-                .enumerate()
+                .entries()
                 .map(|(output, &id)| (id, Place::Output(output))),
         );
         let mut last_use = HashMap::new();
@@ -45,10 +44,7 @@ impl Memory {
                     _ if memory.places.contains_key(&id) => continue,
                     Op::Input(input) => Place::Input(input),
                     Op::Constant(constant) => Place::Constant(constant),
-                    _ if group.setup => {
-                        memory.folded.push(node.bytes());
-                        Place::Folded(memory.folded.len() - 1)
-                    }
+                    _ if group.setup => Place::Folded(memory.folded.push(node.bytes())),
                     _ => Place::Scratch(memory.take(node.bytes())),
                 };
                 memory.places.insert(id, place);
@@ -71,7 +67,7 @@ impl Memory {
     }
 
     /// The idle buffer that fits best, else the largest, which then grows, else a new one.
-    fn take(&mut self, bytes: Size) -> usize {
+    fn take(&mut self, bytes: Size) -> ScratchId {
         let mut larger = self.idle.range(&bytes..).map(|(size, _)| size);
         let size = larger
             .next()
@@ -79,10 +75,9 @@ impl Memory {
             .cloned()
             .unwrap_or_default();
         let mut buffers = self.idle.remove(&size).unwrap_or_default();
-        let buffer = buffers.pop().unwrap_or_else(|| {
-            self.scratch.push(Vec::new());
-            self.scratch.len() - 1
-        });
+        let buffer = buffers
+            .pop()
+            .unwrap_or_else(|| self.scratch.push(Vec::new()));
         if !buffers.is_empty() {
             self.idle.insert(size, buffers);
         }

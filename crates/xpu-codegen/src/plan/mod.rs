@@ -9,16 +9,18 @@ mod tiles;
 
 use std::collections::{BTreeSet, HashMap};
 
-use memory::Memory;
+use memory::Placement;
 pub use schedule::Schedule;
-use schedule::{Kernel, Machine};
-use steps::{Launch, Operand, Plan, Step, Work};
+use schedule::{Machine, ScheduledKernel};
+use steps::{Launch, PlacedTensor, Plan, Step, Work};
 
 use crate::error::Result;
-use crate::fuse::body::{self, Body, Expr, Group, Layout, Value};
+use crate::fuse::body::{Body, Expr, Group, GroupWork, Layout, Value};
 use crate::fuse::{Rewrites, fuse};
 use crate::graph::Graph;
 use crate::graph::node::Recording;
+use crate::id::{BufferId, IdVec, KernelId};
+use crate::index::VarSet;
 use crate::lower::lower;
 use crate::lower::node::{Lowered, Node};
 use crate::size::Size;
@@ -57,13 +59,13 @@ fn assemble(
     groups: Vec<Group>,
     machine: Machine,
 ) -> Plan {
-    let Memory {
+    let Placement {
         places,
         folded,
         scratch,
         ..
-    } = Memory::assign(lowered, &groups);
-    let (mut kernels, mut positions) = (Vec::new(), HashMap::<Kernel, usize>::new());
+    } = Placement::assign(lowered, &groups);
+    let (mut kernels, mut positions) = (IdVec::new(), HashMap::<ScheduledKernel, KernelId>::new());
     let mut symbols = lowered.symbols.clone();
     let (mut setup, mut steps) = (Vec::new(), Vec::new());
     for group in groups {
@@ -72,18 +74,16 @@ fn assemble(
         let sources = group.reads.iter().map(|&id| &lowered.nodes[id]);
         let written = total(group.writes.iter().map(|&id| lowered.nodes[id].bytes()));
         let (work, read) = match group.work {
-            body::Work::Kernel(body) => {
+            GroupWork::Kernel(body) => {
                 let read = total(
-                    sources
-                        .enumerate()
+                    body.buffers
+                        .ids()
+                        .zip(sources)
                         .map(|(buffer, node)| bytes_loaded(&body, buffer, node)),
                 );
                 let kernel = *positions
                     .entry(schedule::schedule(body, machine, &mut symbols))
-                    .or_insert_with_key(|kernel| {
-                        kernels.push(kernel.clone());
-                        kernels.len() - 1
-                    });
+                    .or_insert_with_key(|kernel| kernels.push(kernel.clone()));
                 (
                     Work::Launch(Launch {
                         kernel,
@@ -93,14 +93,14 @@ fn assemble(
                     read,
                 )
             }
-            body::Work::Call(call, layouts) => {
+            GroupWork::Call(call, layouts) => {
                 let read = total(
                     sources
                         .zip(&layouts)
                         .map(|(node, layout)| bytes_viewed(layout, node)),
                 );
-                let operand = |(place, layout)| Operand { place, layout };
-                let mut operands: Vec<Operand> =
+                let operand = |(place, layout)| PlacedTensor { place, layout };
+                let mut operands: Vec<PlacedTensor> =
                     reads.chain(writes).zip(layouts).map(operand).collect();
                 let result = operands.remove(group.reads.len());
                 (
@@ -123,11 +123,7 @@ fn assemble(
             written,
         });
     }
-    let outputs: Vec<_> = recording
-        .outputs
-        .iter()
-        .map(|(port, _)| port.clone())
-        .collect();
+    let outputs = recording.outputs.map(|(port, _)| port.clone());
     let counts: BTreeSet<Size> = lowered.nodes.iter().map(Node::elements).collect();
     Plan {
         symbols,
@@ -149,21 +145,13 @@ fn total(sizes: impl Iterator<Item = Size>) -> Size {
 }
 
 /// The bytes of `node` that a kernel reads: all of it, unless its loads are known to reach less.
-fn bytes_loaded(body: &Body, buffer: usize, node: &Node) -> Size {
+fn bytes_loaded(body: &Body, buffer: BufferId, node: &Node) -> Size {
     let loads = || {
         body.accesses()
             .filter(|&(own, _)| own == buffer)
             .map(|(_, index)| index)
     };
-    let reach = |vars| {
-        Size::product(
-            body.extents
-                .iter()
-                .enumerate()
-                .filter(|(var, _)| vars & 1 << var != 0)
-                .map(|(_, extent)| extent),
-        )
-    };
+    let reach = |vars: VarSet| Size::product(vars.iter().map(|var| &body.extents[var]));
     let reached = total(loads().map(|index| reach(index.vars())));
     let gathers = |value: &Value| {
         matches!(value.expr, Expr::Load { buffer: own, .. } if own == buffer)

@@ -2,9 +2,10 @@
 
 use super::tiles::tile;
 use crate::fuse::body::{Body, Expr};
+use crate::id::{BufferId, KernelId, SymbolId};
 use crate::index::{Atom, Index, Lanes, Var};
-use crate::size::{Size, SymbolId};
-use crate::symbols::{MAX_SYMBOLS, Symbols};
+use crate::size::Size;
+use crate::symbols::Symbols;
 
 /// The kind of device that generated kernels are shaped for. Either runs on any device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -55,7 +56,7 @@ const TYPICAL: i64 = 256;
 /// An item is a value of the outer variables, or a vector of them. A work-group takes
 /// `items_per_group` items, and each item has a team of work-items.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Kernel {
+pub(crate) struct ScheduledKernel {
     pub body: Body,
     /// The last outer or inner variable, if it advances by `lanes`.
     pub vector: Option<Var>,
@@ -71,7 +72,7 @@ pub(crate) struct Kernel {
     pub schedule: Schedule,
 }
 
-impl Kernel {
+impl ScheduledKernel {
     /// The one-dimensional work-group size that it must be launched with.
     pub(crate) fn group_size(&self) -> usize {
         self.items_per_group * self.team
@@ -130,8 +131,8 @@ impl Kernel {
         symbols
     }
 
-    /// An identifier for the kernel at `position` in a plan. It holds nothing that a user named.
-    pub(crate) fn name(&self, position: usize) -> String {
+    /// An identifier for the kernel with this id in a plan. It holds nothing that a user named.
+    pub(crate) fn name(&self, id: KernelId) -> String {
         let mut words: Vec<String> = Vec::new();
         for word in self.body.operations() {
             if words.len() < 4 && !words.contains(&word) {
@@ -139,7 +140,7 @@ impl Kernel {
             }
         }
         format!(
-            "k{position}_{}",
+            "k{id}_{}",
             if words.is_empty() {
                 "copy".into()
             } else {
@@ -150,7 +151,7 @@ impl Kernel {
 }
 
 fn estimate(size: &Size) -> usize {
-    let value = size.evaluate(&[TYPICAL; MAX_SYMBOLS]);
+    let value = size.evaluate(|_| TYPICAL);
     value.unwrap_or(i64::MAX).clamp(1, 1 << 40) as usize
 }
 
@@ -170,8 +171,8 @@ fn runs_across_rows(body: &Body) -> bool {
 }
 
 /// A ragged kernel may add a quotient to `symbols`.
-pub(super) fn schedule(body: Body, machine: Machine, symbols: &mut Symbols) -> Kernel {
-    let mut kernel = Kernel {
+pub(super) fn schedule(body: Body, machine: Machine, symbols: &mut Symbols) -> ScheduledKernel {
+    let mut kernel = ScheduledKernel {
         items_adjacent: runs_across_rows(&body),
         body,
         vector: None,
@@ -197,7 +198,7 @@ pub(super) fn schedule(body: Body, machine: Machine, symbols: &mut Symbols) -> K
     kernel
 }
 
-fn vectorise(kernel: &mut Kernel, cpu_lanes: usize, symbols: &mut Symbols) {
+fn vectorise(kernel: &mut ScheduledKernel, cpu_lanes: usize, symbols: &mut Symbols) {
     let body = &kernel.body;
     let vars = if kernel.items_adjacent {
         &body.outer
@@ -218,7 +219,7 @@ fn vectorise(kernel: &mut Kernel, cpu_lanes: usize, symbols: &mut Symbols) {
     let extent = &body.extents[var];
     let exact = extent.power_of_two_factor(widest);
     // A GPU gains nothing from vectors that are not aligned.
-    let suits = |(_, index): (usize, &Index)| match index.lanes(var, widest) {
+    let suits = |(_, index): (BufferId, &Index)| match index.lanes(var, widest) {
         Lanes::Uniform => true,
         Lanes::Consecutive { aligned } => aligned || kernel.schedule == Schedule::Cpu,
         Lanes::Scattered => false,
@@ -241,7 +242,7 @@ fn vectorise(kernel: &mut Kernel, cpu_lanes: usize, symbols: &mut Symbols) {
     kernel.vector = (kernel.lanes > 1).then_some(var);
 }
 
-fn share_rows(kernel: &mut Kernel, max_group: usize) {
+fn share_rows(kernel: &mut ScheduledKernel, max_group: usize) {
     let row = kernel.steps(&kernel.body.inner);
     let (items, length) = (estimate(&kernel.items()), estimate(&row));
     let mut group = max_group;

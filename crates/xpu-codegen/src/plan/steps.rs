@@ -1,9 +1,10 @@
 //! Launches and the memory that they use: the fourth stage's data. None of it needs a device.
 
-use super::schedule::Kernel;
+use super::schedule::ScheduledKernel;
 use crate::dtype::{DataType, Literal};
 use crate::fuse::body::Layout;
 use crate::graph::node::{Constant, Port};
+use crate::id::{ConstantId, FoldedId, IdVec, InputId, KernelId, OutputId, ScratchId};
 use crate::ops::{Binary, Routine, Unary};
 use crate::size::Size;
 use crate::symbols::{Requirement, Symbols};
@@ -11,12 +12,12 @@ use crate::symbols::{Requirement, Symbols};
 /// A buffer, by its position in one of the plan's lists. Tensors start at its first byte.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Place {
-    Input(usize),
-    Output(usize),
-    Constant(usize),
+    Input(InputId),
+    Output(OutputId),
+    Constant(ConstantId),
     /// Written once, by a setup step.
-    Folded(usize),
-    Scratch(usize),
+    Folded(FoldedId),
+    Scratch(ScratchId),
 }
 
 /// A generated kernel and its buffers.
@@ -25,47 +26,47 @@ pub(crate) enum Place {
 /// write, followed by the value of each of the kernel's symbols. No write overlaps another buffer.
 #[derive(Clone, Debug)]
 pub(crate) struct Launch {
-    pub kernel: usize,
+    pub kernel: KernelId,
     pub reads: Vec<Place>,
     pub writes: Vec<Place>,
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Operand {
+pub(crate) struct PlacedTensor {
     pub place: Place,
     pub layout: Layout,
 }
 
 /// What a library does to a result before it stores it.
 #[derive(Clone, Debug)]
-pub(crate) enum PostOp {
+pub(crate) enum PlannedPostOp {
     Unary(Unary),
     Scale(Literal),
     /// The operand has the result's rank, and is broadcast along its axes of size 1.
-    Binary(Binary, Operand),
+    Binary(Binary, PlacedTensor),
 }
 
 /// A call of a library.
 #[derive(Clone, Debug)]
-pub(crate) struct Call {
+pub(crate) struct PlannedCall {
     pub routine: Routine,
     /// The type of every tensor in it.
     pub dtype: DataType,
     /// As [`Routine`] lists them, all of the result's rank. A mask, and the batch of a matmul, are
     /// broadcast along axes of size 1. Any stride may be 0.
-    pub operands: Vec<Operand>,
+    pub operands: Vec<PlacedTensor>,
     /// Added before the post-ops: one row for a matmul, one axis for a convolution.
-    pub bias: Option<Operand>,
-    pub post_ops: Vec<PostOp>,
+    pub bias: Option<PlacedTensor>,
+    pub post_ops: Vec<PlannedPostOp>,
     /// Dense, at offset 0; row-major, except that attention may have axes 1 and 2 swapped.
-    pub result: Operand,
+    pub result: PlacedTensor,
 }
 
-impl Call {
+impl PlannedCall {
     /// The operands, the bias and the operands of the post-ops, in that order.
-    pub(crate) fn reads(&self) -> impl Iterator<Item = &Operand> {
+    pub(crate) fn reads(&self) -> impl Iterator<Item = &PlacedTensor> {
         let post_ops = self.post_ops.iter().filter_map(|op| match op {
-            PostOp::Binary(_, operand) => Some(operand),
+            PlannedPostOp::Binary(_, operand) => Some(operand),
             _ => None,
         });
         self.operands.iter().chain(&self.bias).chain(post_ops)
@@ -75,7 +76,7 @@ impl Call {
 #[derive(Clone, Debug)]
 pub(crate) enum Work {
     Launch(Launch),
-    Call(Box<Call>),
+    Call(Box<PlannedCall>),
 }
 
 #[derive(Clone, Debug)]
@@ -111,16 +112,16 @@ pub(crate) struct Plan {
     /// The element counts of all tensors, stored or not. A run must keep each within
     /// [`MAX_ELEMENTS`](crate::MAX_ELEMENTS), and they decide which indices it needs.
     pub counts: Vec<Size>,
-    pub inputs: Vec<Port>,
-    pub outputs: Vec<Port>,
+    pub inputs: IdVec<InputId, Port>,
+    pub outputs: IdVec<OutputId, Port>,
     /// Some may be read by no step.
-    pub constants: Vec<Constant>,
+    pub constants: IdVec<ConstantId, Constant>,
     /// The bytes of each folded buffer.
-    pub folded: Vec<Size>,
+    pub folded: IdVec<FoldedId, Size>,
     /// For each scratch buffer, the bytes of the tensors that take turns in it.
-    pub scratch: Vec<Vec<Size>>,
+    pub scratch: IdVec<ScratchId, Vec<Size>>,
     /// No two are alike.
-    pub kernels: Vec<Kernel>,
+    pub kernels: IdVec<KernelId, ScheduledKernel>,
     /// Run once. They use no symbol, and write folded buffers only.
     pub setup: Vec<Step>,
     /// Run each time. A step whose grid or result is empty is skipped.

@@ -39,11 +39,11 @@ pub(super) fn tile(body: &mut Body, lanes: usize) {
 
 /// Rewrites `var` as `block * size + var`, and returns the new variable unless there is one block.
 fn split(body: &mut Body, var: Var, size: usize) -> Option<Var> {
-    let (size, block) = (Size::from(size), body.extents.len());
+    let size = Size::from(size);
     let blocks = body.extents[var]
         .divide(&size)
         .filter(|blocks| !blocks.is(1))?;
-    body.extents.push(blocks);
+    let block = body.extents.push(blocks);
     for index in body.indices_mut() {
         index.rewrite(&mut |index| {
             let stride = &index.stride(var) * &size;

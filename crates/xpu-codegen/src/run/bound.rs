@@ -4,10 +4,11 @@ use smallvec::SmallVec;
 use xpu_core::{Access, ArgList, AsView, AsViewMut, Buffer, Device, Grid, Kernel, Stream, View};
 
 use super::library::BoundCall;
-use super::values::Values;
+use super::values::SymbolValues;
 use crate::emit::Addressing;
 use crate::error::Result;
 use crate::graph::node::Port;
+use crate::id::{IdVec, InputId, KernelId, OutputId, ScratchId};
 use crate::plan::steps::{Launch, Place, Plan, Step, Work};
 use crate::size::Size;
 
@@ -23,7 +24,12 @@ pub(super) enum BoundStep {
 }
 
 impl BoundStep {
-    pub(super) fn new(plan: &Plan, step: &Step, values: &Values, device: &Device) -> Result<Self> {
+    pub(super) fn new(
+        plan: &Plan,
+        step: &Step,
+        values: &SymbolValues,
+        device: &Device,
+    ) -> Result<Self> {
         let launch = match &step.work {
             Work::Call(call) => {
                 return Ok(BoundCall::new(call, values, device)?.map_or(Self::Nothing, Self::Call));
@@ -35,7 +41,7 @@ impl BoundStep {
         let symbols = kernel
             .symbols()
             .into_iter()
-            .map(|id| values.0[usize::from(id)])
+            .map(|id| values.0[id])
             .collect();
         Ok(Self::Launch {
             launch,
@@ -53,7 +59,7 @@ impl BoundStep {
     pub(super) unsafe fn execute<'a>(
         &self,
         stream: &Stream,
-        kernels: &[Kernel],
+        kernels: &IdVec<KernelId, Kernel>,
         read: impl Fn(Place) -> Result<View<'a, u8>>,
         written: &mut [Buffer<u8>],
     ) -> Result<()> {
@@ -93,16 +99,16 @@ pub(super) struct Extent {
 
 #[derive(Debug)]
 pub(super) struct Bound {
-    pub inputs: Vec<Extent>,
-    pub outputs: Vec<Extent>,
-    pub scratch_bytes: Vec<usize>,
+    pub inputs: IdVec<InputId, Extent>,
+    pub outputs: IdVec<OutputId, Extent>,
+    pub scratch_bytes: IdVec<ScratchId, usize>,
     /// What the sizes allow; the buffers may allow less.
     pub addressing: Addressing,
     pub steps: Vec<BoundStep>,
 }
 
 impl Bound {
-    pub(super) fn new(plan: &Plan, values: &Values, device: &Device) -> Result<Self> {
+    pub(super) fn new(plan: &Plan, values: &SymbolValues, device: &Device) -> Result<Self> {
         let extent = |port: &Port| {
             let bytes = &Size::product(&*port.shape) * &port.dtype.size_in_bytes().into();
             Ok(Extent {

@@ -12,14 +12,15 @@ use super::bound::Bound;
 use super::explanation::Explanation;
 use super::options::CompileOptions;
 use super::ports::{Inputs, Outputs};
-use super::program::Programs;
+use super::program::LazyPrograms;
 use super::resident::{Resident, missing};
-use super::values::Values;
+use super::values::SymbolValues;
 use super::workspace::{IdleScratch, Workspace};
 use crate::emit::{Addressing, Emitter};
 use crate::error::{Error, Result};
 use crate::graph::Graph;
 use crate::graph::node::Constant;
+use crate::id::{Id, IdVec};
 use crate::plan::plan;
 use crate::plan::schedule::VECTOR_BYTES;
 use crate::plan::steps::{Place, Plan};
@@ -45,12 +46,12 @@ const BOUND_CAPACITY: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 /// # Ok::<(), xpu_codegen::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Compiled(Arc<Shared>);
+pub struct Compiled(Arc<CompiledParts>);
 
-struct Shared {
+struct CompiledParts {
     /// Its addressing is the best that the fixed sizes and the weights allow.
     explanation: Explanation,
-    programs: Programs,
+    programs: LazyPrograms,
     resident: Resident,
     bound: Mutex<LruCache<Vec<usize>, Arc<Bound>>>,
     idle_scratch: IdleScratch,
@@ -84,7 +85,7 @@ impl Graph {
                 explanation.addressing = Addressing::General;
             }
             let plan = &explanation.plan;
-            let programs = Programs::new(device, options.emitter_for(device)?);
+            let programs = LazyPrograms::new(device, options.emitter_for(device)?);
             let built = programs.kernels(plan, explanation.addressing)?;
             // A kernel's own limit can be below the device's, and is known only once it is built.
             let fits = built
@@ -118,18 +119,18 @@ fn weights_are_aligned(plan: &Plan, device: &Device) -> Result<bool> {
 }
 
 impl Compiled {
-    fn new(mut explanation: Explanation, programs: Programs) -> Result<Self> {
+    fn new(mut explanation: Explanation, programs: LazyPrograms) -> Result<Self> {
         let stream = programs.device.current_stream()?;
         let kernels = programs.kernels(&explanation.plan, explanation.addressing)?;
         // SAFETY: the addressing was chosen for the plan's fixed sizes and its weights.
         let resident = unsafe { Resident::new(&explanation.plan, kernels, &stream) }?;
         // The host's copies need not outlive the graph.
-        Arc::make_mut(&mut explanation.plan).constants.clear();
+        Arc::make_mut(&mut explanation.plan).constants = IdVec::new();
         let (bound, idle_scratch) = (
             Mutex::new(LruCache::new(BOUND_CAPACITY)),
             IdleScratch::default(),
         );
-        let compiled = Self(Arc::new(Shared {
+        let compiled = Self(Arc::new(CompiledParts {
             explanation,
             programs,
             resident,
@@ -148,7 +149,11 @@ impl Compiled {
             return Ok(bound.clone());
         }
         let plan = &self.0.explanation.plan;
-        let bound = Arc::new(Bound::new(plan, &Values::new(plan, named)?, self.device())?);
+        let bound = Arc::new(Bound::new(
+            plan,
+            &SymbolValues::new(plan, named)?,
+            self.device(),
+        )?);
         cache().put(named.into(), bound.clone());
         Ok(bound)
     }
@@ -167,7 +172,7 @@ impl Compiled {
     /// length or device; the symbols break a condition of the graph; or memory runs out. After
     /// that, only the device can fail.
     pub fn run(&self, stream: &Stream, inputs: &Inputs<'_>) -> Result<Outputs> {
-        let Shared {
+        let CompiledParts {
             explanation,
             programs,
             resident,
@@ -204,7 +209,7 @@ impl Compiled {
                 .map(take)
                 .collect::<Result<SmallVec<[_; 2]>>>()?;
             let read = |place| match (place, workspace.get(place)) {
-                (Place::Input(position), _) => Ok(inputs[position]),
+                (Place::Input(input), _) => Ok(inputs[input.position()]),
                 (_, Some(buffer)) => Ok(buffer.as_view()),
                 (_, None) => resident.view(place),
             };

@@ -71,11 +71,7 @@ impl Explanation {
 
     /// The generated kernels as one OpenCL C program.
     pub fn opencl_c(&self) -> String {
-        emit::opencl_c(
-            &self.plan,
-            0..self.generated_kernel_count(),
-            self.addressing,
-        )
+        emit::opencl_c(&self.plan, self.plan.kernels.ids(), self.addressing)
     }
 
     /// The generated kernels as one SPIR-V module, in the form that
@@ -85,11 +81,7 @@ impl Explanation {
     ///
     /// Only if the emitter has a fault.
     pub fn spirv(&self) -> Result<Vec<u8>> {
-        let words = emit::spirv(
-            &self.plan,
-            0..self.generated_kernel_count(),
-            self.addressing,
-        )?;
+        let words = emit::spirv(&self.plan, self.plan.kernels.ids(), self.addressing)?;
         Ok(bytemuck::cast_slice(&words).to_vec())
     }
 }

@@ -7,14 +7,14 @@ use xpu_onednn::{
     PostOps, Primitive,
 };
 
-use super::values::Values;
+use super::values::SymbolValues;
 use crate::dtype::DataType;
 use crate::error::{Error, ErrorKind, Result};
 use crate::ops::{Binary, Routine, Slide, Unary};
-use crate::plan::steps::{Call, Operand, Place, PostOp};
+use crate::plan::steps::{Place, PlacedTensor, PlannedCall, PlannedPostOp};
 
 #[derive(Debug)]
-struct Input {
+struct BoundOperand {
     role: Arg,
     place: Place,
     byte_offset: usize,
@@ -25,14 +25,18 @@ struct Input {
 #[derive(Debug)]
 pub(super) struct BoundCall {
     primitive: Primitive,
-    inputs: Vec<Input>,
+    inputs: Vec<BoundOperand>,
 }
 
 impl BoundCall {
     /// `None` if the result is empty.
-    pub(super) fn new(call: &Call, values: &Values, device: &Device) -> Result<Option<Self>> {
+    pub(super) fn new(
+        call: &PlannedCall,
+        values: &SymbolValues,
+        device: &Device,
+    ) -> Result<Option<Self>> {
         let data_type = data_type(call.dtype);
-        let describe = |Operand { layout, .. }: &Operand| -> Result<MemoryDesc> {
+        let describe = |PlacedTensor { layout, .. }: &PlacedTensor| -> Result<MemoryDesc> {
             Ok(MemoryDesc::strided(
                 values.of_all(&layout.dims)?,
                 data_type,
@@ -44,7 +48,7 @@ impl BoundCall {
             return Ok(None);
         }
         let mut inputs = Vec::new();
-        let mut input = |role: Arg, operand: &Operand| -> Result<MemoryDesc> {
+        let mut input = |role: Arg, operand: &PlacedTensor| -> Result<MemoryDesc> {
             let desc = describe(operand)?;
             let offset = if desc.is_empty() {
                 0
@@ -52,7 +56,7 @@ impl BoundCall {
                 values.of(&operand.layout.offset)?
             };
             let byte_offset = offset * call.dtype.size_in_bytes();
-            inputs.push(Input {
+            inputs.push(BoundOperand {
                 role,
                 place: operand.place,
                 byte_offset,
@@ -77,13 +81,13 @@ impl BoundCall {
         let mut post_ops = PostOps::new();
         for (position, op) in call.post_ops.iter().enumerate() {
             post_ops = match op {
-                PostOp::Unary(op) => post_ops.eltwise(eltwise(*op)?),
+                PlannedPostOp::Unary(op) => post_ops.eltwise(eltwise(*op)?),
                 // Adding -0.0 changes no value, not even a zero's sign.
-                PostOp::Scale(factor) => post_ops.eltwise(EltwiseOp::Linear {
+                PlannedPostOp::Scale(factor) => post_ops.eltwise(EltwiseOp::Linear {
                     alpha: factor.to_f32(),
                     beta: -0.0,
                 }),
-                PostOp::Binary(op, operand) => {
+                PlannedPostOp::Binary(op, operand) => {
                     post_ops.binary(binary(*op)?, &input(Arg::PostOp(position), operand)?)
                 }
             };

@@ -7,8 +7,10 @@ use smallvec::SmallVec;
 use xpu_core::{Buffer, Device, View};
 
 use super::bound::Bound;
+use super::workspace::Buffers;
 use crate::dtype::{DataType, Element};
 use crate::error::{Error, Result};
+use crate::id::{Id, OutputId};
 use crate::plan::steps::Plan;
 use crate::symbols::Symbol;
 
@@ -134,18 +136,21 @@ fn in_order<'n, T: Copy>(
 pub struct Outputs {
     pub(super) plan: Arc<Plan>,
     pub(super) bound: Arc<Bound>,
-    pub(super) buffers: Vec<Option<Buffer<u8>>>,
+    pub(super) buffers: Buffers<OutputId>,
 }
 
 impl Outputs {
-    fn position(&self, name: &str) -> Result<usize> {
+    fn id(&self, name: &str) -> Result<OutputId> {
         let names = || self.plan.outputs.iter().map(|port| &port.name);
-        names().position(|own| own == name).ok_or_else(|| {
-            Error::input(format!(
-                "the graph has no output {name:?}; it has {:?}",
-                names().collect::<Vec<_>>()
-            ))
-        })
+        names()
+            .position(|own| own == name)
+            .map(OutputId::new)
+            .ok_or_else(|| {
+                Error::input(format!(
+                    "the graph has no output {name:?}; it has {:?}",
+                    names().collect::<Vec<_>>()
+                ))
+            })
     }
 
     /// The shape of an output in this run.
@@ -154,7 +159,7 @@ impl Outputs {
     ///
     /// There is no such output.
     pub fn shape(&self, name: &str) -> Result<&[usize]> {
-        Ok(&self.bound.outputs[self.position(name)?].shape)
+        Ok(&self.bound.outputs[self.id(name)?].shape)
     }
 
     /// Takes an output's row-major elements; `u8` for a `Bool` tensor.
@@ -163,15 +168,15 @@ impl Outputs {
     ///
     /// There is no such output, it has been taken, or `T` is not its type; it then stays.
     pub fn take<T: Element>(&mut self, name: &str) -> Result<Buffer<T>> {
-        let position = self.position(name)?;
-        let stored = self.plan.outputs[position].dtype.stored_as();
+        let id = self.id(name)?;
+        let stored = self.plan.outputs[id].dtype.stored_as();
         if stored != T::DATA_TYPE {
             return Err(Error::input(format!(
                 "output {name:?} is a buffer of {stored}, not of {}",
                 T::DATA_TYPE
             )));
         }
-        let buffer = self.buffers[position].take();
+        let buffer = self.buffers[id].take();
         Ok(buffer
             .ok_or_else(|| Error::input(format!("output {name:?} has been taken")))?
             .cast()?)

@@ -6,17 +6,18 @@ use xpu_core::{BuildOptions, Device, Kernel};
 
 use crate::emit::{self, Addressing, Emitter};
 use crate::error::Result;
+use crate::id::{IdVec, KernelId};
 use crate::plan::steps::Plan;
 
 /// One program for each kind of addressing, built when it is first needed.
 #[derive(Debug)]
-pub(super) struct Programs {
+pub(super) struct LazyPrograms {
     pub device: Device,
     pub emitter: Emitter,
-    built: [OnceLock<Vec<Kernel>>; 2],
+    built: [OnceLock<IdVec<KernelId, Kernel>>; 2],
 }
 
-impl Programs {
+impl LazyPrograms {
     pub(super) fn new(device: &Device, emitter: Emitter) -> Self {
         Self {
             device: device.clone(),
@@ -34,7 +35,11 @@ impl Programs {
     }
 
     /// The plan's kernels, in its order.
-    pub(super) fn kernels(&self, plan: &Plan, addressing: Addressing) -> Result<&[Kernel]> {
+    pub(super) fn kernels(
+        &self,
+        plan: &Plan,
+        addressing: Addressing,
+    ) -> Result<&IdVec<KernelId, Kernel>> {
         let built = &self.built[usize::from(addressing == Addressing::General)];
         if let Some(kernels) = built.get() {
             return Ok(kernels);
@@ -43,10 +48,10 @@ impl Programs {
         Ok(built.get_or_init(|| kernels))
     }
 
-    fn build(&self, plan: &Plan, addressing: Addressing) -> Result<Vec<Kernel>> {
-        let all = 0..plan.kernels.len();
+    fn build(&self, plan: &Plan, addressing: Addressing) -> Result<IdVec<KernelId, Kernel>> {
+        let all = plan.kernels.ids();
         let program = match self.emitter {
-            _ if all.is_empty() => return Ok(Vec::new()),
+            _ if plan.kernels.is_empty() => return Ok(IdVec::new()),
             Emitter::OpenClC => {
                 // PoCL counts its warnings, about vectors wider than a register, on stderr.
                 let options = BuildOptions::new().flag("-w");
@@ -62,11 +67,7 @@ impl Programs {
                 }
             }
         };
-        let names = plan
-            .kernels
-            .iter()
-            .enumerate()
-            .map(|(position, kernel)| kernel.name(position));
+        let names = plan.kernels.entries().map(|(id, kernel)| kernel.name(id));
         names.map(|name| Ok(program.kernel(&name)?)).collect()
     }
 }

@@ -6,16 +6,17 @@ use std::sync::Arc;
 use xpu_core::{Kernel, Stream, View};
 
 use super::bound::BoundStep;
-use super::values::Values;
+use super::values::SymbolValues;
 use crate::error::{Error, Result};
 use crate::graph::node::{Constant, DeviceBytes};
+use crate::id::{ConstantId, FoldedId, IdVec, KernelId};
 use crate::plan::steps::{Place, Plan, Step};
 
 /// Only those that a run reads are kept.
 #[derive(Debug)]
 pub(super) struct Resident {
-    constants: Vec<Option<Arc<dyn DeviceBytes>>>,
-    folded: Vec<Option<Arc<dyn DeviceBytes>>>,
+    constants: IdVec<ConstantId, Option<Arc<dyn DeviceBytes>>>,
+    folded: IdVec<FoldedId, Option<Arc<dyn DeviceBytes>>>,
 }
 
 impl Resident {
@@ -25,10 +26,14 @@ impl Resident {
     /// # Safety
     ///
     /// `kernels` are the plan's, with an addressing that suits its fixed sizes and its weights.
-    pub(super) unsafe fn new(plan: &Plan, kernels: &[Kernel], stream: &Stream) -> Result<Self> {
+    pub(super) unsafe fn new(
+        plan: &Plan,
+        kernels: &IdVec<KernelId, Kernel>,
+        stream: &Stream,
+    ) -> Result<Self> {
         let mut resident = Self {
-            constants: vec![None; plan.constants.len()],
-            folded: vec![None; plan.folded.len()],
+            constants: plan.constants.map(|_| None),
+            folded: plan.folded.map(|_| None),
         };
         let mut last_read = HashMap::new();
         for (turn, step) in plan.setup.iter().chain(&plan.steps).enumerate() {
@@ -37,20 +42,20 @@ impl Resident {
         for (turn, step) in plan.setup.iter().enumerate() {
             resident.upload(plan, step, stream)?;
             let folded = step.writes().iter().filter_map(|place| match place {
-                Place::Folded(position) => Some(*position),
+                Place::Folded(id) => Some(*id),
                 _ => None,
             });
             let mut written = Vec::new();
-            for position in folded.clone() {
+            for id in folded.clone() {
                 // SAFETY: the step below writes all of it.
-                written.push(unsafe { stream.uninit(Values::NONE.of(&plan.folded[position])?) }?);
+                written.push(unsafe { stream.uninit(SymbolValues::NONE.of(&plan.folded[id])?) }?);
             }
-            let bound = BoundStep::new(plan, step, &Values::NONE, stream.device())?;
+            let bound = BoundStep::new(plan, step, &SymbolValues::NONE, stream.device())?;
             // SAFETY: the caller vouches for the kernels. The step reads constants, whose lengths
             // the graph checked, and results of earlier steps.
             unsafe { bound.execute(stream, kernels, |place| resident.view(place), &mut written) }?;
-            for (position, buffer) in folded.zip(written) {
-                resident.folded[position] = Some(Arc::new(buffer));
+            for (id, buffer) in folded.zip(written) {
+                resident.folded[id] = Some(Arc::new(buffer));
             }
             for place in step
                 .reads()
@@ -58,8 +63,8 @@ impl Resident {
                 .filter(|place| last_read[place] == turn)
             {
                 match place {
-                    Place::Constant(position) => resident.constants[position] = None,
-                    Place::Folded(position) => resident.folded[position] = None,
+                    Place::Constant(id) => resident.constants[id] = None,
+                    Place::Folded(id) => resident.folded[id] = None,
                     _ => {}
                 }
             }
@@ -72,10 +77,10 @@ impl Resident {
 
     fn upload(&mut self, plan: &Plan, step: &Step, stream: &Stream) -> Result<()> {
         for place in step.reads() {
-            if let Place::Constant(position) = place
-                && self.constants[position].is_none()
+            if let Place::Constant(id) = place
+                && self.constants[id].is_none()
             {
-                self.constants[position] = Some(match &plan.constants[position] {
+                self.constants[id] = Some(match &plan.constants[id] {
                     Constant::Host(bytes) => Arc::new(stream.upload(bytes)?),
                     Constant::Device(buffer) => buffer.clone(),
                 });
@@ -86,8 +91,8 @@ impl Resident {
 
     pub(super) fn view(&self, place: Place) -> Result<View<'_, u8>> {
         let buffer = match place {
-            Place::Constant(position) => self.constants[position].as_ref(),
-            Place::Folded(position) => self.folded[position].as_ref(),
+            Place::Constant(id) => self.constants[id].as_ref(),
+            Place::Folded(id) => self.folded[id].as_ref(),
             _ => None,
         };
         buffer

@@ -2,30 +2,31 @@
 
 use crate::error::{Error, Result};
 use crate::graph::MAX_ELEMENTS;
+use crate::id::{IdVec, SymbolId};
 use crate::plan::steps::Plan;
 use crate::size::Size;
 use crate::symbols::Symbol;
 
-/// Indexed by symbol. They meet the requirements of their plan.
+/// They meet the requirements of their plan.
 #[derive(Debug)]
-pub(super) struct Values(pub Vec<i64>);
+pub(super) struct SymbolValues(pub IdVec<SymbolId, i64>);
 
-impl Values {
+impl SymbolValues {
     /// For setup steps, which use no symbol.
-    pub(super) const NONE: Self = Self(Vec::new());
+    pub(super) const NONE: Self = Self(IdVec::new());
 
     /// Takes the values of the named symbols, in their order.
     pub(super) fn new(plan: &Plan, named: &[usize]) -> Result<Self> {
-        let (mut values, mut named, mut given) = (Vec::new(), named.iter(), Vec::new());
+        let (mut values, mut named, mut given) = (IdVec::new(), named.iter(), Vec::new());
         for symbol in &plan.symbols.list {
             let value = match symbol {
                 Symbol::Named(name) => named.next().and_then(|&value| {
                     given.push(format!("{} = {value}", name.escape_debug()));
                     i64::try_from(value).ok()
                 }),
-                Symbol::Quotient { numerator, divisor } => {
-                    numerator.evaluate(&values).map(|n| n.div_euclid(*divisor))
-                }
+                Symbol::Quotient { numerator, divisor } => numerator
+                    .evaluate(|id| values[id])
+                    .map(|n| n.div_euclid(*divisor)),
             };
             values.push(value.unwrap_or(i64::MAX));
         }
@@ -41,7 +42,7 @@ impl Values {
         for requirement in &plan.requirements {
             if requirement
                 .non_negative
-                .evaluate(&values)
+                .evaluate(|id| values[id])
                 .ok_or_else(too_large)?
                 < 0
             {
@@ -60,7 +61,7 @@ impl Values {
 
     pub(super) fn of(&self, size: &Size) -> Result<usize> {
         let value = size
-            .evaluate(&self.0)
+            .evaluate(|id| self.0[id])
             .and_then(|value| value.try_into().ok());
         value.ok_or_else(|| Error::too_large("a size overflows with these symbol values"))
     }

@@ -6,21 +6,22 @@ use xpu_core::{Buffer, Stream};
 
 use super::bound::Bound;
 use crate::error::Result;
+use crate::id::{IdVec, OutputId, ScratchId};
 use crate::plan::steps::Place;
 
 /// How many streams keep their scratch memory between runs.
 const MAX_IDLE: usize = 16;
 
 /// A step takes out the buffers that it writes, so that it can borrow the others.
-type Buffers = Vec<Option<Buffer<u8>>>;
+pub(super) type Buffers<I> = IdVec<I, Option<Buffer<u8>>>;
 
 /// Scratch memory between runs, by stream: sharing it would make streams wait for each other.
 #[derive(Debug, Default)]
-pub(super) struct IdleScratch(Mutex<Vec<(u64, Buffers)>>);
+pub(super) struct IdleScratch(Mutex<Vec<(u64, Buffers<ScratchId>)>>);
 
 pub(super) struct Workspace {
-    outputs: Buffers,
-    scratch: Buffers,
+    outputs: Buffers<OutputId>,
+    scratch: Buffers<ScratchId>,
 }
 
 impl Workspace {
@@ -33,11 +34,14 @@ impl Workspace {
         let mut scratch = {
             let mut idle = idle.0.lock().unwrap_or_else(PoisonError::into_inner);
             let own = idle.iter().position(|(id, _)| *id == stream.id());
-            own.map(|own| idle.remove(own).1).unwrap_or_default()
+            own.map_or_else(
+                || bound.scratch_bytes.map(|_| None),
+                |own| idle.remove(own).1,
+            )
         };
         // SAFETY: the caller's promise.
         let allocate = |bytes: usize| unsafe { stream.uninit::<u8>(bytes) }.map(Some);
-        scratch.resize_with(bound.scratch_bytes.len(), || None);
+
         for (buffer, &bytes) in scratch.iter_mut().zip(&bound.scratch_bytes) {
             buffer.take_if(|buffer| buffer.len() < bytes);
             if buffer.is_none() {
@@ -54,8 +58,8 @@ impl Workspace {
 
     pub(super) fn get(&self, place: Place) -> Option<&Buffer<u8>> {
         match place {
-            Place::Output(position) => self.outputs[position].as_ref(),
-            Place::Scratch(position) => self.scratch[position].as_ref(),
+            Place::Output(id) => self.outputs[id].as_ref(),
+            Place::Scratch(id) => self.scratch[id].as_ref(),
             _ => None,
         }
     }
@@ -67,14 +71,14 @@ impl Workspace {
         buffer: Option<Buffer<u8>>,
     ) -> Option<Buffer<u8>> {
         match place {
-            Place::Output(position) => std::mem::replace(&mut self.outputs[position], buffer),
-            Place::Scratch(position) => std::mem::replace(&mut self.scratch[position], buffer),
+            Place::Output(id) => std::mem::replace(&mut self.outputs[id], buffer),
+            Place::Scratch(id) => std::mem::replace(&mut self.scratch[id], buffer),
             _ => None,
         }
     }
 
     /// Returns the outputs, and leaves the scratch memory for the stream's next run.
-    pub(super) fn finish(self, stream: &Stream, idle: &IdleScratch) -> Buffers {
+    pub(super) fn finish(self, stream: &Stream, idle: &IdleScratch) -> Buffers<OutputId> {
         // A captured graph keeps these buffers, and its replays must not share them with runs.
         if !stream.is_capturing() {
             let mut idle = idle.0.lock().unwrap_or_else(PoisonError::into_inner);

@@ -10,8 +10,9 @@ use crate::emit::Addressing;
 use crate::error::{Error, ErrorKind, Result};
 use crate::graph::MAX_ELEMENTS;
 use crate::graph::node::{Constant, Port};
-use crate::plan::steps::{Call, Launch, Operand, Place, Plan, Step, Work};
-use crate::size::{Size, SymbolId, Term};
+use crate::id::SymbolId;
+use crate::plan::steps::{Launch, Place, PlacedTensor, Plan, PlannedCall, Step, Work};
+use crate::size::{Size, Term};
 use crate::symbols::Symbol;
 
 pub(super) enum Statement<'p> {
@@ -21,7 +22,7 @@ pub(super) enum Statement<'p> {
     Allocate(Place, Vec<Size>),
     Output(Place, &'p Port),
     Launch(&'p Launch),
-    Call(&'p Call),
+    Call(&'p PlannedCall),
 }
 
 /// What a run does with its symbols before it touches a buffer.
@@ -50,11 +51,11 @@ pub(super) struct Script<'p> {
 
 pub(super) fn variable(place: Place) -> String {
     match place {
-        Place::Input(position) => format!("input{position}"),
-        Place::Output(position) => format!("output{position}"),
-        Place::Constant(position) => format!("constant{position}"),
-        Place::Folded(position) => format!("folded{position}"),
-        Place::Scratch(position) => format!("scratch{position}"),
+        Place::Input(id) => format!("input{id}"),
+        Place::Output(id) => format!("output{id}"),
+        Place::Constant(id) => format!("constant{id}"),
+        Place::Folded(id) => format!("folded{id}"),
+        Place::Scratch(id) => format!("scratch{id}"),
     }
 }
 
@@ -94,24 +95,23 @@ impl<'p> Script<'p> {
         for step in &plan.setup {
             script.upload_for(step, &mut seen)?;
             for &place in step.writes() {
-                if let Place::Folded(position) = place {
-                    script.setup.push(Statement::Allocate(
-                        place,
-                        vec![plan.folded[position].clone()],
-                    ));
+                if let Place::Folded(id) = place {
+                    script
+                        .setup
+                        .push(Statement::Allocate(place, vec![plan.folded[id].clone()]));
                 }
             }
             script.setup.push(statement(step));
         }
 
         // Memory runs out before anything is queued.
-        let outputs = plan.outputs.iter().enumerate();
+        let outputs = plan.outputs.entries();
+        script
+            .run
+            .extend(outputs.map(|(id, port)| Statement::Output(Place::Output(id), port)));
+        let scratch = plan.scratch.entries();
         script.run.extend(
-            outputs.map(|(position, port)| Statement::Output(Place::Output(position), port)),
-        );
-        let scratch = plan.scratch.iter().cloned().enumerate();
-        script.run.extend(
-            scratch.map(|(position, sizes)| Statement::Allocate(Place::Scratch(position), sizes)),
+            scratch.map(|(id, sizes)| Statement::Allocate(Place::Scratch(id), sizes.clone())),
         );
         let mut kept = HashSet::new();
         for step in &plan.steps {
@@ -136,10 +136,10 @@ impl<'p> Script<'p> {
 
     fn upload_for(&mut self, step: &Step, seen: &mut HashSet<Place>) -> Result<()> {
         for place in step.reads().into_iter().filter(|&place| seen.insert(place)) {
-            let Place::Constant(position) = place else {
+            let Place::Constant(id) = place else {
                 continue;
             };
-            let Constant::Host(bytes) = &self.plan.constants[position] else {
+            let Constant::Host(bytes) = &self.plan.constants[id] else {
                 let message = "a wrapper cannot hold a weight, which exists only on a device; \
                                make it a `Graph::constant` or a `Graph::input`";
                 return Err(Error::new(ErrorKind::Unsupported, message));
@@ -154,8 +154,10 @@ impl<'p> Script<'p> {
 
     /// The named symbols, with their ids.
     pub(super) fn named(&self) -> impl Iterator<Item = (SymbolId, &'p str)> + use<'p> {
-        (0..)
-            .zip(&self.plan.symbols.list)
+        self.plan
+            .symbols
+            .list
+            .entries()
             .filter_map(|(id, symbol)| match symbol {
                 Symbol::Named(name) => Some((id, &**name)),
                 Symbol::Quotient { .. } => None,
@@ -203,7 +205,7 @@ impl<'p> Script<'p> {
     }
 
     /// An operand's dimensions, strides and offset.
-    pub(super) fn layout(&mut self, Operand { layout, .. }: &Operand) -> [String; 3] {
+    pub(super) fn layout(&mut self, PlacedTensor { layout, .. }: &PlacedTensor) -> [String; 3] {
         [
             self.sizes(&layout.dims),
             self.sizes(&layout.strides),
@@ -222,7 +224,7 @@ impl<'p> Script<'p> {
             );
             Prologue::Require(&Size::fixed(limit) - size, message)
         };
-        for (id, own) in (0..).zip(&self.plan.symbols.list) {
+        for (id, own) in self.plan.symbols.list.entries() {
             if let Symbol::Quotient { numerator, divisor } = own {
                 lines.push(Prologue::Quotient(symbol(id), numerator.clone(), *divisor));
             }

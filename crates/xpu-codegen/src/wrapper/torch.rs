@@ -13,10 +13,11 @@ use crate::dtype::DataType;
 use crate::emit::{self, Addressing};
 use crate::error::{Error, ErrorKind, Result};
 use crate::graph::node::Port;
+use crate::id::{InputId, SymbolId};
 use crate::ops::{Routine, Slide};
 use crate::overrides::{self, DeviceOpOverrides};
-use crate::plan::steps::{Call, Launch, Operand, Place};
-use crate::size::{Size, SymbolId};
+use crate::plan::steps::{Launch, Place, PlacedTensor, PlannedCall};
+use crate::size::Size;
 
 /// PyTorch's launchers make a work-group of this many work-items for each warp, unless the kernel
 /// requires a sub-group size. Ours never do.
@@ -44,7 +45,7 @@ pub(super) struct Line {
 }
 
 /// Where a named symbol gets its value.
-pub(super) enum Source<'p> {
+pub(super) enum SymbolSource<'p> {
     /// The arguments of the support function `axis`.
     Axis(String),
     Parameter(&'p str),
@@ -73,8 +74,8 @@ impl<'p> Torch<'p> {
             Addressing::Fast
         };
         let mut files: Vec<(String, Vec<u8>)> = Vec::new();
-        for (position, kernel) in plan.kernels.iter().enumerate() {
-            let (kernel_name, group) = (kernel.name(position), kernel.group_size());
+        for (id, kernel) in plan.kernels.entries() {
+            let (kernel_name, group) = (kernel.name(id), kernel.group_size());
             if !group.is_multiple_of(WARP) {
                 let message = format!(
                     "PyTorch cannot launch {kernel_name}: its work-group of {group} is not a multiple of {WARP}"
@@ -82,7 +83,7 @@ impl<'p> Torch<'p> {
                 return Err(Error::new(ErrorKind::Unsupported, message));
             }
             // PyTorch builds a whole module for each kernel that it loads.
-            let words = emit::spirv(plan, position..position + 1, addressing)?;
+            let words = emit::spirv(plan, [id], addressing)?;
             files.push((
                 format!("{kernel_name}.spv"),
                 bytemuck::cast_slice(&words).into(),
@@ -109,18 +110,20 @@ impl<'p> Torch<'p> {
     }
 
     /// Tensors carry their shapes, so a symbol that is an input's axis need not be passed.
-    pub(super) fn symbols(&self, syntax: &Syntax) -> Vec<(SymbolId, Source<'p>)> {
+    pub(super) fn symbols(&self, syntax: &Syntax) -> Vec<(SymbolId, SymbolSource<'p>)> {
         let source = |(id, name)| {
-            let mut inputs = self.script.plan.inputs.iter().enumerate();
+            let mut inputs = self.script.plan.inputs.entries();
             let found = inputs.find_map(|(input, port)| {
                 let axis = port
                     .shape
                     .iter()
                     .position(|size| *size == Size::symbol(id))?;
                 let (name, rank) = ((syntax.string)(&port.name), port.shape.len());
-                Some(Source::Axis(format!("arg{input}, {name}, {rank}, {axis}")))
+                Some(SymbolSource::Axis(format!(
+                    "arg{input}, {name}, {rank}, {axis}"
+                )))
             });
-            (id, found.unwrap_or(Source::Parameter(name)))
+            (id, found.unwrap_or(SymbolSource::Parameter(name)))
         };
         self.script.named().map(source).collect()
     }
@@ -128,20 +131,20 @@ impl<'p> Torch<'p> {
     /// Checks each argument, and makes it contiguous and aligned.
     pub(super) fn inputs(&mut self, syntax: &Syntax) -> Vec<Line> {
         let plan = self.script.plan;
-        let input = |(position, port): (usize, &Port)| {
+        let input = |(id, port): (InputId, &Port)| {
             let shape = (syntax.list)(self.script.sizes(&*port.shape));
             let arguments = format!(
-                "arg{position}, {}, {}, {shape}",
+                "arg{id}, {}, {}, {shape}",
                 (syntax.string)(&port.name),
                 (syntax.dtype)(port.dtype)
             );
             Line {
-                result: Some(variable(Place::Input(position))),
+                result: Some(variable(Place::Input(id))),
                 function: "input",
                 arguments,
             }
         };
-        plan.inputs.iter().enumerate().map(input).collect()
+        plan.inputs.entries().map(input).collect()
     }
 
     pub(super) fn setup(&mut self, syntax: &Syntax) -> Vec<Line> {
@@ -213,8 +216,8 @@ impl<'p> Torch<'p> {
         }
     }
 
-    fn call(&mut self, call: &Call, syntax: &Syntax) -> Line {
-        let view = |operand: &Operand| {
+    fn call(&mut self, call: &PlannedCall, syntax: &Syntax) -> Line {
+        let view = |operand: &PlacedTensor| {
             let [dims, strides, offset] = self.script.layout(operand);
             let (dtype, dims, strides) = (
                 (syntax.dtype)(call.dtype),

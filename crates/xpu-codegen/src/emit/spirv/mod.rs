@@ -3,26 +3,27 @@
 mod module;
 mod opcodes;
 
-use module::{Module, Result, alignment};
+use module::{Module, SpirvResult, alignment};
 use rspirv::dr::{Error, Operand};
 use rspirv::spirv::{
     Decoration, ExecutionMode, ExecutionModel, FunctionControl, FunctionParameterAttribute,
     MemorySemantics, Op as Code, OpenclStd100Op as Std, Scope, StorageClass, Word,
 };
 
-use super::ir::{Function, Id, Inst, Op, Scalar, Type};
+use super::ir::{ArrayId, Function, Inst, InstId, IrOp, Scalar, Type};
+use crate::id::{BufferId, Id, IdVec};
 
-pub(super) fn module(functions: &[Function]) -> Result<Vec<u32>> {
+pub(super) fn module(functions: &[Function]) -> SpirvResult<Vec<u32>> {
     let mut module = Module::new();
     for function in functions {
-        let ids = vec![0; function.insts.len()];
-        Writer {
+        let ids = function.insts.map(|_| 0);
+        SpirvWriter {
             m: &mut module,
             function,
             ids,
-            buffers: Vec::new(),
+            buffers: IdVec::new(),
             parameters: Vec::new(),
-            arrays: Vec::new(),
+            arrays: IdVec::new(),
             open: Vec::new(),
         }
         .write()?;
@@ -37,20 +38,20 @@ struct Open {
     repeat: Option<Word>,
 }
 
-struct Writer<'a> {
+struct SpirvWriter<'a> {
     m: &'a mut Module,
     function: &'a Function,
     /// The word of each IR value.
-    ids: Vec<Word>,
-    buffers: Vec<Word>,
+    ids: IdVec<InstId, Word>,
+    buffers: IdVec<BufferId, Word>,
     /// A pointer and an offset for each buffer, and then the symbols.
     parameters: Vec<Word>,
-    arrays: Vec<Word>,
+    arrays: IdVec<ArrayId, Word>,
     open: Vec<Open>,
 }
 
-impl Writer<'_> {
-    fn write(mut self) -> Result<()> {
+impl SpirvWriter<'_> {
+    fn write(mut self) -> SpirvResult<()> {
         let (function, m) = (self.function, &mut *self.m);
         for &(element, len) in &function.arrays {
             let (element, len) = (m.ty(element), m.constant(len as u64, Scalar::U64));
@@ -78,13 +79,13 @@ impl Writer<'_> {
         let parameters = types
             .iter()
             .map(|&ty| m.b.function_parameter(ty))
-            .collect::<Result<Vec<Word>>>()?;
+            .collect::<SpirvResult<Vec<Word>>>()?;
         m.b.begin_block(None)?;
         // Variables must open the first block. Loops and conversions of halves each need one.
         for (id, inst, ty) in function.live() {
             let held = match inst {
-                Inst::Variable(_) | Inst::Loop { .. } | Inst::Op(Op::FloatToHalf, _) => ty,
-                Inst::Op(Op::HalfToFloat, operands) => function.ty(operands[0]),
+                Inst::Variable(_) | Inst::Loop { .. } | Inst::Op(IrOp::FloatToHalf, _) => ty,
+                Inst::Op(IrOp::HalfToFloat, operands) => function.ty(operands[0]),
                 _ => continue,
             };
             let pointer = m.pointer(StorageClass::Function, held);
@@ -126,10 +127,10 @@ impl Writer<'_> {
         Ok(())
     }
 
-    fn instruction(&mut self, id: Id, inst: &Inst, ty: Type) -> Result<()> {
+    fn instruction(&mut self, id: InstId, inst: &Inst, ty: Type) -> SpirvResult<()> {
         self.ids[id] = match *inst {
             Inst::Const(bits) => self.m.constant(bits, ty),
-            Inst::Symbol(position) => self.parameters[2 * self.buffers.len() + position],
+            Inst::Symbol(symbol) => self.parameters[2 * self.buffers.len() + symbol.position()],
             Inst::FirstOffset => self.parameters[1],
             Inst::GroupId | Inst::LocalId => {
                 let all = self.m.load(
@@ -139,7 +140,7 @@ impl Writer<'_> {
                 let word = self.m.ty(ty);
                 self.m.b.composite_extract(word, None, all, [0])?
             }
-            Inst::Op(Op::HalfToFloat | Op::FloatToHalf, ref operands) => {
+            Inst::Op(IrOp::HalfToFloat | IrOp::FloatToHalf, ref operands) => {
                 self.convert_half(self.ids[id], operands[0], ty)?
             }
             Inst::Op(op, ref operands) => self.operation(op, operands, ty)?,
@@ -165,7 +166,7 @@ impl Writer<'_> {
         Ok(())
     }
 
-    fn statement(&mut self, id: Id, inst: &Inst, ty: Type) -> Result<()> {
+    fn statement(&mut self, id: InstId, inst: &Inst, ty: Type) -> SpirvResult<()> {
         let (pointer, value) = match *inst {
             Inst::Store {
                 buffer,
@@ -205,14 +206,14 @@ impl Writer<'_> {
             .store(pointer, self.ids[value], self.function.ty(value))
     }
 
-    fn enter(&mut self, condition: Word, repeat: Option<Word>) -> Result<()> {
+    fn enter(&mut self, condition: Word, repeat: Option<Word>) -> SpirvResult<()> {
         let (inside, after) = (self.m.b.id(), self.m.b.id());
         self.m.b.branch_conditional(condition, inside, after, [])?;
         self.open.push(Open { after, repeat });
         self.m.b.begin_block(Some(inside)).map(drop)
     }
 
-    fn begin_loop(&mut self, id: Id, range: [Id; 3], ty: Type) -> Result<()> {
+    fn begin_loop(&mut self, id: InstId, range: [InstId; 3], ty: Type) -> SpirvResult<()> {
         let [start, end, step] = range.map(|value| self.ids[value]);
         let (m, counter) = (&mut *self.m, self.ids[id]);
         m.store(counter, start, ty)?;
@@ -229,14 +230,14 @@ impl Writer<'_> {
         self.m.store(counter, next, ty)
     }
 
-    fn end(&mut self) -> Result<()> {
+    fn end(&mut self) -> SpirvResult<()> {
         let Open { after, repeat } = self.open.pop().ok_or(Error::MismatchedTerminator)?;
         self.m.b.branch(repeat.unwrap_or(after))?;
         self.m.b.begin_block(Some(after)).map(drop)
     }
 
     /// An index as an access chain takes it, which is with a sign.
-    fn offset(&mut self, index: Id) -> Result<Word> {
+    fn offset(&mut self, index: InstId) -> SpirvResult<Word> {
         let long = self.m.ty(Scalar::U64);
         match self.function.ty(index).scalar {
             Scalar::U64 => Ok(self.ids[index]),
@@ -245,7 +246,13 @@ impl Writer<'_> {
     }
 
     /// A pointer to an element of a buffer; if `aligned`, to a whole `ty` there.
-    fn element(&mut self, buffer: usize, index: Id, ty: Type, aligned: bool) -> Result<Word> {
+    fn element(
+        &mut self,
+        buffer: BufferId,
+        index: InstId,
+        ty: Type,
+        aligned: bool,
+    ) -> SpirvResult<Word> {
         let (offset, scalar) = (
             self.offset(index)?,
             self.m.pointer(StorageClass::CrossWorkgroup, ty.scalar),
@@ -262,7 +269,7 @@ impl Writer<'_> {
         self.m.code(Code::Bitcast, vector, &[pointer])
     }
 
-    fn local(&mut self, array: usize, index: Id) -> Result<Word> {
+    fn local(&mut self, array: ArrayId, index: InstId) -> SpirvResult<Word> {
         let (zero, offset) = (self.m.constant(0, Scalar::U64), self.offset(index)?);
         let pointer = self
             .m
@@ -275,7 +282,7 @@ impl Writer<'_> {
     }
 
     /// Converts to or from the bits of halves, by way of a variable that holds them.
-    fn convert_half(&mut self, variable: Word, operand: Id, to: Type) -> Result<Word> {
+    fn convert_half(&mut self, variable: Word, operand: InstId, to: Type) -> SpirvResult<Word> {
         let (m, value, is_vector) = (&mut *self.m, self.ids[operand], to.lanes > 1);
         let (pointer, zero) = (m.half_pointer(), m.constant(0, Scalar::U64));
         let halves = m.code(Code::Bitcast, pointer, &[variable])?;
@@ -308,23 +315,23 @@ impl Writer<'_> {
         m.load(variable, to)
     }
 
-    fn operation(&mut self, op: Op, operands: &[Id], ty: Type) -> Result<Word> {
+    fn operation(&mut self, op: IrOp, operands: &[InstId], ty: Type) -> SpirvResult<Word> {
         let (m, from) = (&mut *self.m, self.function.ty(operands[0]).scalar);
         let (word, operands): (Word, Vec<Word>) =
             (m.ty(ty), operands.iter().map(|&id| self.ids[id]).collect());
         match op {
-            Op::SignedMax => m.call(Std::s_max, word, &operands, None),
-            Op::Math(function) => m.call(opcodes::math(function), word, &operands, None),
+            IrOp::SignedMax => m.call(Std::s_max, word, &operands, None),
+            IrOp::Math(function) => m.call(opcodes::math(function), word, &operands, None),
             // IGC 1.0.12504 crashes on OpLogicalNot and OpLogicalNotEqual of vectors.
-            Op::Xor if from == Scalar::Bool => {
+            IrOp::Xor if from == Scalar::Bool => {
                 let [no, yes] = [0, 1].map(|bit| m.constant(bit, ty));
                 let opposite = m.code(Code::Select, word, &[operands[1], no, yes])?;
                 m.code(Code::Select, word, &[operands[0], opposite, operands[1]])
             }
-            Op::Extract(lane) => {
+            IrOp::Extract(lane) => {
                 m.b.composite_extract(word, None, operands[0], [lane as u32])
             }
-            Op::Splat | Op::Compose => {
+            IrOp::Splat | IrOp::Compose => {
                 // Compilers of OpenCL C give this form, so drivers are used to it.
                 let mut vector = m.constant(0, ty);
                 for (lane, &value) in (0..ty.lanes as u32).zip(operands.iter().cycle()) {

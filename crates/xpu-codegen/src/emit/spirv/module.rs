@@ -11,7 +11,7 @@ use rspirv::spirv::{
 
 use crate::emit::ir::{Scalar, Type};
 
-pub(super) type Result<T> = std::result::Result<T, Error>;
+pub(super) type SpirvResult<T> = std::result::Result<T, Error>;
 
 /// What the kernels of a module share.
 pub(super) struct Module {
@@ -109,7 +109,7 @@ impl Module {
         ty: Word,
         ids: &[Word],
         literal: Option<u32>,
-    ) -> Result<Word> {
+    ) -> SpirvResult<Word> {
         let ids = ids.iter().copied().map(Operand::IdRef);
         self.b.ext_inst(
             ty,
@@ -146,7 +146,7 @@ impl Module {
     }
 
     /// Appends an instruction whose operands are all ids.
-    pub(super) fn code(&mut self, code: Code, ty: Word, operands: &[Word]) -> Result<Word> {
+    pub(super) fn code(&mut self, code: Code, ty: Word, operands: &[Word]) -> SpirvResult<Word> {
         let id = self.b.id();
         let operands = operands.iter().copied().map(Operand::IdRef).collect();
         self.b.insert_into_block(
@@ -156,7 +156,7 @@ impl Module {
         Ok(id)
     }
 
-    pub(super) fn load(&mut self, pointer: Word, ty: Type) -> Result<Word> {
+    pub(super) fn load(&mut self, pointer: Word, ty: Type) -> SpirvResult<Word> {
         let word = self.ty(ty);
         self.b.load(
             word,
@@ -167,7 +167,7 @@ impl Module {
         )
     }
 
-    pub(super) fn store(&mut self, pointer: Word, value: Word, ty: Type) -> Result<()> {
+    pub(super) fn store(&mut self, pointer: Word, value: Word, ty: Type) -> SpirvResult<()> {
         self.b
             .store(pointer, value, Some(MemoryAccess::ALIGNED), [alignment(ty)])
     }

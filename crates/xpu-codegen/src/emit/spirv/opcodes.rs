@@ -2,7 +2,7 @@
 
 use rspirv::spirv::{Op as Code, OpenclStd100Op as Std};
 
-use crate::emit::ir::{Math, Op, Scalar};
+use crate::emit::ir::{IrOp, Math, Scalar};
 
 /// The function of `OpenCL.std`.
 pub(super) fn math(function: Math) -> Std {
@@ -26,7 +26,7 @@ pub(super) fn math(function: Math) -> Std {
 }
 
 /// The instruction for operands of type `from`. `OpNop` where no core instruction does it.
-pub(super) fn core(op: Op, from: Scalar) -> Code {
+pub(super) fn core(op: IrOp, from: Scalar) -> Code {
     let by_type = |integer, other| {
         if matches!(from, Scalar::F32 | Scalar::Bool) {
             other
@@ -35,37 +35,37 @@ pub(super) fn core(op: Op, from: Scalar) -> Code {
         }
     };
     match op {
-        Op::Add => by_type(Code::IAdd, Code::FAdd),
-        Op::Sub => by_type(Code::ISub, Code::FSub),
-        Op::Mul => by_type(Code::IMul, Code::FMul),
-        Op::Div => by_type(Code::UDiv, Code::FDiv),
-        Op::Rem => Code::UMod,
-        Op::SignedDiv => Code::SDiv,
-        Op::SignedRem => Code::SRem,
-        Op::Neg => Code::FNegate,
-        Op::And => by_type(Code::BitwiseAnd, Code::LogicalAnd),
-        Op::Or => by_type(Code::BitwiseOr, Code::LogicalOr),
-        Op::Xor => Code::BitwiseXor,
-        Op::ShiftLeft => Code::ShiftLeftLogical,
-        Op::ShiftRight => Code::ShiftRightLogical,
-        Op::Eq => by_type(Code::IEqual, Code::FOrdEqual),
-        Op::Ne => by_type(Code::INotEqual, Code::FUnordNotEqual),
-        Op::Lt => by_type(Code::ULessThan, Code::FOrdLessThan),
-        Op::Le => by_type(Code::ULessThanEqual, Code::FOrdLessThanEqual),
-        Op::SignedLt => Code::SLessThan,
-        Op::SignedLe => Code::SLessThanEqual,
-        Op::Select => Code::Select,
-        Op::Bitcast => Code::Bitcast,
-        Op::Resize => Code::UConvert,
-        Op::SignExtend => Code::SConvert,
-        Op::SignedToFloat => Code::ConvertSToF,
-        Op::FloatToSigned => Code::ConvertFToS,
-        Op::SignedMax
-        | Op::Math(_)
-        | Op::HalfToFloat
-        | Op::FloatToHalf
-        | Op::Splat
-        | Op::Extract(_)
-        | Op::Compose => Code::Nop,
+        IrOp::Add => by_type(Code::IAdd, Code::FAdd),
+        IrOp::Sub => by_type(Code::ISub, Code::FSub),
+        IrOp::Mul => by_type(Code::IMul, Code::FMul),
+        IrOp::Div => by_type(Code::UDiv, Code::FDiv),
+        IrOp::Rem => Code::UMod,
+        IrOp::SignedDiv => Code::SDiv,
+        IrOp::SignedRem => Code::SRem,
+        IrOp::Neg => Code::FNegate,
+        IrOp::And => by_type(Code::BitwiseAnd, Code::LogicalAnd),
+        IrOp::Or => by_type(Code::BitwiseOr, Code::LogicalOr),
+        IrOp::Xor => Code::BitwiseXor,
+        IrOp::ShiftLeft => Code::ShiftLeftLogical,
+        IrOp::ShiftRight => Code::ShiftRightLogical,
+        IrOp::Eq => by_type(Code::IEqual, Code::FOrdEqual),
+        IrOp::Ne => by_type(Code::INotEqual, Code::FUnordNotEqual),
+        IrOp::Lt => by_type(Code::ULessThan, Code::FOrdLessThan),
+        IrOp::Le => by_type(Code::ULessThanEqual, Code::FOrdLessThanEqual),
+        IrOp::SignedLt => Code::SLessThan,
+        IrOp::SignedLe => Code::SLessThanEqual,
+        IrOp::Select => Code::Select,
+        IrOp::Bitcast => Code::Bitcast,
+        IrOp::Resize => Code::UConvert,
+        IrOp::SignExtend => Code::SConvert,
+        IrOp::SignedToFloat => Code::ConvertSToF,
+        IrOp::FloatToSigned => Code::ConvertFToS,
+        IrOp::SignedMax
+        | IrOp::Math(_)
+        | IrOp::HalfToFloat
+        | IrOp::FloatToHalf
+        | IrOp::Splat
+        | IrOp::Extract(_)
+        | IrOp::Compose => Code::Nop,
     }
 }

@@ -4,7 +4,7 @@ use super::artifacts::{Artifacts, banner};
 use super::names::cpp_string;
 use super::script::{Prologue, Script, symbol, terms, variable};
 use super::text::{Text, list};
-use super::torch::{Line, Source, Syntax, Torch};
+use super::torch::{Line, SymbolSource, Syntax, Torch};
 use crate::dtype::DataType;
 use crate::error::Result;
 use crate::plan::steps::Place;
@@ -59,8 +59,8 @@ pub(super) fn generate(mut torch: Torch<'_>) -> Result<Artifacts> {
     text.line(format!(
         "{SUPPORT}\n}}  // namespace support\n}}  // namespace\n\n"
     ));
-    for (position, kernel) in torch.script.plan.kernels.iter().enumerate() {
-        let kernel = kernel.name(position);
+    for (id, kernel) in torch.script.plan.kernels.entries() {
+        let kernel = kernel.name(id);
         text.line(format!(
             "static {} loaded_{kernel} = nullptr;",
             overrides.cpp_kernel_type()
@@ -85,14 +85,14 @@ fn signature(torch: &Torch<'_>, text: &mut Text, end: &str) {
         "const std::filesystem::path& folder".to_owned(),
         "holds this wrapper's files".to_owned(),
     )];
-    for (position, port) in torch.script.plan.inputs.iter().enumerate() {
+    for (id, port) in torch.script.plan.inputs.entries() {
         parameters.push((
-            format!("const at::Tensor& arg{position}"),
+            format!("const at::Tensor& arg{id}"),
             cpp_string(&torch.script.describe(port)),
         ));
     }
     for (id, source) in torch.symbols(&SYNTAX) {
-        if let Source::Parameter(name) = source {
+        if let SymbolSource::Parameter(name) = source {
             parameters.push((format!("int64_t {}", symbol(id)), cpp_string(name)));
         }
     }
@@ -168,10 +168,10 @@ fn run(torch: &mut Torch<'_>, text: &mut Text) {
     text.indent();
     for (id, source) in torch.symbols(&SYNTAX) {
         text.line(match source {
-            Source::Axis(arguments) => {
+            SymbolSource::Axis(arguments) => {
                 format!("const int64_t {} = support::axis({arguments});", symbol(id))
             }
-            Source::Parameter(name) => format!(
+            SymbolSource::Parameter(name) => format!(
                 "support::require({}, {});",
                 symbol(id),
                 cpp_string(&format!("{name} is negative"))
@@ -215,7 +215,11 @@ fn run(torch: &mut Torch<'_>, text: &mut Text) {
         ));
     }
     write(text, steps);
-    let outputs = (0..torch.script.plan.outputs.len())
+    let outputs = torch
+        .script
+        .plan
+        .outputs
+        .ids()
         .map(Place::Output)
         .map(variable);
     text.line(format!("return {};", braces(list(outputs))));

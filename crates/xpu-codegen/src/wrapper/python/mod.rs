@@ -4,7 +4,7 @@ use super::artifacts::{Artifacts, FORMAT_VERSION, banner};
 use super::names::{self, PYTHON_KEYWORDS, python_string};
 use super::script::{Prologue, Script, symbol, variable};
 use super::text::{Text, list};
-use super::torch::{Line, Source, Syntax, Torch};
+use super::torch::{Line, SymbolSource, Syntax, Torch};
 use crate::dtype::DataType;
 use crate::error::{Error, Result};
 use crate::plan::steps::Place;
@@ -106,18 +106,18 @@ fn setup(torch: &mut Torch<'_>, text: &mut Text) {
 fn run(torch: &mut Torch<'_>, text: &mut Text) {
     let (plan, index, symbols) = (torch.script.plan, torch.index, torch.symbols(&SYNTAX));
     let (inputs, steps) = (torch.inputs(&SYNTAX), torch.run(&SYNTAX));
-    let tensors = (0..plan.inputs.len()).map(|position| format!("arg{position}: torch.Tensor"));
+    let tensors = plan.inputs.ids().map(|id| format!("arg{id}: torch.Tensor"));
     let numbers = symbols
         .iter()
-        .filter(|(_, source)| matches!(source, Source::Parameter(_)));
+        .filter(|(_, source)| matches!(source, SymbolSource::Parameter(_)));
     let parameters = list(tensors.chain(numbers.map(|&(id, _)| symbol(id) + ": int")));
     text.open(format!(
         "def _run({parameters}) -> dict[str, torch.Tensor]:"
     ));
     for (id, source) in symbols {
         text.line(match source {
-            Source::Axis(arguments) => format!("{} = _axis({arguments})", symbol(id)),
-            Source::Parameter(name) => format!(
+            SymbolSource::Axis(arguments) => format!("{} = _axis({arguments})", symbol(id)),
+            SymbolSource::Parameter(name) => format!(
                 "_require({}, {})",
                 symbol(id),
                 python_string(&format!("{name} is negative"))
@@ -145,12 +145,12 @@ fn run(torch: &mut Torch<'_>, text: &mut Text) {
         text.line(format!("{} = _setup()", resident(torch)));
     }
     write(text, steps);
-    let outputs = plan.outputs.iter().enumerate();
-    let outputs = outputs.map(|(position, port)| {
+    let outputs = plan.outputs.entries();
+    let outputs = outputs.map(|(id, port)| {
         format!(
             "{}: {}",
             python_string(&port.name),
-            variable(Place::Output(position))
+            variable(Place::Output(id))
         )
     });
     text.close(&format!("return {{{}}}", list(outputs)));
@@ -166,7 +166,7 @@ fn entry(torch: &Torch<'_>, text: &mut Text) {
         .map(|port| (&*port.name, "torch.Tensor", torch.script.describe(port)))
         .collect();
     for (_, source) in torch.symbols(&SYNTAX) {
-        if let Source::Parameter(name) = source {
+        if let SymbolSource::Parameter(name) = source {
             parameters.push((name, "int", name.into()));
         }
     }

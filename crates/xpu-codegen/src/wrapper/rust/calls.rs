@@ -2,7 +2,7 @@
 
 use crate::error::Result;
 use crate::ops::{Routine, Slide};
-use crate::plan::steps::{Call, Operand, PostOp};
+use crate::plan::steps::{PlacedTensor, PlannedCall, PlannedPostOp};
 use crate::run::library;
 use crate::size::Size;
 use crate::wrapper::script::{Script, variable};
@@ -16,7 +16,7 @@ fn float(value: f32) -> String {
 }
 
 /// The primitive cache makes building it again a look-up.
-pub(super) fn write(text: &mut Text, script: &mut Script<'_>, call: &Call) -> Result<()> {
+pub(super) fn write(text: &mut Text, script: &mut Script<'_>, call: &PlannedCall) -> Result<()> {
     let data_type = format!("dnn::DataType::{:?}", library::data_type(call.dtype));
     text.open(format!(
         "if {} != 0i64 {{",
@@ -24,7 +24,7 @@ pub(super) fn write(text: &mut Text, script: &mut Script<'_>, call: &Call) -> Re
     ));
     let mut args = Vec::new();
     // Binds an operand to a variable, and gives its descriptor.
-    let mut bind = |text: &mut Text, role: &str, operand: &Operand| {
+    let mut bind = |text: &mut Text, role: &str, operand: &PlacedTensor| {
         let ([dims, strides, offset], name) =
             (script.layout(operand), format!("operand{}", args.len()));
         let bytes = variable(operand.place);
@@ -57,12 +57,14 @@ pub(super) fn write(text: &mut Text, script: &mut Script<'_>, call: &Call) -> Re
     let mut post_ops = String::new();
     for (position, op) in call.post_ops.iter().enumerate() {
         post_ops += &match op {
-            PostOp::Unary(op) => format!(".eltwise(dnn::EltwiseOp::{:?})", library::eltwise(*op)?),
-            PostOp::Scale(factor) => format!(
+            PlannedPostOp::Unary(op) => {
+                format!(".eltwise(dnn::EltwiseOp::{:?})", library::eltwise(*op)?)
+            }
+            PlannedPostOp::Scale(factor) => format!(
                 ".eltwise(dnn::EltwiseOp::Linear {{ alpha: {}, beta: -0.0 }})",
                 float(factor.to_f32())
             ),
-            PostOp::Binary(op, operand) => {
+            PlannedPostOp::Binary(op, operand) => {
                 let desc = bind(text, &format!("PostOp({position})"), operand);
                 format!(
                     ".binary(dnn::BinaryOp::{:?}, {desc})",

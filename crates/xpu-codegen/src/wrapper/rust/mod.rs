@@ -88,9 +88,8 @@ fn programs(script: &Script<'_>, text: &mut Text, artifacts: &mut Artifacts) -> 
     let (name, plan) = (script.name, script.plan);
     let names = plan
         .kernels
-        .iter()
-        .enumerate()
-        .map(|(position, kernel)| rust_string(&kernel.name(position)));
+        .entries()
+        .map(|(id, kernel)| rust_string(&kernel.name(id)));
     text.open("static PROGRAMS: support::Programs = support::Programs {");
     text.line(format!("names: &[{}],", list(names)));
     text.open("sources: [");
@@ -99,7 +98,7 @@ fn programs(script: &Script<'_>, text: &mut Text, artifacts: &mut Artifacts) -> 
         (format!("{name}.general"), Addressing::General),
     ] {
         let (all, addressing) = (
-            0..plan.kernels.len(),
+            plan.kernels.ids(),
             if script.is_huge() {
                 Addressing::General
             } else {
@@ -224,7 +223,10 @@ fn new(script: &mut Script<'_>, text: &mut Text) -> Result<()> {
 
 fn run(script: &mut Script<'_>, fields: &Fields, text: &mut Text) -> Result<()> {
     let mut body = Text::new("    ");
-    let inputs: Vec<_> = (0..fields.inputs.len())
+    let inputs: Vec<_> = script
+        .plan
+        .inputs
+        .ids()
         .map(Place::Input)
         .map(variable)
         .collect();
@@ -244,11 +246,11 @@ fn run(script: &mut Script<'_>, fields: &Fields, text: &mut Text) -> Result<()> 
     ));
     body.line(format!("let kernels = self.kernels.get(is_huge || support::any_misaligned(&[{}], {VECTOR_BYTES}))?;", list(inputs)));
     body.line(format!("let {} = &self.resident;", resident(script)));
-    let outputs = fields.outputs.iter().enumerate();
-    let outputs = outputs.map(|(position, field)| {
+    let outputs = script.plan.outputs.ids().zip(&fields.outputs);
+    let outputs = outputs.map(|(id, field)| {
         format!(
             "{field}: {}.cast().map_err(xpu_core::Error::from)?",
-            variable(Place::Output(position))
+            variable(Place::Output(id))
         )
     });
     let steps = std::mem::take(&mut script.run);

@@ -1,12 +1,13 @@
 //! What fusion needs to know of each node's ancestors.
 
-use crate::lower::node::{Lowered, Op, View};
+use crate::id::{IdVec, NodeId};
+use crate::lower::node::{Lowered, Op, ViewMap};
 
 /// The most operations that several kernels repeat in place of sharing a result through memory.
 const MAX_REPEATED: usize = 4;
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Traits {
+pub(super) struct NodeFacts {
     /// It is the same in every run, and may be computed before the first.
     pub constant: bool,
     /// It is constant, and no larger than the constants that it is computed from.
@@ -21,7 +22,7 @@ pub(super) struct Traits {
     reads: usize,
 }
 
-impl Traits {
+impl NodeFacts {
     /// Whether computing it again costs no more than reading it would.
     pub(super) fn is_cheap(self) -> bool {
         self.cost <= MAX_REPEATED && self.reads <= 1
@@ -29,18 +30,18 @@ impl Traits {
 }
 
 /// With `fold` off, nothing counts as constant.
-pub(super) fn traits(lowered: &Lowered, fold: bool) -> Vec<Traits> {
-    let mut is_output = vec![false; lowered.nodes.len()];
+pub(super) fn gather(lowered: &Lowered, fold: bool) -> IdVec<NodeId, NodeFacts> {
+    let mut is_output = lowered.nodes.map(|_| false);
     lowered
         .outputs
         .iter()
         .for_each(|&output| is_output[output] = true);
-    let mut all: Vec<Traits> = Vec::with_capacity(lowered.nodes.len());
+    let mut all: IdVec<NodeId, NodeFacts> = IdVec::new();
     for (node, is_output) in lowered.nodes.iter().zip(is_output) {
         let (bytes, elements) = (node.bytes().as_fixed(), node.elements().as_fixed());
-        let mut own = Traits {
+        let mut own = NodeFacts {
             constant: fold && !is_output && bytes.is_some(),
-            ..Traits::default()
+            ..NodeFacts::default()
         };
         for operand in node.operands.iter().map(|&operand| all[operand]) {
             own.constant &= operand.constant;
@@ -54,7 +55,7 @@ pub(super) fn traits(lowered: &Lowered, fold: bool) -> Vec<Traits> {
             Op::Constant(_) => {
                 (own.held, own.held_elements) = bytes.zip(elements).unwrap_or((0, 0))
             }
-            Op::View(View::Affine(maps)) => {
+            Op::View(ViewMap::Affine(maps)) => {
                 own.constant &= maps.iter().all(|map| map.start.as_fixed().is_some());
             }
             _ => {}
