@@ -99,13 +99,14 @@ def matmul(m: int, n: int, k: int, dtype: str, transposed: list[bool]) -> Work:
     return graphed(lambda: torch.mm(a, b, out=out))
 
 
-def sdpa(dims: list[int], causal: bool) -> Work:
+def sdpa(dims: list[int], causal: bool, backend: str) -> Work:
+    """`backend` names an `SDPBackend`. One that cannot take the problem raises an error."""
     from torch.nn.attention import SDPBackend, sdpa_kernel
 
     query, key, value = (random(*dims, dtype="bf16") for _ in range(3))
 
     def work() -> Any:
-        with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
+        with sdpa_kernel(getattr(SDPBackend, backend)):
             return functional.scaled_dot_product_attention(
                 query, key, value, is_causal=causal
             )
@@ -190,6 +191,9 @@ def main() -> None:
         try:
             select_device()
             answer = median_seconds(globals()[function](**arguments))
+            if KIND != "cpu":
+                # Unfused attention leaves gigabytes in the cache, which xpu's next row needs.
+                getattr(torch, KIND).empty_cache()
         except Exception as error:  # noqa: BLE001 - any failure only makes this peer missing
             answer = str(error)
         print(json.dumps(answer), file=answers, flush=True)

@@ -1,6 +1,6 @@
 //! Fused attention.
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use serde_json::json;
 use xpu_onednn::{Args, Attention, Causal, DataType, Memory, MemoryDesc};
 
@@ -9,6 +9,16 @@ use crate::data::{Tensor, check};
 use crate::report::Work;
 
 const DEPTH: usize = 64;
+
+/// The members of PyTorch's `SDPBackend`, each with the name that a row shows.
+const PYTORCH_BACKENDS: [(&str, &str); 5] = [
+    ("CUDNN_ATTENTION", "PyTorch cuDNN"),
+    ("FLASH_ATTENTION", "PyTorch flash"),
+    ("EFFICIENT_ATTENTION", "PyTorch efficient"),
+    // Only Intel GPUs have this one, and run it with oneDNN.
+    ("OVERRIDEABLE", "PyTorch oneDNN"),
+    ("MATH", "PyTorch math"),
+];
 
 pub(super) fn all(bench: &mut Bench) {
     for (name, causal) in [("sdpa", false), ("sdpa-causal", true)] {
@@ -62,8 +72,52 @@ fn measure(bench: &mut Bench, name: &str, causal: bool) -> Result<()> {
 
     let work =
         Work::Flops((desc.element_count() * dims[2]) as f64 * if causal { 2.0 } else { 4.0 });
-    bench.compare(name, work, ours, "PyTorch flash", |bench| {
-        bench.time_pytorch("sdpa", json!({"dims": dims, "causal": causal}))
+    let (peer_name, peer) = fastest_backend(|backend| {
+        let arguments = json!({"dims": dims, "causal": causal, "backend": backend});
+        bench.time_pytorch("sdpa", arguments)
     });
+    bench.compare(name, work, ours, peer_name, |_| peer);
     Ok(())
+}
+
+/// The name and seconds of PyTorch's fastest backend. Each device has only some of them, so a
+/// backend that refuses is passed over, and the peer is missing only if all refuse.
+fn fastest_backend(time: impl Fn(&str) -> Result<f64>) -> (&'static str, Result<f64>) {
+    let (mut timed, mut refusals) = (Vec::new(), Vec::new());
+    for (backend, name) in PYTORCH_BACKENDS {
+        match time(backend) {
+            Ok(seconds) => {
+                eprintln!("  {name}: {:.3} ms", seconds * 1e3);
+                timed.push((name, seconds));
+            }
+            Err(error) => refusals.push(format!("{error:#}")),
+        }
+    }
+    refusals.dedup();
+    match timed.into_iter().min_by(|a, b| a.1.total_cmp(&b.1)) {
+        Some((name, seconds)) => (name, Ok(seconds)),
+        None => ("PyTorch", Err(anyhow!(refusals.join("; ")))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_peer_is_the_fastest_backend_that_takes_the_problem() {
+        let (name, seconds) = fastest_backend(|backend| match backend {
+            "FLASH_ATTENTION" => Ok(2.0),
+            "EFFICIENT_ATTENTION" => Ok(1.0),
+            "MATH" => Ok(9.0),
+            _ => Err(anyhow!("no available kernel")),
+        });
+        assert_eq!((name, seconds.unwrap()), ("PyTorch efficient", 1.0));
+    }
+
+    #[test]
+    fn the_peer_is_missing_if_every_backend_refuses() {
+        let (_, seconds) = fastest_backend(|_| Err(anyhow!("no PyTorch")));
+        assert_eq!(seconds.unwrap_err().to_string(), "no PyTorch");
+    }
 }
