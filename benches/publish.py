@@ -7,6 +7,9 @@ python3 benches/publish.py gpu rows.json
 import argparse
 import json
 import math
+import re
+import sys
+import zlib
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -96,6 +99,31 @@ def chart(rows: list[Row]) -> str:
     return "\n".join([*parts, "</svg>", ""])
 
 
+def checksum(block: str) -> str:
+    return f"{zlib.crc32(block.encode()):08x}"
+
+
+def with_table(page: str, name: str, rows: list[Row]) -> str:
+    """`page` with a new table between the markers of `name`.
+
+    The end marker holds a checksum of what this script wrote. If the block no longer matches it,
+    somebody has written there, and the script stops so that their text is not lost.
+    """
+    begin = f"<!-- begin {name} -->\n"
+    end = f"<!-- end {name}(?:, checksum (?P<checksum>\\w+))? -->"
+    found = re.search(f"{begin}(?P<block>.*?){end}", page, re.DOTALL)
+    if found is None:
+        sys.exit(f"performance.md lacks <!-- begin {name} --> or <!-- end {name} -->")
+    if found["block"].strip() and found["checksum"] != checksum(found["block"]):
+        sys.exit(
+            f"performance.md was edited between its {name} markers, so nothing was changed. "
+            "Move what should stay outside them, delete the rest, and run this again."
+        )
+    block = table(rows) + "\n"
+    marked = f"{begin}{block}<!-- end {name}, checksum {checksum(block)} -->"
+    return page[: found.start()] + marked + page[found.end() :]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description="Rewrites a table of docs/performance.md."
@@ -104,13 +132,13 @@ def main() -> None:
     parser.add_argument("rows", type=Path, help="the output of xpu-bench --json")
     arguments = parser.parse_args()
     rows: list[Row] = json.loads(arguments.rows.read_bytes())
+    if not rows:
+        sys.exit(f"{arguments.rows} has no rows")
     page = DOCS / "performance.md"
-    begin, end = f"<!-- begin {arguments.table} -->", f"<!-- end {arguments.table} -->"
-    text = page.read_text(encoding="utf-8")
-    before, after = text[: text.index(begin)], text[text.index(end) :]
-    page.write_text(f"{before}{begin}\n{table(rows)}\n{after}", encoding="utf-8")
+    text = with_table(page.read_text(encoding="utf-8"), arguments.table, rows)
     if arguments.table == "gpu":
         (DOCS / "performance.svg").write_text(chart(rows), encoding="utf-8")
+    page.write_text(text, encoding="utf-8")
 
 
 if __name__ == "__main__":
