@@ -85,6 +85,8 @@ pub struct Architecture {
     /// The bytes that `local` arrays of fixed size can have. NVIDIA's driver promises 48 KiB, but
     /// gives such arrays all that the hardware has.
     pub static_local_memory: u64,
+    /// The bytes of local memory that a work-group can take while several others share its core.
+    pub light_local_memory: u64,
     /// How a sub-group exchanges values, if it can.
     pub shuffles: Option<Shuffles>,
     /// The matrix instruction, if there is one.
@@ -110,6 +112,7 @@ impl Architecture {
         cpu_lanes: 8,
         local_memory: 32 << 10,
         static_local_memory: 32 << 10,
+        light_local_memory: 16 << 10,
         shuffles: None,
         matrix_unit: None,
         local_block_io: false,

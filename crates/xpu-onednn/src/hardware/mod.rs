@@ -3,5 +3,7 @@
 //! Only this folder asks who made a device. Other code asks what the device can do.
 
 mod architecture;
+mod quirks;
 
 pub use architecture::{Architecture, MatrixUnit, Processor, Shuffles};
+pub use quirks::{Quirk, Quirks};
