@@ -37,18 +37,34 @@ impl DataType {
 
     /// Whether this is `F32`, `F16` or `Bf16`.
     pub fn is_float(self) -> bool {
-        matches!(self, Self::F32 | Self::F16 | Self::Bf16)
+        self.category() == Category::Float
     }
 
     /// Whether this is `I32`, `I64` or `U8`.
     pub fn is_integer(self) -> bool {
-        matches!(self, Self::I32 | Self::I64 | Self::U8)
+        self.category() == Category::Integer
+    }
+
+    pub(crate) fn category(self) -> Category {
+        match self {
+            Self::F32 | Self::F16 | Self::Bf16 => Category::Float,
+            Self::I32 | Self::I64 | Self::U8 => Category::Integer,
+            Self::Bool => Category::Bool,
+        }
     }
 
     /// The element type of the buffers that hold this type.
     pub(crate) fn stored_as(self) -> Self {
         if self == Self::Bool { Self::U8 } else { self }
     }
+}
+
+/// The families of types, which decide what operations a type has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Category {
+    Float,
+    Integer,
+    Bool,
 }
 
 impl fmt::Display for DataType {
@@ -78,7 +94,8 @@ macro_rules! elements {
 }
 elements!(f32 => F32, f16 => F16, bf16 => Bf16, i32 => I32, i64 => I64, u8 => U8);
 
-/// One value. A float is kept as the bits of an `f32`, so that values can be hashed.
+/// One value of any type. A float is kept as the bits of an `f32`, so that values can be hashed;
+/// `Bool` is the integer 0 or 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Literal {
     Float(u32),

@@ -89,6 +89,10 @@ impl<I: Id, T> IdVec<I, T> {
         self.0.is_empty()
     }
 
+    pub(crate) fn get(&self, id: I) -> Option<&T> {
+        self.0.get(id.position())
+    }
+
     /// The id that the next [`push`](Self::push) returns.
     pub(crate) fn next_id(&self) -> I {
         I::new(self.len())

@@ -14,7 +14,7 @@ ids! {
     pub(crate) struct Var(u8);
 }
 
-/// How many values each loop variable takes, counting from 0.
+/// The trip count of each loop variable, which runs over `0..extent`.
 pub(crate) type Extents = IdVec<Var, Size>;
 
 /// A set of loop variables, a bit for each.
@@ -54,14 +54,17 @@ impl FromIterator<Var> for VarSet {
     }
 }
 
+/// A part of an index that is not a sum or a multiple. No atom is ever negative.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) enum Atom {
     Var(Var),
     Div(Arc<Index>, Size),
     Mod(Arc<Index>, Size),
-    /// The index if it is in `0..size`, else 0. Only here may an index be negative.
+    /// The index if it is in `0..size`, else 0: a position in one part of a concatenation. This is
+    /// the only nested index that may be negative.
     Within(Arc<Index>, Size),
-    /// A value that the kernel computes from `vars` if it is in `0..size`, else 0.
+    /// One of the kernel's values if it is in `0..size`, else 0: a gather's index. `vars` are the
+    /// variables that the value depends on.
     Data {
         value: ValueId,
         vars: VarSet,
@@ -69,7 +72,7 @@ pub(crate) enum Atom {
     },
 }
 
-/// `offset + sum(atom * coefficient)`. No coefficient has a negative value.
+/// `offset + sum(atom * coefficient)`, such as `i0*384 + i1`. No coefficient is negative.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Index {
     /// Sorted by atom.
@@ -77,14 +80,15 @@ pub(crate) struct Index {
     pub offset: Size,
 }
 
-/// How an index changes across the lanes of a vector, whose first lane is a multiple of its width.
+/// How an index changes across the lanes of a vector. In the first lane, the vectorised variable is
+/// a multiple of the width.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Lanes {
+    /// The same in every lane: a broadcast.
     Uniform,
     /// Up by one a lane; `aligned` if it starts at a multiple of the width.
-    Consecutive {
-        aligned: bool,
-    },
+    Consecutive { aligned: bool },
+    /// Anything else, which takes an access for each lane.
     Scattered,
 }
 
@@ -96,6 +100,7 @@ impl Atom {
         }
     }
 
+    /// A value that it never exceeds.
     fn highest(&self, extents: &Extents) -> Size {
         match self {
             Self::Var(var) => &extents[*var] - &Size::ONE,
@@ -123,7 +128,8 @@ impl Atom {
             Self::Div(index, size) | Self::Mod(index, size) | Self::Within(index, size) => {
                 match index.lanes(var, width) {
                     Lanes::Uniform => Lanes::Uniform,
-                    // No multiple of `size` lies inside the vector.
+                    // A vector never straddles a multiple of `size`: lanes 8 to 11, with a size of 8,
+                    // share the quotient 1 and have the remainders 0 to 3.
                     ALIGNED if size.is_multiple_of(width) => {
                         if matches!(self, Self::Div(..)) {
                             Lanes::Uniform
@@ -131,7 +137,7 @@ impl Atom {
                             ALIGNED
                         }
                     }
-                    _ => Lanes::Scattered,
+                    Lanes::Consecutive { .. } | Lanes::Scattered => Lanes::Scattered,
                 }
             }
         }
@@ -157,7 +163,8 @@ impl From<Size> for Index {
 }
 
 impl Index {
-    /// A new variable for each axis of `shape` that is longer than 1, appended to `extents`.
+    /// The indices that loop over all of `shape`: a new variable in `extents` for each axis, or 0
+    /// for an axis of size 1.
     pub(crate) fn over(shape: &[Size], extents: &mut Extents) -> Vec<Self> {
         let index = |size: &Size| {
             if size.is(1) {
@@ -227,6 +234,8 @@ impl Index {
         indices
     }
 
+    /// Quotient and remainder, with as little real division as can be proved right: `i*8 + j` by 8
+    /// gives `i` and `j`, if `j < 8`.
     fn div_mod(self, divisor: &Size, extents: &Extents) -> (Self, Self) {
         let (mut quotient, mut rest) = (Self::default(), Self::default());
         for (atom, coefficient) in self.terms {
@@ -264,7 +273,7 @@ impl Index {
         (&self.highest(extents) + &Size::ONE).is_at_most(limit)
     }
 
-    /// Whether the index is in `0..size`, if that is the same for every value of the variables.
+    /// Whether the index is always in `0..size`, or never. `None` if it varies or is not known.
     pub(crate) fn is_within(&self, size: &Size, extents: &Extents) -> Option<bool> {
         if Size::ZERO.is_at_most(&self.offset) && self.is_below(size, extents) {
             return Some(true);
@@ -292,7 +301,7 @@ impl Index {
         edit(self);
     }
 
-    /// The number of atoms.
+    /// The number of atoms, nested ones too: a measure of the index's cost.
     pub(crate) fn weight(&self) -> usize {
         let mut weight = 0;
         self.visit(&mut |_| weight += 1);
@@ -304,7 +313,7 @@ impl Index {
         self.visit(&mut |atom| match atom {
             Atom::Var(var) => set.insert(*var),
             Atom::Data { vars, .. } => set.0 |= vars.0,
-            _ => {}
+            Atom::Div(..) | Atom::Mod(..) | Atom::Within(..) => {}
         });
         set
     }
@@ -315,6 +324,7 @@ impl Index {
         term.map_or(Size::ZERO, |(_, coefficient)| coefficient.clone())
     }
 
+    /// Whether it has only variables times strides, as a memory descriptor can say.
     pub(crate) fn is_affine(&self) -> bool {
         self.terms
             .iter()
@@ -334,7 +344,8 @@ impl Index {
         left.is_empty() && self.offset.is(0) && covered == *count
     }
 
-    /// Whether `outer` and `inner` only ever appear as `outer * inner_extent + inner`.
+    /// Whether `outer` and `inner` only ever appear as `outer * inner_extent + inner`, so that their
+    /// two loops can become one.
     pub(crate) fn joins(&self, outer: Var, inner: Var, inner_extent: &Size) -> bool {
         let mut nested = self.terms.iter().filter_map(|(atom, _)| atom.operand());
         self.stride(outer) == &self.stride(inner) * inner_extent
@@ -350,7 +361,7 @@ impl Index {
                 Lanes::Consecutive { .. } if coefficient.is(1) && !consecutive => {
                     consecutive = true
                 }
-                _ => return Lanes::Scattered,
+                Lanes::Consecutive { .. } | Lanes::Scattered => return Lanes::Scattered,
             }
         }
         if consecutive {

@@ -1,7 +1,14 @@
-//! The operations that every stage of the pipeline shares.
+//! The operations that every stage of the pipeline shares, and what the stages know about each.
+//!
+//! A pointwise function is named in three files only: here, in `graph/pointwise.rs`, which gives it
+//! a method, and in `emit/pointwise.rs`, which computes it. Other stages ask the tables below.
 
-use crate::dtype::{DataType, Literal};
+use xpu_onednn::{BinaryOp, EltwiseOp};
 
+use crate::dtype::{Category, DataType, Literal};
+
+// A function that no method of `Tensor` makes has been forgotten there.
+#[deny(dead_code)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Unary {
     Neg,
@@ -25,6 +32,7 @@ pub(crate) enum Unary {
     GeluTanh,
 }
 
+#[deny(dead_code)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Binary {
     Add,
@@ -40,6 +48,113 @@ pub(crate) enum Binary {
     Xor,
 }
 
+/// A row of the tables of pointwise functions.
+struct Row<LibraryOp> {
+    /// The types that it is defined for.
+    takes: &'static [Category],
+    cost: Cost,
+    /// The same function as a post-op, if a matmul or a convolution should absorb it.
+    post_op: Option<LibraryOp>,
+}
+
+#[derive(PartialEq, Eq)]
+enum Cost {
+    /// About one instruction, and exact. Fusion may repeat it in every kernel that wants it.
+    Cheap,
+    Costly,
+}
+
+const ANY: &[Category] = &[Category::Float, Category::Integer, Category::Bool];
+const BITS: &[Category] = &[Category::Integer, Category::Bool];
+const FLOATS: &[Category] = &[Category::Float];
+const NUMBERS: &[Category] = &[Category::Float, Category::Integer];
+
+impl Unary {
+    fn row(self) -> Row<EltwiseOp> {
+        use Cost::{Cheap, Costly};
+        let (takes, cost, post_op) = match self {
+            Self::Neg | Self::Abs => (NUMBERS, Cheap, None),
+            Self::Not => (BITS, Cheap, None),
+            Self::Relu => (NUMBERS, Cheap, Some(EltwiseOp::Relu)),
+            Self::Floor | Self::Ceil | Self::Round => (FLOATS, Cheap, None),
+            Self::Sqrt | Self::Rsqrt | Self::Exp | Self::Log => (FLOATS, Costly, None),
+            Self::Sin | Self::Cos | Self::Erf => (FLOATS, Costly, None),
+            Self::Tanh => (FLOATS, Costly, Some(EltwiseOp::Tanh)),
+            Self::Sigmoid => (FLOATS, Costly, Some(EltwiseOp::Logistic)),
+            Self::Silu => (FLOATS, Costly, Some(EltwiseOp::Swish { alpha: 1.0 })),
+            Self::Gelu => (FLOATS, Costly, Some(EltwiseOp::GeluErf)),
+            Self::GeluTanh => (FLOATS, Costly, Some(EltwiseOp::GeluTanh)),
+        };
+        Row {
+            takes,
+            cost,
+            post_op,
+        }
+    }
+
+    /// The post-op that computes it, if a library call should absorb it.
+    pub(crate) fn post_op(self) -> Option<EltwiseOp> {
+        self.row().post_op
+    }
+}
+
+impl Binary {
+    fn row(self) -> Row<BinaryOp> {
+        use Cost::{Cheap, Costly};
+        let (takes, cost, post_op) = match self {
+            Self::Add => (NUMBERS, Cheap, Some(BinaryOp::Add)),
+            Self::Sub => (NUMBERS, Cheap, None),
+            Self::Mul => (NUMBERS, Cheap, Some(BinaryOp::Mul)),
+            Self::Div | Self::Rem => (NUMBERS, Costly, None),
+            Self::Pow => (FLOATS, Costly, None),
+            Self::Min | Self::Max => (ANY, Cheap, None),
+            Self::And | Self::Or | Self::Xor => (BITS, Cheap, None),
+        };
+        Row {
+            takes,
+            cost,
+            post_op,
+        }
+    }
+
+    /// The post-op that computes it, if a library call should absorb it. Fusion may swap the
+    /// operands, so only a commutative function can have one.
+    pub(crate) fn post_op(self) -> Option<BinaryOp> {
+        self.row().post_op
+    }
+
+    /// Its value on the host, before wrapping to the type, for constant folding.
+    pub(crate) fn of_integers(self, a: i64, b: i64) -> Option<i64> {
+        Some(match self {
+            Self::Add => a.wrapping_add(b),
+            Self::Sub => a.wrapping_sub(b),
+            Self::Mul => a.wrapping_mul(b),
+            Self::Div | Self::Rem if b == 0 => 0,
+            Self::Div => a.wrapping_div(b),
+            Self::Rem => a.wrapping_rem(b),
+            Self::Min => a.min(b),
+            Self::Max => a.max(b),
+            Self::And => a & b,
+            Self::Or => a | b,
+            Self::Xor => a ^ b,
+            Self::Pow => return None,
+        })
+    }
+
+    /// The same for floats. `None` leaves the function to the device, whose bits may differ.
+    pub(crate) fn of_floats(self, a: f32, b: f32) -> Option<f32> {
+        match self {
+            Self::Add => Some(a + b),
+            Self::Sub => Some(a - b),
+            Self::Mul => Some(a * b),
+            Self::Div => Some(a / b),
+            Self::Rem | Self::Pow | Self::Min | Self::Max => None,
+            Self::And | Self::Or | Self::Xor => None,
+        }
+    }
+}
+
+/// Greater-than is less-than with the operands swapped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Compare {
     Eq,
@@ -70,12 +185,21 @@ impl Pointwise {
         }
     }
 
+    /// Whether it is defined for operands of this type, a condition aside.
+    pub(crate) fn accepts(self, dtype: DataType) -> bool {
+        let takes = match self {
+            Self::Unary(op) => op.row().takes,
+            Self::Binary(op) => op.row().takes,
+            Self::Compare(_) | Self::Select | Self::Cast => ANY,
+        };
+        takes.contains(&dtype.category())
+    }
+
     /// Whether it costs about one instruction, and gives the same bits wherever it is computed.
     pub(crate) fn is_cheap(self) -> bool {
-        use Unary::{Abs, Ceil, Floor, Neg, Not, Relu, Round};
         match self {
-            Self::Unary(op) => matches!(op, Neg | Abs | Not | Relu | Floor | Ceil | Round),
-            Self::Binary(op) => !matches!(op, Binary::Div | Binary::Rem | Binary::Pow),
+            Self::Unary(op) => op.row().cost == Cost::Cheap,
+            Self::Binary(op) => op.row().cost == Cost::Cheap,
             Self::Compare(_) | Self::Select | Self::Cast => true,
         }
     }
@@ -89,6 +213,7 @@ pub(crate) enum Reduction {
 }
 
 impl Reduction {
+    /// The function that adds one more element to a partial result.
     pub(crate) fn combiner(self) -> Binary {
         match self {
             Self::Sum => Binary::Add,
@@ -97,7 +222,7 @@ impl Reduction {
         }
     }
 
-    /// The result over no elements.
+    /// The result over no elements. Casts saturate, so an infinity becomes an integer's limit.
     pub(crate) fn identity(self, dtype: DataType) -> Literal {
         match (self, dtype) {
             (Self::Sum, _) | (Self::Max, DataType::Bool) => Literal::zero(dtype),

@@ -21,7 +21,8 @@ pub(crate) struct Term {
 }
 
 impl Term {
-    /// Highest degree first: an order that multiplication keeps, as long division needs.
+    /// Highest degree first, as in `n*n + n + 1`. Long division needs an order in which the leading
+    /// term of a product is the product of the leading terms.
     fn order(&self, other: &Self) -> Ordering {
         let degree = other.symbols.len().cmp(&self.symbols.len());
         degree.then_with(|| self.symbols.cmp(&other.symbols))
@@ -42,7 +43,8 @@ impl Term {
 
 /// A sum of terms in a canonical form, so that equal sizes compare equal.
 ///
-/// Arithmetic saturates. A graph refuses sizes far below that point.
+/// Arithmetic saturates at the limits of `i64`. That never matters, since a graph refuses any size
+/// past [`MAX_ELEMENTS`](crate::MAX_ELEMENTS).
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Size {
     terms: Vec<Term>,
@@ -137,7 +139,7 @@ impl Size {
 
     /// The quotient, if the division is exact whatever the symbols are.
     pub(crate) fn divide(&self, divisor: &Self) -> Option<Self> {
-        /// Ends a division whose coefficients have saturated.
+        /// Once a coefficient has saturated, subtracting may never clear it, and the loop not end.
         const MAX_STEPS: usize = 256;
         let leading = divisor.terms().next()?;
         let (mut quotient, mut rest) = (Self::ZERO, self.clone());

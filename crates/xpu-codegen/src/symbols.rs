@@ -6,7 +6,8 @@ use crate::error::{Error, Result};
 use crate::id::{IdVec, SymbolId};
 use crate::size::Size;
 
-/// Each symbol may become a kernel argument, and those have a budget.
+/// Each symbol may become a kernel argument. With a kernel's buffers, these fit the 1,024 bytes of
+/// arguments that every device takes.
 pub(crate) const MAX_SYMBOLS: usize = 48;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,11 +18,12 @@ pub(crate) enum Symbol {
     Quotient { numerator: Size, divisor: i64 },
 }
 
-/// A size that a run's symbol values must not make negative.
+/// A condition that only a run's symbol values can decide: `tokens <= 512` is kept as the size
+/// `512 - tokens`, which must not be negative.
 #[derive(Clone, Debug)]
 pub(crate) struct Requirement {
     pub non_negative: Size,
-    /// What is wrong otherwise.
+    /// The error if it is negative, and below, the user's call that needs it.
     pub message: String,
     pub operation: &'static str,
     pub location: &'static Location<'static>,
@@ -33,6 +35,7 @@ pub(crate) struct Symbols {
 }
 
 impl Symbols {
+    /// The symbol as a size. It is added to the list unless it is there.
     pub(crate) fn intern(&mut self, symbol: Symbol) -> Result<Size> {
         if self.list.len() == MAX_SYMBOLS && self.list.find(&symbol).is_none() {
             return Err(Error::too_large(format!(
@@ -42,7 +45,8 @@ impl Symbols {
         Ok(Size::symbol(self.list.intern(symbol)))
     }
 
-    /// `numerator / divisor` rounded down, for a numerator that is not negative.
+    /// `numerator / divisor` rounded down, for a numerator that is not negative. `(2*n + 1) / 2` is
+    /// `n`; `n / 2` is no polynomial, and becomes a symbol that each run works out.
     pub(crate) fn quotient(&mut self, numerator: &Size, divisor: i64) -> Result<Size> {
         let constant = numerator.terms().find(|term| term.symbols.is_empty());
         let rest = constant.map_or(0, |term| term.coefficient.rem_euclid(divisor));

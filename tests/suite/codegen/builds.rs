@@ -1,7 +1,7 @@
 //! The driver's compiler takes what both emitters write.
 
 use anyhow::ensure;
-use xpu_codegen::{CompileOptions, Device, Emitter, ErrorKind};
+use xpu_codegen::{CompileOptions, DataType, Device, Emitter, ErrorKind, Graph};
 use xpu_core::DeviceType;
 use xpu_tests::{Case, Result, cases};
 
@@ -13,6 +13,7 @@ pub(crate) fn cases() -> Vec<Case> {
         every_operation_and_type_builds.builds_only(),
         a_generated_kernel_launches.builds_only(),
         spirv_is_the_default_or_a_clear_error.builds_only(),
+        only_a_driver_with_a_fault_gets_its_workaround.builds_only(),
     ]
 }
 
@@ -50,5 +51,24 @@ fn spirv_is_the_default_or_a_clear_error(device: &Device) -> Result<()> {
             error.kind() == ErrorKind::Unsupported && error.to_string().contains("takes no SPIR-V")
         );
     }
+    Ok(())
+}
+
+fn only_a_driver_with_a_fault_gets_its_workaround(device: &Device) -> Result<()> {
+    let graph = Graph::new();
+    let [a, b] = ["a", "b"].map(|name| graph.input(name, DataType::I32, [64]));
+    graph.output("y", a.minimum(b));
+    // The workaround for Intel's CPU compiler hides `b` behind the top bit of an offset.
+    let hides = |source: String| source.contains("offset0 >> 63");
+    ensure!(
+        hides(graph.explain()?.opencl_c()),
+        "no driver is chosen yet"
+    );
+    let properties = device.properties();
+    let is_known_to_be_sound = properties.platform.contains("NVIDIA")
+        || properties.platform.contains("Portable")
+        || (properties.device_type == DeviceType::Gpu && properties.name.starts_with("Intel(R)"));
+    let source = graph.compile(device)?.explain().opencl_c();
+    ensure!(hides(source) != is_known_to_be_sound);
     Ok(())
 }

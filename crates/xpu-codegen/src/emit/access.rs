@@ -1,45 +1,51 @@
 //! Computes a body's values at one point of its variables: indices, loads and stores.
 
+use xpu_onednn::hardware::Processor;
+
 use super::builder::IrBuilder;
 use super::elements::in_memory;
 use super::ir::{Inst, InstId, IrOp, Scalar, SymbolParam, Type};
 use crate::fuse::body::{Expr, Store};
 use crate::id::{BufferId, Id, IdVec, SymbolId, ValueId};
 use crate::index::{Atom, Index, Lanes, Var};
-use crate::plan::schedule::{Schedule, ScheduledKernel, VECTOR_BYTES};
+use crate::plan::schedule::ScheduledKernel;
 use crate::size::Size;
 
 /// What a program may assume of the tensors that it is run on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Addressing {
     /// No tensor has more than [`Self::MAX_FAST_ELEMENTS`], and each buffer starts at a multiple
-    /// of [`VECTOR_BYTES`]: 32-bit indices and aligned vectors.
+    /// of [`Self::FAST_ALIGNMENT`] bytes: 32-bit indices and aligned vectors.
     Fast,
-    /// Nothing: 64-bit indices, and vectors at any element.
+    /// No assumption: 64-bit indices, and vectors at any element.
     General,
 }
 
 impl Addressing {
-    /// Leaves room for an index to step past the end without wrapping.
+    /// Stored wrappers test their inputs against this number, so it cannot follow the device.
+    pub(crate) const FAST_ALIGNMENT: usize = 16;
+    /// Half of what 32 bits count, so that a loop's counter can pass the end without wrapping.
     pub(crate) const MAX_FAST_ELEMENTS: i64 = i32::MAX as i64;
 }
 
-/// The variables, and the values computed so far, at one place in a row.
+/// One iteration of a body's loops: the instruction that holds each variable and each value there.
 #[derive(Clone, Debug)]
 pub(super) struct Point {
-    /// The vector variable is that of the first lane.
+    /// For the variable that is vectorised, this is its value in the first lane.
     pub vars: IdVec<Var, InstId>,
-    /// Those that are not computed yet hold anything.
+    /// An entry means nothing until its value has been computed.
     pub values: IdVec<ValueId, InstId>,
 }
 
+/// Writes the index arithmetic, loads and stores of one kernel.
 #[derive(Clone)]
 pub(super) struct Accessor<'a> {
     kernel: &'a ScheduledKernel,
     symbols: Vec<SymbolId>,
     pub index_type: Scalar,
+    /// Whether vectors may be accessed through aligned pointers, where their index allows.
     aligned: bool,
-    /// The kernel's, except in a partial vector.
+    /// The kernel's vector variable; `None` while a partial last vector is done element by element.
     vector: Option<Var>,
     pub lanes: usize,
 }
@@ -54,7 +60,7 @@ impl<'a> Accessor<'a> {
             vector: kernel.vector,
             lanes: kernel.lanes,
             index_type,
-            aligned: fast && kernel.schedule == Schedule::Gpu,
+            aligned: fast && kernel.processor == Processor::Gpu,
         }
     }
 
@@ -62,7 +68,7 @@ impl<'a> Accessor<'a> {
         self.symbols.len()
     }
 
-    /// Wrapping arithmetic gives the exact value whenever that fits.
+    /// Computes a size from the symbols. A term may wrap; the sum is still right if it fits.
     fn size_as(&self, b: &mut IrBuilder, size: &Size, scalar: Scalar) -> InstId {
         let mut sum = b.constant(0, scalar);
         for term in size.terms() {
@@ -95,7 +101,8 @@ impl<'a> Accessor<'a> {
         self.size_as(b, size, self.index_type)
     }
 
-    /// A size to divide by. Where it is 0 the quotient is not used, but must not trap.
+    /// A size to divide by, or 1 if it is 0. The tensor is then empty and the quotient unused, but
+    /// a CPU would still trap.
     fn divisor(&self, b: &mut IrBuilder, size: &Size) -> InstId {
         let value = self.size(b, size);
         if size.as_fixed().is_some() {
@@ -106,7 +113,8 @@ impl<'a> Accessor<'a> {
         b.select(is_zero, one, value)
     }
 
-    /// Sets `vars` to their values at their `step`th step.
+    /// Sets `vars` to their values in iteration `step` of their nested loops: over extents of 2
+    /// and 3, step 4 is (1, 1).
     pub(super) fn locate(
         &self,
         b: &mut IrBuilder,
@@ -129,7 +137,8 @@ impl<'a> Accessor<'a> {
         }
     }
 
-    /// Calls `visit` at `point` or, where its vector is partial, at each element of that.
+    /// Emits `visit` for the vector at `point`. In a ragged kernel it is emitted twice: for a whole
+    /// vector, and in a scalar loop over the elements of a partial last one.
     pub(super) fn at(
         &self,
         b: &mut IrBuilder,
@@ -144,6 +153,7 @@ impl<'a> Accessor<'a> {
         let extent = self.size(b, &self.kernel.body.extents[var]);
         let is_whole = b.compare(IrOp::Le, end, extent);
         b.when(&[is_whole], |b| visit(b, self, point.clone()));
+        // After a whole vector, the scalar loop starts at its end and so runs no iteration.
         let first_left = b.select(is_whole, extent, start);
         let element = b.begin_loop(first_left, extent, 1);
         point.vars[var] = element;
@@ -164,7 +174,7 @@ impl<'a> Accessor<'a> {
             .map_or(Lanes::Uniform, |var| index.lanes(var, self.lanes))
     }
 
-    /// The index in every lane if `each_lane`, else in the first.
+    /// The index as a vector with a value for each lane if `each_lane`, else as the first lane's.
     fn index(&self, b: &mut IrBuilder, point: &Point, index: &Index, each_lane: bool) -> InstId {
         let mut sum = self.size(b, &Size::ZERO);
         for (atom, coefficient) in &index.terms {
@@ -218,7 +228,7 @@ impl<'a> Accessor<'a> {
             Atom::Within(index, size) => (self.index(b, point, index, each_lane), size),
             Atom::Data { value, size, .. } => (point.values[*value], size),
         };
-        // Negative values are huge when compared without a sign.
+        // One unsigned comparison tests `0 <= value < size`, since a negative value looks huge.
         let (size, zero) = (
             self.size_as(b, size, b.ty(value).scalar),
             b.constant(0, self.index_type),
@@ -230,7 +240,7 @@ impl<'a> Accessor<'a> {
         b.select(within, value, zero)
     }
 
-    /// Computes one value, whose operands are known. Reductions are the caller's.
+    /// Computes one value, after its operands. A reduction spans many points, and is left out.
     pub(super) fn compute(&self, b: &mut IrBuilder, point: &mut Point, id: ValueId) {
         let values = &self.kernel.body.values;
         let dtype = values[id].dtype;
@@ -243,7 +253,7 @@ impl<'a> Accessor<'a> {
                 let raw = self.load(b, point, *buffer, index, bound.as_ref());
                 b.decode(raw, dtype)
             }
-            Expr::Literal(literal) => b.number(*literal, dtype),
+            Expr::Literal(literal) => b.users_number(*literal, dtype),
             Expr::Size(size) => self.size_as(b, size, Scalar::U64),
             Expr::Index(index) => {
                 let index = self.index(b, point, index, self.across_lanes(index) != Lanes::Uniform);
@@ -252,7 +262,8 @@ impl<'a> Accessor<'a> {
             Expr::IsWithin(index, size) => {
                 let same_in_all_lanes = match self.across_lanes(index) {
                     Lanes::Consecutive { aligned } => aligned && size.is_multiple_of(self.lanes),
-                    lanes => lanes == Lanes::Uniform,
+                    Lanes::Uniform => true,
+                    Lanes::Scattered => false,
                 };
                 let (index, size) = (
                     self.index(b, point, index, !same_in_all_lanes),
@@ -272,9 +283,9 @@ impl<'a> Accessor<'a> {
         };
     }
 
-    /// The runs of consecutive elements that an index picks: where each starts, its type, and
-    /// whether it is aligned.
-    fn runs(
+    /// The memory accesses that an index needs: one vector if its lanes are consecutive, else one
+    /// scalar for each lane that differs. Gives their positions, their type and if they are aligned.
+    fn accesses(
         &self,
         b: &mut IrBuilder,
         point: &Point,
@@ -286,10 +297,11 @@ impl<'a> Accessor<'a> {
         let index = self.index(b, point, index, kind == Lanes::Scattered);
         match kind {
             Lanes::Consecutive { aligned } => {
-                let aligned = aligned && self.aligned && scalar.bytes() * lanes <= VECTOR_BYTES;
+                let aligned =
+                    aligned && self.aligned && scalar.bytes() * lanes <= Addressing::FAST_ALIGNMENT;
                 (vec![index], Type { scalar, lanes }, aligned)
             }
-            _ => (
+            Lanes::Uniform | Lanes::Scattered => (
                 (0..b.ty(index).lanes)
                     .map(|lane| b.extract(index, lane))
                     .collect(),
@@ -299,6 +311,7 @@ impl<'a> Accessor<'a> {
         }
     }
 
+    /// With a `bound`, an access that does not lie below it is skipped, and gives zeros.
     fn load(
         &self,
         b: &mut IrBuilder,
@@ -307,7 +320,7 @@ impl<'a> Accessor<'a> {
         index: &Index,
         bound: Option<&Size>,
     ) -> InstId {
-        let (starts, ty, aligned) = self.runs(b, point, buffer, index);
+        let (starts, ty, aligned) = self.accesses(b, point, buffer, index);
         let load = |index: InstId| {
             let load = Inst::Load {
                 buffer,
@@ -342,7 +355,7 @@ impl<'a> Accessor<'a> {
     pub(super) fn store(&self, b: &mut IrBuilder, point: &Point, store: &Store) {
         let buffer = store.buffer;
         let raw = b.encode(point.values[store.value], self.kernel.body.buffers[buffer]);
-        let (starts, ty, aligned) = self.runs(b, point, buffer, &store.index);
+        let (starts, ty, aligned) = self.accesses(b, point, buffer, &store.index);
         for (lane, index) in starts.into_iter().enumerate() {
             let value = if ty.lanes > 1 {
                 b.splat(raw, ty.lanes)

@@ -3,18 +3,30 @@
 use std::collections::HashMap;
 
 use smallvec::SmallVec;
+use xpu_onednn::hardware::Quirks;
 
-use super::ir::{Function, Inst, InstId, IrOp, Math, Scalar, Type};
+use super::ir::{Function, Inst, InstId, IrOp, Scalar, Type};
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct IrBuilder {
     pub function: Function,
+    pub quirks: Quirks,
+    /// Whether the kernel will have a barrier, which one of the quirks depends on.
     pub has_barriers: bool,
-    /// The values in scope that have no side effect.
+    /// The instructions in scope that have no side effect, so that an equal one can be reused.
     known: HashMap<(Inst, Type), InstId>,
 }
 
 impl IrBuilder {
+    pub(super) fn new(quirks: Quirks, has_barriers: bool) -> Self {
+        Self {
+            function: Function::default(),
+            quirks,
+            has_barriers,
+            known: HashMap::new(),
+        }
+    }
+
     pub(super) fn ty(&self, id: InstId) -> Type {
         self.function.ty(id)
     }
@@ -24,10 +36,12 @@ impl IrBuilder {
         self.function.insts.push((inst, ty.into()))
     }
 
+    /// Appends an instruction that gives no value.
     pub(super) fn effect(&mut self, inst: Inst) {
         self.push(inst, Scalar::Bool);
     }
 
+    /// Appends an instruction without side effects, unless an equal one is in scope.
     pub(super) fn value(&mut self, inst: Inst, ty: impl Into<Type>) -> InstId {
         let insts = &mut self.function.insts;
         *self
@@ -52,6 +66,7 @@ impl IrBuilder {
         self.constant(value.to_bits().into(), Scalar::F32)
     }
 
+    /// The bits of `id`, if it is a constant.
     pub(super) fn bits(&self, id: InstId) -> Option<u64> {
         if let Inst::Const(bits) = self.function.insts[id].0 {
             Some(bits)
@@ -60,7 +75,7 @@ impl IrBuilder {
         }
     }
 
-    /// The operand of `id`, if `id` is `op` of one.
+    /// `x`, if `id` is the instruction `op(x)`.
     pub(super) fn operand_of(&self, id: InstId, op: IrOp) -> Option<InstId> {
         match &self.function.insts[id].0 {
             Inst::Op(own, operands) if *own == op => Some(operands[0]),
@@ -68,6 +83,7 @@ impl IrBuilder {
         }
     }
 
+    /// A vector with the scalar `id` in every lane. A vector of that width stays as it is.
     pub(super) fn splat(&mut self, id: InstId, lanes: usize) -> InstId {
         let ty = Type {
             lanes,
@@ -113,7 +129,7 @@ impl IrBuilder {
 
     /// An operation whose result has the type of its operands.
     pub(super) fn op(&mut self, op: IrOp, a: InstId, b: InstId) -> InstId {
-        // IGC 1.0.12504 takes `a | a` of a boolean for a bit reversal, and crashes on it.
+        // Also keeps `a | a` from Intel's GPU compiler, which crashes on it for booleans.
         if a == b && matches!(op, IrOp::And | IrOp::Or) {
             return a;
         }
@@ -125,48 +141,7 @@ impl IrBuilder {
                 _ => {}
             }
         }
-        if scalar == Scalar::F32 {
-            // LLVM would make negations of these.
-            let is = |id, value: f32| self.bits(id) == Some(value.to_bits().into());
-            match op {
-                IrOp::Mul | IrOp::Div if is(b, -1.0) => return self.negate(a),
-                IrOp::Mul if is(a, -1.0) => return self.negate(b),
-                IrOp::Sub if is(a, -0.0) => return self.negate(b),
-                _ => {}
-            }
-        }
         self.apply(op, &[a, b], scalar)
-    }
-
-    /// Flips the sign of a float.
-    pub(super) fn negate(&mut self, x: InstId) -> InstId {
-        if !self.has_barriers {
-            return self.apply(IrOp::Neg, &[x], Scalar::F32);
-        }
-        // Intel's CPU compiler takes LLVM's `fneg` to be the same in every work-item, and keeps one
-        // copy across a barrier. Flipping the sign bit alone would be turned back into `fneg`.
-        let bits = self.apply(IrOp::Bitcast, &[x], Scalar::U32);
-        let inverted = self.op_int(IrOp::Xor, bits, u32::MAX as usize);
-        let sign = self.apply(IrOp::Bitcast, &[inverted], Scalar::F32);
-        self.apply(IrOp::Math(Math::Copysign), &[x, sign], Scalar::F32)
-    }
-
-    /// The same integer, which the driver's compiler cannot know.
-    pub(super) fn hide_integer(&mut self, x: InstId) -> InstId {
-        let offset = self.value(Inst::FirstOffset, Scalar::U64);
-        let zero = self.op_int(IrOp::ShiftRight, offset, 63);
-        let zero = self.resize(zero, self.ty(x).scalar);
-        self.op(IrOp::Xor, x, zero)
-    }
-
-    /// The same float, which the driver's compiler cannot know.
-    ///
-    /// PoCL's `exp`, `floor`, `rint` and others convert their argument to an integer. Where LLVM sees
-    /// that this overflows, it drops the kernel's stores, or its return.
-    pub(super) fn hide_float(&mut self, x: InstId) -> InstId {
-        let bits = self.apply(IrOp::Bitcast, &[x], Scalar::U32);
-        let same = self.hide_integer(bits);
-        self.apply(IrOp::Bitcast, &[same], Scalar::F32)
     }
 
     /// [`op`](Self::op) with an integer on the right.
@@ -223,6 +198,7 @@ impl IrBuilder {
         self.push(Inst::If(condition), Scalar::Bool)
     }
 
+    /// Closes a loop or an `if`. The values that it computed go out of scope.
     pub(super) fn end(&mut self, begin: InstId) {
         self.effect(Inst::End);
         self.known.retain(|_, id| *id < begin);

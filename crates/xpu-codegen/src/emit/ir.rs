@@ -48,28 +48,11 @@ impl From<Scalar> for Type {
     }
 }
 
-/// OpenCL's built-in functions of floats, by their names.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Math {
-    Fabs,
-    Floor,
-    Ceil,
-    Rint,
-    Sqrt,
-    Rsqrt,
-    Exp,
-    Log,
-    Sin,
-    Cos,
-    Tanh,
-    Erf,
-    Pow,
-    Fmod,
-    Copysign,
-}
+/// OpenCL's built-in functions. Each has its name in OpenCL C, and its number in SPIR-V.
+pub(super) type Math = rspirv::spirv::OpenclStd100Op;
 
-/// Operations without side effects. Operands have as many lanes as the result, except in the
-/// last three.
+/// Operations without side effects, on scalars or lane by lane on vectors. Those on integers are
+/// unsigned unless they say `Signed`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum IrOp {
     Add,
@@ -106,8 +89,11 @@ pub(super) enum IrOp {
     /// From the bits of an `f16`.
     HalfToFloat,
     FloatToHalf,
+    /// A scalar, copied to every lane.
     Splat,
+    /// One lane of a vector.
     Extract(usize),
+    /// A vector, from a scalar for each lane.
     Compose,
 }
 
@@ -115,14 +101,16 @@ pub(super) enum IrOp {
 pub(super) enum Inst {
     /// These bits in every lane.
     Const(u64),
-    /// A symbol's parameter, as `U64`; so are the next three.
+    /// The value of a symbol, as `U64`.
     Symbol(SymbolParam),
-    /// The first buffer's offset in bytes.
+    /// The first buffer's offset in bytes, as `U64`.
     FirstOffset,
+    /// `get_group_id(0)`.
     GroupId,
+    /// `get_local_id(0)`.
     LocalId,
     Op(IrOp, SmallVec<[InstId; 3]>),
-    /// Consecutive elements. `aligned` promises a multiple of the vector's size.
+    /// Consecutive elements. `aligned` promises that their address is a multiple of their size.
     Load {
         buffer: BufferId,
         index: InstId,
@@ -152,7 +140,7 @@ pub(super) enum Inst {
     },
     Barrier,
     If(InstId),
-    /// Gives the counter.
+    /// `for (i = start; i < end; i += step)`. Its value is `i`.
     Loop {
         start: InstId,
         end: InstId,
@@ -216,7 +204,7 @@ pub(super) struct Function {
     pub symbols: usize,
     /// The element type and length of each array in local memory.
     pub arrays: IdVec<ArrayId, (Type, usize)>,
-    /// The type of an instruction without a value means nothing.
+    /// Each with the type of its value. One that has no value, such as a store, has any type.
     pub insts: IdVec<InstId, (Inst, Type)>,
 }
 
@@ -225,7 +213,7 @@ impl Function {
         self.insts[id].1
     }
 
-    /// The instructions that matter, in order.
+    /// The instructions without the dead code, in order.
     pub(super) fn live(&self) -> impl Iterator<Item = (InstId, &Inst, Type)> {
         let mut live = self.insts.map(|_| false);
         for (id, (inst, _)) in self.insts.entries().rev() {

@@ -1,7 +1,10 @@
-//! Writes a scheduled kernel in the IR: who takes which row, and the passes over it.
+//! Writes a scheduled kernel's loops in the IR: which work-item takes which row, and how it walks it.
 //!
-//! A row is read in one pass for each level of reductions, and a last one that stores. If it is
-//! resident the passes are unrolled and share their values; otherwise each is a loop.
+//! A row takes one pass for each reduction that needs the one before, and a last pass that stores:
+//! softmax makes three, for the maximum, the sum and the quotients. If the row is resident, that is,
+//! kept in registers, the passes are unrolled and load it once. Otherwise each is a loop.
+
+use xpu_onednn::hardware::{Processor, Quirks};
 
 use super::access::{Accessor, Addressing, Point};
 use super::builder::IrBuilder;
@@ -12,12 +15,16 @@ use crate::dtype::DataType;
 use crate::fuse::body::{Expr, Store};
 use crate::id::{BufferId, IdVec, ValueId};
 use crate::ops::Reduction;
-use crate::plan::schedule::{Schedule, ScheduledKernel};
+use crate::plan::schedule::ScheduledKernel;
 
-pub(super) fn function(kernel: &ScheduledKernel, name: String, addressing: Addressing) -> Function {
+pub(super) fn function(
+    kernel: &ScheduledKernel,
+    name: String,
+    addressing: Addressing,
+    quirks: Quirks,
+) -> Function {
     let (body, access) = (&kernel.body, Accessor::new(kernel, addressing));
-    let mut b = IrBuilder::default();
-    b.has_barriers = kernel.team > 1;
+    let mut b = IrBuilder::new(quirks, kernel.team > 1);
 
     let buffer = |(id, &dtype): (BufferId, &DataType)| BufferParam {
         element: in_memory(dtype),
@@ -26,11 +33,9 @@ pub(super) fn function(kernel: &ScheduledKernel, name: String, addressing: Addre
     b.function = Function {
         name,
         group_size: kernel.group_size(),
-        vector_hint: match (kernel.schedule, kernel.lanes) {
-            (Schedule::Cpu, lanes @ 2..) => Some(lanes),
-            // A group of one has no work-items to put side by side, and Intel's CPU compiler can
-            // crash trying (in `vplan-vec`, on a loop with a guarded load).
-            _ => (kernel.group_size() == 1).then_some(4),
+        vector_hint: match (kernel.processor, kernel.lanes) {
+            (Processor::Cpu, lanes @ 2..) => Some(lanes),
+            _ => b.hint_against_vectorising(kernel.group_size()),
         },
         buffers: body.buffers.entries().map(buffer).collect(),
         symbols: access.symbol_count(),
@@ -41,6 +46,7 @@ pub(super) fn function(kernel: &ScheduledKernel, name: String, addressing: Addre
         b.resize(id, access.index_type)
     });
     let zero = b.int_like(0, local);
+    // Which of the group's items this work-item helps with, and its position in that item's team.
     let (slot, member) = match (kernel.team, kernel.items_per_group) {
         (1, _) => (local, zero),
         (_, 1) => (zero, local),
@@ -61,7 +67,8 @@ pub(super) fn function(kernel: &ScheduledKernel, name: String, addressing: Addre
     let exists = (!kernel.items().is_multiple_of(kernel.items_per_group))
         .then(|| b.compare(IrOp::Lt, item, items));
     let mut store_if = Vec::new();
-    // Every work-item of a group must reach a barrier, so a spare team repeats the first row.
+    // The last group may have more teams than there are rows left. Every work-item must reach the
+    // barriers, so a spare team cannot return: it computes row 0 again, and stores nothing.
     let guard = match exists {
         Some(exists) if kernel.team > 1 => {
             item = b.select(exists, item, zero);
@@ -111,22 +118,28 @@ pub(super) fn function(kernel: &ScheduledKernel, name: String, addressing: Addre
     b.function
 }
 
-/// A vector of a row, and the condition for its being inside the row if it may not be.
+/// One vector of a row.
 struct RowVector {
     point: Point,
+    /// Whether it lies inside the row. `None` if it always does.
     inside: Option<InstId>,
 }
 
+/// Writes the passes over one row of a kernel that has reductions.
 struct RowWriter<'a> {
     kernel: &'a ScheduledKernel,
     access: Accessor<'a>,
     b: &'a mut IrBuilder,
     team: Team<'a>,
+    /// The conditions under which this work-item may store anything.
     store_if: Vec<InstId>,
+    /// Whether each value differs along the row.
     varies: IdVec<ValueId, bool>,
-    /// Which of the values that vary are in registers.
+    /// Whether an earlier pass over a resident row has left each value in registers.
     computed: IdVec<ValueId, bool>,
+    /// The outer variables, and the values that are the same along the whole row.
     row: Point,
+    /// This work-item's vectors, if the row is resident.
     resident: Vec<RowVector>,
 }
 
@@ -159,13 +172,15 @@ impl RowWriter<'_> {
         self.store();
     }
 
+    /// Deals the row's vectors out to the team in turn, so that neighbours load neighbours.
     fn place_resident(&mut self) {
         let (kernel, b) = (self.kernel, &mut *self.b);
         let length = kernel.steps(&kernel.body.inner);
         for vector in 0..kernel.resident.unwrap_or(0) {
             let mut step = b.op_int(IrOp::Add, self.team.member, vector * kernel.team);
             let mut inside = None;
-            // Past the end of the row, the first vector is read again and not used.
+            // A vector past the row's end loads the first one instead, which needs no branch, and
+            // is then ignored.
             if length.as_fixed() < Some(((vector + 1) * kernel.team) as i64) {
                 let (length, zero) = (self.access.size(b, &length), b.int_like(0, step));
                 let is_inside = *inside.insert(b.compare(IrOp::Lt, step, length));
@@ -177,7 +192,7 @@ impl RowWriter<'_> {
         }
     }
 
-    /// Computes `wanted` at each of this work-item's places in the row, and calls `visit` there.
+    /// Computes `wanted` at each of this work-item's vectors of the row, and calls `visit` there.
     fn pass(
         &mut self,
         wanted: impl Iterator<Item = ValueId>,
@@ -263,7 +278,8 @@ impl RowWriter<'_> {
                     let value = place
                         .inside
                         .map_or(value, |inside| b.select(inside, value, total.identity));
-                    // An element of a partial vector counts in one lane only.
+                    // A partial last vector comes one element at a time. That goes in lane 0 of the
+                    // total; copied to every lane, a sum would count it several times.
                     let mut lanes = vec![total.identity; kernel.lanes];
                     lanes[0] = value;
                     let value = if access.lanes < kernel.lanes {
@@ -288,6 +304,7 @@ impl RowWriter<'_> {
             .for_each(|(&(id, ..), result)| self.row.values[id] = result);
     }
 
+    /// The last pass. A result with one element for the row is stored by the team's first member.
     fn store(&mut self) {
         let body = &self.kernel.body;
         let (each, once): (Vec<&Store>, Vec<&Store>) = body

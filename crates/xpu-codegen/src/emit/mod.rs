@@ -6,8 +6,10 @@ mod elements;
 mod ir;
 mod loops;
 mod opencl;
+mod pointwise;
 mod spirv;
 mod team;
+mod workarounds;
 
 pub(crate) use access::Addressing;
 
@@ -32,7 +34,7 @@ fn functions(
 ) -> Vec<ir::Function> {
     let function = |id: KernelId| {
         let kernel = &plan.kernels[id];
-        loops::function(kernel, kernel.name(id), addressing)
+        loops::function(kernel, kernel.name(id), addressing, plan.quirks)
     };
     kernels.into_iter().map(function).collect()
 }

@@ -6,7 +6,6 @@ use std::collections::BTreeSet;
 
 use super::ir::{Function, Inst, InstId, IrOp, Scalar, Type};
 use crate::id::IdVec;
-use crate::ops::lowercase;
 
 pub(super) fn source(functions: &[Function]) -> String {
     let mut text = String::from("#pragma OPENCL FP_CONTRACT OFF\n");
@@ -18,6 +17,7 @@ pub(super) fn source(functions: &[Function]) -> String {
         .flat_map(Function::live)
         .filter_map(converts_half)
         .collect();
+    // `vload_half` and `vstore_half` need no fp16 extension, but take only pointers.
     for n in widths.into_iter().map(suffix) {
         text += &format!(
             "
@@ -95,7 +95,7 @@ fn constant(bits: u64, ty: Type) -> String {
 
 struct Printer<'a> {
     function: &'a Function,
-    /// How each value is written where it is used.
+    /// What to print where each value is used: a variable's name, or a constant itself.
     names: IdVec<InstId, String>,
     text: String,
     depth: usize,
@@ -245,7 +245,8 @@ impl Printer<'_> {
         let unsigned = |value: String| format!("as_{}({value})", name(ty));
         let infix = |symbol: &str| format!("{} {symbol} {}", n(0), n(1));
         let signed_infix = |symbol: &str| format!("{} {symbol} {}", signed(0), signed(1));
-        // Comparing 64-bit lanes gives 64-bit masks, and selecting them takes those.
+        // In OpenCL C, comparing vectors of `long` gives a mask of `long`s, and `select` between them
+        // wants one. Our masks are always `int`s, so both convert.
         let mask = |comparison: String| match from {
             Type {
                 scalar: Scalar::U64,
@@ -286,7 +287,7 @@ impl Printer<'_> {
                 n(0)
             ),
             IrOp::Select => format!("select({}, {}, {})", n(2), n(1), n(0)),
-            IrOp::Math(function) => format!("{}({})", lowercase(function), all()),
+            IrOp::Math(function) => format!("{function:?}({})", all()),
             IrOp::Bitcast => unsigned(all()),
             IrOp::Resize => format!("convert_{}({})", name(ty), n(0)),
             IrOp::SignExtend | IrOp::SignedToFloat => {

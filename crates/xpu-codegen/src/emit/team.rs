@@ -6,10 +6,11 @@ use crate::dtype::DataType;
 use crate::ops::Reduction;
 use crate::plan::schedule::ScheduledKernel;
 
-/// The largest team that joins its results in one step.
+/// In a team up to this size, every member adds up all the partial results itself. A larger team
+/// first has about the square root of its members each add up a share.
 const ONE_STEP_TEAM: usize = 16;
 
-/// A running reduction.
+/// A reduction's accumulator.
 pub(super) struct Total {
     op: Reduction,
     dtype: DataType,
@@ -35,6 +36,7 @@ impl Total {
         b.set(self.variable, sum);
     }
 
+    /// The accumulator; with `join_lanes`, reduced to a scalar. Without, each lane is its own row.
     pub(super) fn result(&self, b: &mut IrBuilder, join_lanes: bool) -> InstId {
         let vector = b.get(self.variable);
         if !join_lanes {
@@ -85,6 +87,7 @@ impl Team<'_> {
         };
         publish(b, partial);
         b.effect(Inst::Barrier);
+        // How far apart a team's members are among the group's work-items.
         let spacing = if kernel.items_adjacent {
             kernel.items_per_group
         } else {

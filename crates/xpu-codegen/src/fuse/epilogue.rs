@@ -3,7 +3,7 @@
 use super::facts::NodeFacts;
 use crate::id::{IdVec, NodeId};
 use crate::lower::node::{Lowered, Node, Nodes, Op, PostOp};
-use crate::ops::{Binary, Pointwise, Routine, Unary};
+use crate::ops::{Binary, Pointwise, Routine};
 
 const MAX_POST_OPS: usize = 6;
 
@@ -57,15 +57,8 @@ fn extended(
     }
     let mut operands = nodes[producer].operands.clone();
     let post_op = match *op {
-        Pointwise::Unary(
-            op @ (Unary::Relu
-            | Unary::Tanh
-            | Unary::Sigmoid
-            | Unary::Silu
-            | Unary::Gelu
-            | Unary::GeluTanh),
-        ) => PostOp::Unary(op),
-        Pointwise::Binary(op @ (Binary::Add | Binary::Mul)) => {
+        Pointwise::Unary(op) if op.post_op().is_some() => PostOp::Unary(op),
+        Pointwise::Binary(op) if op.post_op().is_some() => {
             let other = node.operands[1 - side];
             match nodes[other].op {
                 Op::Fill(factor) if op == Binary::Mul => PostOp::Scale(factor),

@@ -10,19 +10,9 @@ use crate::error::{Result, ensure};
 use crate::id::GraphNodeId;
 use crate::ops::{Binary, Compare, Pointwise, Unary};
 
-fn accepts(op: Pointwise, dtype: DataType) -> bool {
-    match op {
-        Pointwise::Unary(Unary::Not)
-        | Pointwise::Binary(Binary::And | Binary::Or | Binary::Xor) => !dtype.is_float(),
-        Pointwise::Unary(Unary::Neg | Unary::Abs | Unary::Relu) => dtype != DataType::Bool,
-        Pointwise::Unary(_) | Pointwise::Binary(Binary::Pow) => dtype.is_float(),
-        Pointwise::Binary(Binary::Min | Binary::Max) => true,
-        Pointwise::Binary(_) => dtype != DataType::Bool,
-        Pointwise::Compare(_) | Pointwise::Select | Pointwise::Cast => true,
-    }
-}
-
-/// Records `op` on operands of one type, after a condition if it takes one.
+/// Records `op` on `values`, which must share a type. Only a select has a `condition`.
+///
+/// A Rust number takes the type of the tensor beside it, so `x + 1` works for any `x`.
 fn apply(
     edit: &mut Edit<'_>,
     op: Pointwise,
@@ -39,7 +29,7 @@ fn apply(
         .map(|value| value.node(edit, dtype))
         .collect::<Result<Vec<_>>>()?;
     edit.common_dtype(&values)?;
-    ensure!(accepts(op, dtype), "is not defined for {dtype}; cast first");
+    ensure!(op.accepts(dtype), "is not defined for {dtype}; cast first");
     let operands: Vec<GraphNodeId> = condition.into_iter().chain(values).collect();
     let mut shape = Vec::new();
     for &operand in &operands {
@@ -63,6 +53,7 @@ macro_rules! unary {
     )*};
 }
 
+/// A row ends with the position that `self` takes among the operands: `a.gt(b)` is `b < a`.
 macro_rules! binary {
     ($($(#[$doc:meta])* $method:ident $kind:ident $op:ident $first:literal)*) => {$(
         $(#[$doc])*
@@ -206,7 +197,8 @@ macro_rules! operators {
             }
         }
 
-        // One float and one integer type only, so that the type of a literal is inferred.
+        // With a number on the left, as in `2.0 * x`. A second float or integer type would make the
+        // literal's type ambiguous.
         operators!(left f64, $op $method $kind);
         operators!(left i64, $op $method $kind);
     )*};

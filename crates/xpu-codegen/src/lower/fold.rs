@@ -1,7 +1,7 @@
 //! Constant folding of pointwise operations on single values.
 //!
-//! Only operations whose result is exactly specified are folded. The driver folds the others, so
-//! that they agree with what its kernels compute.
+//! Only operations whose result IEEE 754 or Rust fixes to the bit are folded. The host's `exp` would
+//! differ slightly from the device's, so that is left to the kernel. Not folding is always right.
 
 use std::cmp::Ordering;
 
@@ -15,8 +15,8 @@ pub(super) fn evaluate(op: Pointwise, operands: &[Literal], dtype: DataType) -> 
         (Pointwise::Cast, &[value]) => value,
         (Pointwise::Unary(Unary::Neg), &[Int(a)]) => Int(a.wrapping_neg()),
         (Pointwise::Unary(Unary::Neg), &[a]) => Literal::float(-a.to_f32()),
-        (Pointwise::Binary(op), &[Int(a), Int(b)]) => Int(integer(op, a, b)?),
-        (Pointwise::Binary(op), &[a, b]) => Literal::float(float(op, a.to_f32(), b.to_f32())?),
+        (Pointwise::Binary(op), &[Int(a), Int(b)]) => Int(op.of_integers(a, b)?),
+        (Pointwise::Binary(op), &[a, b]) => Literal::float(op.of_floats(a.to_f32(), b.to_f32())?),
         (Pointwise::Compare(op), &[Int(a), Int(b)]) => compare(op, a.partial_cmp(&b)),
         (Pointwise::Compare(op), &[a @ Float(_), b]) => {
             compare(op, a.to_f32().partial_cmp(&b.to_f32()))
@@ -24,33 +24,6 @@ pub(super) fn evaluate(op: Pointwise, operands: &[Literal], dtype: DataType) -> 
         _ => return None,
     };
     Some(result.cast(dtype))
-}
-
-fn integer(op: Binary, a: i64, b: i64) -> Option<i64> {
-    Some(match op {
-        Binary::Add => a.wrapping_add(b),
-        Binary::Sub => a.wrapping_sub(b),
-        Binary::Mul => a.wrapping_mul(b),
-        Binary::Div | Binary::Rem if b == 0 => 0,
-        Binary::Div => a.wrapping_div(b),
-        Binary::Rem => a.wrapping_rem(b),
-        Binary::Min => a.min(b),
-        Binary::Max => a.max(b),
-        Binary::And => a & b,
-        Binary::Or => a | b,
-        Binary::Xor => a ^ b,
-        Binary::Pow => return None,
-    })
-}
-
-fn float(op: Binary, a: f32, b: f32) -> Option<f32> {
-    match op {
-        Binary::Add => Some(a + b),
-        Binary::Sub => Some(a - b),
-        Binary::Mul => Some(a * b),
-        Binary::Div => Some(a / b),
-        _ => None,
-    }
 }
 
 fn compare(op: Compare, order: Option<Ordering>) -> Literal {
@@ -63,7 +36,8 @@ fn compare(op: Compare, order: Option<Ordering>) -> Literal {
     Literal::Int(holds.into())
 }
 
-/// The operand that `op` returns unchanged, given those operands that are literals.
+/// The position of the operand that `op` returns unchanged, as `x` in `x * 1`. `literals` has the
+/// value of each operand that is a literal.
 pub(super) fn passed_through(op: Pointwise, literals: &[Option<Literal>]) -> Option<usize> {
     let is = |literal: &Option<Literal>, int: i64, float: f32| {
         *literal == Some(Literal::Int(int)) || *literal == Some(Literal::float(float))

@@ -6,20 +6,22 @@ mod memory;
 pub(crate) mod schedule;
 pub(crate) mod steps;
 mod tiles;
+pub(crate) mod validate;
 
 use std::collections::{BTreeSet, HashMap};
 
 use memory::Placement;
 pub use schedule::Schedule;
-use schedule::{Machine, ScheduledKernel};
-use steps::{Launch, PlacedTensor, Plan, Step, Work};
+use schedule::ScheduledKernel;
+use steps::{Launch, PlacedTensor, Plan, Step, StoredTensor, Work};
+use xpu_onednn::hardware::{Architecture, Quirks};
 
 use crate::error::Result;
 use crate::fuse::body::{Body, Expr, Group, GroupWork, Layout, Value};
 use crate::fuse::{Rewrites, fuse};
 use crate::graph::Graph;
 use crate::graph::node::Recording;
-use crate::id::{BufferId, IdVec, KernelId};
+use crate::id::{BufferId, IdVec, KernelId, NodeId};
 use crate::index::VarSet;
 use crate::lower::lower;
 use crate::lower::node::{Lowered, Node};
@@ -28,14 +30,16 @@ use crate::size::Size;
 /// What a plan is made for.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Target {
-    pub machine: Machine,
+    pub architecture: Architecture,
+    pub quirks: Quirks,
     pub rewrites: Rewrites,
 }
 
 impl Target {
-    /// Any GPU, with every rewrite.
+    /// Any GPU with any driver, and every rewrite.
     pub(crate) const GPU: Self = Self {
-        machine: Machine::GPU,
+        architecture: Architecture::ANY_GPU,
+        quirks: Quirks::ALL,
         rewrites: Rewrites {
             fold_constants: true,
             post_ops: true,
@@ -43,22 +47,19 @@ impl Target {
     };
 }
 
-/// Runs every stage up to the plan.
+/// Runs every stage up to the plan, and validates that.
 pub(crate) fn plan(graph: &Graph, target: Target) -> Result<Plan> {
-    graph.read(|recording| {
+    let plan = graph.read(|recording| {
         let mut lowered = lower(recording);
         tracing::trace!("lowered graph:\n{lowered}");
         let groups = fuse(&mut lowered, target.rewrites);
-        assemble(recording, &lowered, groups, target.machine)
-    })
+        assemble(recording, &lowered, groups, target)
+    })?;
+    validate::validate(&plan)?;
+    Ok(plan)
 }
 
-fn assemble(
-    recording: &Recording,
-    lowered: &Lowered,
-    groups: Vec<Group>,
-    machine: Machine,
-) -> Plan {
+fn assemble(recording: &Recording, lowered: &Lowered, groups: Vec<Group>, target: Target) -> Plan {
     let Placement {
         places,
         folded,
@@ -71,6 +72,14 @@ fn assemble(
     for group in groups {
         let [reads, writes] =
             [&group.reads, &group.writes].map(|ids| ids.iter().map(|id| places[id]));
+        let stored = |&node: &NodeId| StoredTensor {
+            node,
+            place: places[&node],
+            dtype: lowered.nodes[node].dtype,
+            elements: lowered.nodes[node].elements(),
+        };
+        let [needs, makes] =
+            [&group.reads, &group.writes].map(|ids| ids.iter().map(stored).collect());
         let sources = group.reads.iter().map(|&id| &lowered.nodes[id]);
         let written = total(group.writes.iter().map(|&id| lowered.nodes[id].bytes()));
         let (work, read) = match group.work {
@@ -82,7 +91,7 @@ fn assemble(
                         .map(|(buffer, node)| bytes_loaded(&body, buffer, node)),
                 );
                 let kernel = *positions
-                    .entry(schedule::schedule(body, machine, &mut symbols))
+                    .entry(schedule::schedule(body, &target.architecture, &mut symbols))
                     .or_insert_with_key(|kernel| kernels.push(kernel.clone()));
                 (
                     Work::Launch(Launch {
@@ -119,6 +128,8 @@ fn assemble(
         };
         if group.setup { &mut setup } else { &mut steps }.push(Step {
             work,
+            needs,
+            makes,
             read,
             written,
         });
@@ -126,6 +137,7 @@ fn assemble(
     let outputs = recording.outputs.map(|(port, _)| port.clone());
     let counts: BTreeSet<Size> = lowered.nodes.iter().map(Node::elements).collect();
     Plan {
+        quirks: target.quirks,
         symbols,
         requirements: recording.requirements.clone(),
         counts: counts.into_iter().collect(),

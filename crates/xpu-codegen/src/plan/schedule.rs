@@ -1,5 +1,7 @@
 //! Decides how a kernel's work is spread over work-items.
 
+use xpu_onednn::hardware::{Architecture, Processor};
+
 use super::tiles::tile;
 use crate::fuse::body::{Body, Expr};
 use crate::id::{BufferId, KernelId, SymbolId};
@@ -17,59 +19,46 @@ pub enum Schedule {
     Cpu,
 }
 
-/// What scheduling needs to know of a device.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Machine {
-    pub schedule: Schedule,
-    /// The largest work-group to use: a power of two.
-    pub max_group: usize,
-    /// The lanes of a vector under [`Schedule::Cpu`]: a power of two up to 16.
-    pub cpu_lanes: usize,
+impl From<Schedule> for Processor {
+    fn from(schedule: Schedule) -> Self {
+        match schedule {
+            Schedule::Gpu => Self::Gpu,
+            Schedule::Cpu => Self::Cpu,
+        }
+    }
 }
 
-impl Machine {
-    /// Any GPU. Every work-group is then a multiple of 32 work-items.
-    pub(crate) const GPU: Self = Self {
-        schedule: Schedule::Gpu,
-        max_group: 256,
-        cpu_lanes: 8,
-    };
-}
-
-/// The widest access of one GPU work-item.
-pub(crate) const VECTOR_BYTES: usize = 16;
-/// How many neighbouring work-items of a GPU access memory together.
-const WARP: usize = 32;
 /// The longest row that one work-item reduces faster than a team would.
 const SHORT_ROW: usize = 32;
-/// Half of what every device has.
-const LOCAL_BYTES: usize = 16 << 10;
-/// The most vectors of a row that one work-item keeps in registers.
-const MAX_RESIDENT: usize = 16;
-/// The most values, times those vectors, that are worth writing out in full.
+/// The most operations that unrolling a resident row may write out. More would compile slowly.
 const MAX_UNROLLED: usize = 640;
-/// What a symbol is taken to be when choosing a schedule.
-const TYPICAL: i64 = 256;
+/// The loop iterations that make a CPU's work-group worth handing to a thread.
+const CPU_GROUP_WORK: usize = 256;
+/// What a symbol is taken to be when choosing a schedule, which must then serve every value.
+const TYPICAL_SYMBOL: i64 = 256;
 
-/// A fused body, and who computes which part of it.
+/// A fused body, and which work-item computes which part of it.
 ///
-/// An item is a value of the outer variables, or a vector of them. A work-group takes
-/// `items_per_group` items, and each item has a team of work-items.
+/// An *item* is one iteration of the outer loops: a row of a softmax, or one vector of a pointwise
+/// kernel. The work-items that share an item are its *team*.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct ScheduledKernel {
     pub body: Body,
-    /// The last outer or inner variable, if it advances by `lanes`.
+    /// The variable that is vectorised, and so advances by `lanes`: the last outer or inner one.
     pub vector: Option<Var>,
     pub lanes: usize,
-    /// How many vectors cover that variable, if the last may be partial.
+    /// If `lanes` may not divide that variable's extent, its vectors, the partial last one included.
     pub ragged: Option<Size>,
     pub items_per_group: usize,
+    /// The work-items in a team.
     pub team: usize,
-    /// Whether neighbouring work-items take neighbouring items, and not places in one row.
+    /// Whether neighbouring work-items take neighbouring items, as for column sums. If not, they
+    /// take neighbouring elements of one row. Either way their accesses coalesce.
     pub items_adjacent: bool,
-    /// How many vectors of its row each work-item keeps in registers; `None` if it loops.
+    /// How many vectors of its row each work-item keeps in registers. `None` if the row is too long
+    /// or symbolic, and each pass loads it again.
     pub resident: Option<usize>,
-    pub schedule: Schedule,
+    pub processor: Processor,
 }
 
 impl ScheduledKernel {
@@ -78,12 +67,12 @@ impl ScheduledKernel {
         self.items_per_group * self.team
     }
 
-    /// The grid is this over `items_per_group` work-groups, rounded up.
+    /// How many items there are. A launch has `items / items_per_group` work-groups, rounded up.
     pub(crate) fn items(&self) -> Size {
         self.steps(&self.body.outer)
     }
 
-    /// How many steps `vars` take together, a vector counting as one.
+    /// The iterations of the nested loops over `vars`, a vector counting as one.
     pub(crate) fn steps(&self, vars: &[Var]) -> Size {
         let steps = |&var: &Var| match (&self.body.extents[var], &self.ragged) {
             (extent, _) if self.vector != Some(var) => extent.clone(),
@@ -151,7 +140,7 @@ impl ScheduledKernel {
 }
 
 fn estimate(size: &Size) -> usize {
-    let value = size.evaluate(|_| TYPICAL);
+    let value = size.evaluate(|_| TYPICAL_SYMBOL);
     value.unwrap_or(i64::MAX).clamp(1, 1 << 40) as usize
 }
 
@@ -159,7 +148,8 @@ fn is_consecutive(index: &Index, var: Var) -> bool {
     matches!(index.lanes(var, 1), Lanes::Consecutive { .. })
 }
 
-/// Whether more of a row's accesses are consecutive across rows than along them.
+/// Whether memory runs across the rows more than along them, as in a column sum of a row-major
+/// matrix. A kernel without reductions has only that direction.
 fn runs_across_rows(body: &Body) -> bool {
     let count = |vars: &[Var]| {
         let along = |index: &Index| vars.last().is_some_and(|&var| is_consecutive(index, var));
@@ -170,8 +160,12 @@ fn runs_across_rows(body: &Body) -> bool {
     body.inner.is_empty() || count(&body.outer) > count(&body.inner)
 }
 
-/// A ragged kernel may add a quotient to `symbols`.
-pub(super) fn schedule(body: Body, machine: Machine, symbols: &mut Symbols) -> ScheduledKernel {
+/// Schedules a body. The vector count of a ragged kernel may become a new quotient in `symbols`.
+pub(super) fn schedule(
+    body: Body,
+    architecture: &Architecture,
+    symbols: &mut Symbols,
+) -> ScheduledKernel {
     let mut kernel = ScheduledKernel {
         items_adjacent: runs_across_rows(&body),
         body,
@@ -181,24 +175,31 @@ pub(super) fn schedule(body: Body, machine: Machine, symbols: &mut Symbols) -> S
         items_per_group: 1,
         team: 1,
         resident: None,
-        schedule: machine.schedule,
+        processor: architecture.processor,
     };
-    vectorise(&mut kernel, machine.cpu_lanes, symbols);
+    vectorise(&mut kernel, architecture, symbols);
     if kernel.body.inner.is_empty() && kernel.ragged.is_none() {
         tile(&mut kernel.body, kernel.lanes);
     }
-    match machine.schedule {
-        Schedule::Gpu => share_rows(&mut kernel, machine.max_group),
-        Schedule::Cpu => {
-            // Enough work in a group to hide its dispatch, and enough groups for every core.
+    match architecture.processor {
+        Processor::Gpu => share_rows(&mut kernel, architecture),
+        Processor::Cpu => {
             let work = estimate(&kernel.steps(&kernel.body.inner));
-            kernel.items_per_group = (256 / work).next_power_of_two().min(machine.max_group);
+            let items = (CPU_GROUP_WORK / work).next_power_of_two();
+            kernel.items_per_group = items.min(largest_group(architecture));
         }
     }
     kernel
 }
 
-fn vectorise(kernel: &mut ScheduledKernel, cpu_lanes: usize, symbols: &mut Symbols) {
+/// The most work-items that a generated kernel's group has: a power of two.
+pub(crate) fn largest_group(architecture: &Architecture) -> usize {
+    let allowed = architecture.max_group_size;
+    1 << allowed.clamp(1, architecture.gpu_group_size).ilog2()
+}
+
+/// Chooses the variable to vectorise, and the lanes.
+fn vectorise(kernel: &mut ScheduledKernel, architecture: &Architecture, symbols: &mut Symbols) {
     let body = &kernel.body;
     let vars = if kernel.items_adjacent {
         &body.outer
@@ -211,20 +212,24 @@ fn vectorise(kernel: &mut ScheduledKernel, cpu_lanes: usize, symbols: &mut Symbo
         .accesses()
         .filter(|(_, index)| is_consecutive(index, var));
     let sizes = consecutive.map(|(buffer, _)| body.buffers[buffer].size_in_bytes());
-    let widest = match kernel.schedule {
-        Schedule::Cpu => cpu_lanes,
-        // Each column has an accumulator of its own, in local memory too.
-        Schedule::Gpu => VECTOR_BYTES / sizes.fold(if has_columns { 4 } else { 2 }, usize::max),
+    // A column's accumulator is 4 bytes, in local memory too. Elsewhere the floor of 2 keeps a
+    // kernel of bytes to 8 lanes, since each takes a whole register.
+    let lane_bytes = sizes.fold(if has_columns { 4 } else { 2 }, usize::max);
+    let widest = match kernel.processor {
+        Processor::Cpu => architecture.cpu_lanes,
+        Processor::Gpu => architecture.gpu_vector_bytes / lane_bytes,
     };
     let extent = &body.extents[var];
     let exact = extent.power_of_two_factor(widest);
     // A GPU gains nothing from vectors that are not aligned.
     let suits = |(_, index): (BufferId, &Index)| match index.lanes(var, widest) {
         Lanes::Uniform => true,
-        Lanes::Consecutive { aligned } => aligned || kernel.schedule == Schedule::Cpu,
+        Lanes::Consecutive { aligned } => aligned || kernel.processor == Processor::Cpu,
         Lanes::Scattered => false,
     };
-    let works_alone = body.inner.is_empty() || (kernel.schedule == Schedule::Cpu && !has_columns);
+    // An odd or symbolic extent would get narrow vectors or none. If it is long, wide ones with a
+    // partial last vector are faster, but a team cannot handle that.
+    let works_alone = body.inner.is_empty() || (kernel.processor == Processor::Cpu && !has_columns);
     if works_alone
         && 4 * exact <= widest
         && estimate(extent) >= 4 * widest
@@ -242,33 +247,38 @@ fn vectorise(kernel: &mut ScheduledKernel, cpu_lanes: usize, symbols: &mut Symbo
     kernel.vector = (kernel.lanes > 1).then_some(var);
 }
 
-fn share_rows(kernel: &mut ScheduledKernel, max_group: usize) {
+/// Chooses a GPU's teams and work-group, and whether rows stay in registers.
+fn share_rows(kernel: &mut ScheduledKernel, architecture: &Architecture) {
+    let warp = architecture.coalesced_items;
     let row = kernel.steps(&kernel.body.inner);
     let (items, length) = (estimate(&kernel.items()), estimate(&row));
-    let mut group = max_group;
+    let mut group = largest_group(architecture);
     if kernel.items_adjacent {
         let values = kernel.body.values.iter();
         let accumulators = values.filter(|value| matches!(value.expr, Expr::Reduce(..)));
         let bytes: usize = accumulators
             .map(|value| value.dtype.size_in_bytes().max(4))
             .sum();
-        while group * bytes * kernel.lanes > LOCAL_BYTES {
+        // A team joins its accumulators through local memory.
+        while (group * bytes * kernel.lanes) as u64 > architecture.light_local_memory {
             group /= 2;
         }
         if length > SHORT_ROW {
-            let neighbours = items.next_power_of_two().min(WARP);
+            // A warp's worth of columns side by side; the rest of the group splits their length.
+            let neighbours = items.next_power_of_two().min(warp);
             kernel.team = (group / neighbours).min(length / 4).next_power_of_two();
         }
     } else {
         if length * kernel.lanes > SHORT_ROW {
             kernel.team = length.div_ceil(2).next_power_of_two().min(group);
         }
-        group = group.min(kernel.team.max(4 * WARP));
+        // Small teams share a group of four warps, so that a barrier holds up few rows.
+        group = group.min(kernel.team.max(4 * warp));
     }
     kernel.items_per_group = group / kernel.team;
     let vectors = row
         .as_fixed()
         .map(|row| (row as usize).div_ceil(kernel.team));
-    let most = MAX_RESIDENT.min(MAX_UNROLLED / kernel.body.values.len());
+    let most = (architecture.register_vectors).min(MAX_UNROLLED / kernel.body.values.len());
     kernel.resident = vectors.filter(|&vectors| vectors <= most);
 }

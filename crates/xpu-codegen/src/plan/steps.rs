@@ -1,10 +1,12 @@
 //! Launches and the memory that they use: the fourth stage's data. None of it needs a device.
 
+use xpu_onednn::hardware::Quirks;
+
 use super::schedule::ScheduledKernel;
 use crate::dtype::{DataType, Literal};
 use crate::fuse::body::Layout;
 use crate::graph::node::{Constant, Port};
-use crate::id::{ConstantId, FoldedId, IdVec, InputId, KernelId, OutputId, ScratchId};
+use crate::id::{ConstantId, FoldedId, IdVec, InputId, KernelId, NodeId, OutputId, ScratchId};
 use crate::ops::{Binary, Routine, Unary};
 use crate::size::Size;
 use crate::symbols::{Requirement, Symbols};
@@ -79,9 +81,27 @@ pub(crate) enum Work {
     Call(Box<PlannedCall>),
 }
 
+/// A whole tensor, and the buffer that holds it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct StoredTensor {
+    pub node: NodeId,
+    pub place: Place,
+    pub dtype: DataType,
+    pub elements: Size,
+}
+
+impl StoredTensor {
+    pub(crate) fn bytes(&self) -> Size {
+        &self.elements * &self.dtype.size_in_bytes().into()
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Step {
     pub work: Work,
+    /// The tensors that it is meant to read and to write. The validator holds `work` to these.
+    pub needs: Vec<StoredTensor>,
+    pub makes: Vec<StoredTensor>,
     /// The bytes that it reads and writes, counting each once.
     pub read: Size,
     pub written: Size,
@@ -106,6 +126,8 @@ impl Step {
 /// Everything that running a graph takes.
 #[derive(Clone, Debug)]
 pub(crate) struct Plan {
+    /// The faults that its kernels must work around.
+    pub quirks: Quirks,
     pub symbols: Symbols,
     /// A run must meet these, and be refused with the first that it does not.
     pub requirements: Vec<Requirement>,

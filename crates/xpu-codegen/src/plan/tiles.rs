@@ -5,13 +5,14 @@ use crate::fuse::body::Body;
 use crate::index::{Atom, Lanes, Var};
 use crate::size::Size;
 
-/// A tile's rows, and the vectors in each: a work-group in all.
+/// A tile's rows, and the vectors in each. At one vector for a work-item, a tile is a work-group.
 const ROWS: usize = 64;
 const VECTORS: usize = 4;
-/// With fewer rows, a tile uses no more of each line than a row alone does.
+/// A flatter tile would use too little of each cache line that its transposed loads touch.
 const MIN_ROWS: usize = 8;
 
-/// Tiles a kernel without reductions, if a load runs along another variable than the last.
+/// Tiles a kernel without reductions if it transposes: if some access is consecutive in another
+/// variable than the last, and so scattered in the order that work-items run.
 pub(super) fn tile(body: &mut Body, lanes: usize) {
     let Some((&columns, others)) = body.outer.split_last() else {
         return;

@@ -10,6 +10,7 @@ use crate::error::Result;
 use crate::graph::node::Port;
 use crate::id::{IdVec, InputId, KernelId, OutputId, ScratchId};
 use crate::plan::steps::{Launch, Place, Plan, Step, Work};
+use crate::plan::validate::validate_run;
 use crate::size::Size;
 
 #[derive(Debug)]
@@ -109,6 +110,7 @@ pub(super) struct Bound {
 
 impl Bound {
     pub(super) fn new(plan: &Plan, values: &SymbolValues, device: &Device) -> Result<Self> {
+        validate_run(plan, &values.0)?;
         let extent = |port: &Port| {
             let bytes = &Size::product(&*port.shape) * &port.dtype.size_in_bytes().into();
             Ok(Extent {

@@ -22,7 +22,7 @@ use crate::graph::Graph;
 use crate::graph::node::Constant;
 use crate::id::{Id, IdVec};
 use crate::plan::plan;
-use crate::plan::schedule::VECTOR_BYTES;
+use crate::plan::schedule::largest_group;
 use crate::plan::steps::{Place, Plan};
 
 /// How many sets of symbol values keep their grids and primitives.
@@ -58,7 +58,7 @@ struct CompiledParts {
 }
 
 fn is_aligned(view: &View<'_, u8>) -> bool {
-    view.is_empty() || view.alignment() >= VECTOR_BYTES
+    view.is_empty() || view.alignment() >= Addressing::FAST_ALIGNMENT
 }
 
 impl Graph {
@@ -92,10 +92,11 @@ impl Graph {
                 .iter()
                 .zip(&plan.kernels)
                 .all(|(built, kernel)| kernel.group_size() <= built.max_work_group_size());
-            if fits || target.machine.max_group == 1 {
+            let tried = largest_group(&target.architecture);
+            if fits || tried == 1 {
                 return Compiled::new(explanation, programs);
             }
-            target.machine.max_group /= 2;
+            target.architecture.max_group_size = tried / 2;
         }
     }
 }

@@ -185,23 +185,11 @@ pub(crate) fn data_type(float: DataType) -> xpu_onednn::DataType {
 }
 
 pub(crate) fn eltwise(op: Unary) -> Result<EltwiseOp> {
-    Ok(match op {
-        Unary::Relu => EltwiseOp::Relu,
-        Unary::Tanh => EltwiseOp::Tanh,
-        Unary::Sigmoid => EltwiseOp::Logistic,
-        Unary::Silu => EltwiseOp::Swish { alpha: 1.0 },
-        Unary::Gelu => EltwiseOp::GeluErf,
-        Unary::GeluTanh => EltwiseOp::GeluTanh,
-        _ => return Err(no_post_op(op)),
-    })
+    op.post_op().ok_or_else(|| no_post_op(op))
 }
 
 pub(crate) fn binary(op: Binary) -> Result<BinaryOp> {
-    match op {
-        Binary::Add => Ok(BinaryOp::Add),
-        Binary::Mul => Ok(BinaryOp::Mul),
-        _ => Err(no_post_op(op)),
-    }
+    op.post_op().ok_or_else(|| no_post_op(op))
 }
 
 fn no_post_op(op: impl std::fmt::Debug) -> Error {

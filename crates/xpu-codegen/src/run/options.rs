@@ -1,10 +1,10 @@
 //! The settings of a compilation.
 
-use xpu_core::{Device, DeviceType};
+use xpu_core::Device;
+use xpu_onednn::hardware::{Architecture, Processor, Quirks};
 
 use crate::emit::Emitter;
 use crate::error::{Error, ErrorKind, Result};
-use crate::plan::schedule::Machine;
 use crate::plan::{Schedule, Target};
 
 /// The settings of [`Graph::compile_with`](crate::Graph::compile_with).
@@ -45,21 +45,12 @@ impl CompileOptions {
 
     pub(super) fn target(&self, device: &Device) -> Target {
         let properties = device.properties();
-        let natural = if properties.device_type == DeviceType::Cpu {
-            Schedule::Cpu
-        } else {
-            Schedule::Gpu
-        };
-        let max_group = properties
-            .max_work_group_size
-            .min(properties.max_work_item_sizes[0]);
-        let machine = Machine {
-            schedule: self.schedule.unwrap_or(natural),
-            max_group: 1 << max_group.clamp(1, Machine::GPU.max_group).ilog2(),
-            cpu_lanes: 1 << properties.simd_width.unwrap_or(8).clamp(4, 16).ilog2(),
-        };
+        let processor = self
+            .schedule
+            .map_or_else(|| Processor::of(properties), Processor::from);
         Target {
-            machine,
+            architecture: Architecture::of(properties, processor),
+            quirks: Quirks::of(properties),
             ..Target::GPU
         }
     }

@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::id::{IdVec, KernelId};
 use crate::plan::steps::Plan;
 
-/// One program for each kind of addressing, built when it is first needed.
+/// One program for each kind of [`Addressing`], built when a run first needs it.
 #[derive(Debug)]
 pub(super) struct LazyPrograms {
     pub device: Device,
@@ -26,6 +26,7 @@ impl LazyPrograms {
         }
     }
 
+    /// How many programs have been built.
     pub(super) fn count(&self) -> usize {
         self.built
             .iter()
@@ -53,7 +54,7 @@ impl LazyPrograms {
         let program = match self.emitter {
             _ if plan.kernels.is_empty() => return Ok(IdVec::new()),
             Emitter::OpenClC => {
-                // PoCL counts its warnings, about vectors wider than a register, on stderr.
+                // Otherwise PoCL prints a count of warnings, about wide vectors, on standard error.
                 let options = BuildOptions::new().flag("-w");
                 self.device
                     .compile_with(&emit::opencl_c(plan, all, addressing), &options)?

@@ -16,7 +16,6 @@ pub use artifacts::Artifacts;
 use crate::error::Result;
 use crate::fuse::Rewrites;
 use crate::graph::Graph;
-use crate::plan::schedule::Machine;
 use crate::plan::{Schedule, Target, plan};
 use script::Script;
 use torch::Torch;
@@ -89,17 +88,9 @@ impl Wrapper {
     /// The name is not as [`new`](Self::new) asks, the graph is [invalid](Graph::check), or it has
     /// a [weight](Graph::weight), which exists only on a device.
     pub fn rust(&self, graph: &Graph) -> Result<Artifacts> {
-        let machine = Machine {
-            schedule: self.schedule,
-            ..Machine::GPU
-        };
-        let plan = plan(
-            graph,
-            Target {
-                machine,
-                ..Target::GPU
-            },
-        )?;
+        let mut target = Target::GPU;
+        target.architecture.processor = self.schedule.into();
+        let plan = plan(graph, target)?;
         rust::generate(Script::new(&self.name, &plan)?)
     }
 

@@ -33,15 +33,16 @@ pub(super) fn module(functions: &[Function]) -> SpirvResult<Vec<u32>> {
 
 /// An `If` or a `Loop` that has not ended.
 struct Open {
+    /// The block that follows it.
     after: Word,
-    /// A loop's header block.
+    /// For a loop, the block that tests its counter, to which its end jumps back.
     repeat: Option<Word>,
 }
 
 struct SpirvWriter<'a> {
     m: &'a mut Module,
     function: &'a Function,
-    /// The word of each IR value.
+    /// The SPIR-V id of each IR value.
     ids: IdVec<InstId, Word>,
     buffers: IdVec<BufferId, Word>,
     /// A pointer and an offset for each buffer, and then the symbols.
@@ -81,7 +82,8 @@ impl SpirvWriter<'_> {
             .map(|&ty| m.b.function_parameter(ty))
             .collect::<SpirvResult<Vec<Word>>>()?;
         m.b.begin_block(None)?;
-        // Variables must open the first block. Loops and conversions of halves each need one.
+        // SPIR-V wants all variables at the top of the first block. A loop needs one for its
+        // counter, and a conversion of halves one to point at.
         for (id, inst, ty) in function.live() {
             let held = match inst {
                 Inst::Variable(_) | Inst::Loop { .. } | Inst::Op(IrOp::FloatToHalf, _) => ty,
@@ -117,6 +119,7 @@ impl SpirvWriter<'_> {
         );
         m.b.execution_mode(entry, ExecutionMode::ContractionOff, []);
         if let Some(lanes) = function.vector_hint {
+            // The hint has the lanes in its upper half, and the element type in its lower.
             const FLOAT: u32 = 5;
             m.b.execution_mode(
                 entry,
@@ -206,6 +209,7 @@ impl SpirvWriter<'_> {
             .store(pointer, self.ids[value], self.function.ty(value))
     }
 
+    /// Starts a block that runs only if `condition` holds.
     fn enter(&mut self, condition: Word, repeat: Option<Word>) -> SpirvResult<()> {
         let (inside, after) = (self.m.b.id(), self.m.b.id());
         self.m.b.branch_conditional(condition, inside, after, [])?;
@@ -236,7 +240,7 @@ impl SpirvWriter<'_> {
         self.m.b.begin_block(Some(after)).map(drop)
     }
 
-    /// An index as an access chain takes it, which is with a sign.
+    /// An index as 64 bits. An access chain would take a 32-bit one of 2^31 or more as negative.
     fn offset(&mut self, index: InstId) -> SpirvResult<Word> {
         let long = self.m.ty(Scalar::U64);
         match self.function.ty(index).scalar {
@@ -281,7 +285,8 @@ impl SpirvWriter<'_> {
         )
     }
 
-    /// Converts to or from the bits of halves, by way of a variable that holds them.
+    /// Converts to or from the bits of halves. Without the fp16 extension only `vload_half` and
+    /// `vstore_half` can, and they need a pointer, so the bits pass through `variable`.
     fn convert_half(&mut self, variable: Word, operand: InstId, to: Type) -> SpirvResult<Word> {
         let (m, value, is_vector) = (&mut *self.m, self.ids[operand], to.lanes > 1);
         let (pointer, zero) = (m.half_pointer(), m.constant(0, Scalar::U64));
@@ -321,8 +326,9 @@ impl SpirvWriter<'_> {
             (m.ty(ty), operands.iter().map(|&id| self.ids[id]).collect());
         match op {
             IrOp::SignedMax => m.call(Std::s_max, word, &operands, None),
-            IrOp::Math(function) => m.call(opcodes::math(function), word, &operands, None),
-            // IGC 1.0.12504 crashes on OpLogicalNot and OpLogicalNotEqual of vectors.
+            IrOp::Math(function) => m.call(function, word, &operands, None),
+            // `a ? !b : b`. Intel's GPU compiler crashes on OpLogicalNot and OpLogicalNotEqual of
+            // vectors.
             IrOp::Xor if from == Scalar::Bool => {
                 let [no, yes] = [0, 1].map(|bit| m.constant(bit, ty));
                 let opposite = m.code(Code::Select, word, &[operands[1], no, yes])?;
@@ -332,7 +338,7 @@ impl SpirvWriter<'_> {
                 m.b.composite_extract(word, None, operands[0], [lane as u32])
             }
             IrOp::Splat | IrOp::Compose => {
-                // Compilers of OpenCL C give this form, so drivers are used to it.
+                // Lane by lane, as compilers of OpenCL C do it: drivers are tested on their output.
                 let mut vector = m.constant(0, ty);
                 for (lane, &value) in (0..ty.lanes as u32).zip(operands.iter().cycle()) {
                     vector = m.b.composite_insert(word, None, value, vector, [lane])?;

@@ -1,31 +1,11 @@
 //! The SPIR-V instruction of each IR operation.
 
-use rspirv::spirv::{Op as Code, OpenclStd100Op as Std};
+use rspirv::spirv::Op as Code;
 
-use crate::emit::ir::{IrOp, Math, Scalar};
+use crate::emit::ir::{IrOp, Scalar};
 
-/// The function of `OpenCL.std`.
-pub(super) fn math(function: Math) -> Std {
-    match function {
-        Math::Fabs => Std::fabs,
-        Math::Floor => Std::floor,
-        Math::Ceil => Std::ceil,
-        Math::Rint => Std::rint,
-        Math::Sqrt => Std::sqrt,
-        Math::Rsqrt => Std::rsqrt,
-        Math::Exp => Std::exp,
-        Math::Log => Std::log,
-        Math::Sin => Std::sin,
-        Math::Cos => Std::cos,
-        Math::Tanh => Std::tanh,
-        Math::Erf => Std::erf,
-        Math::Pow => Std::pow,
-        Math::Fmod => Std::fmod,
-        Math::Copysign => Std::copysign,
-    }
-}
-
-/// The instruction for operands of type `from`. `OpNop` where no core instruction does it.
+/// The core instruction that does `op` for operands of type `from`. The last few operations need
+/// more than that, and the writer spells them out before it asks.
 pub(super) fn core(op: IrOp, from: Scalar) -> Code {
     let by_type = |integer, other| {
         if matches!(from, Scalar::F32 | Scalar::Bool) {

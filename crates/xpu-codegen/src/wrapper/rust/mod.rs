@@ -16,7 +16,6 @@ use super::text::{Text, list};
 use crate::dtype::DataType;
 use crate::emit::{self, Addressing};
 use crate::error::Result;
-use crate::plan::schedule::VECTOR_BYTES;
 use crate::plan::steps::{Place, Work};
 use crate::size::Size;
 
@@ -244,7 +243,11 @@ fn run(script: &mut Script<'_>, fields: &Fields, text: &mut Text) -> Result<()> 
     body.line(format!(
         "let is_huge = [{counts}].iter().any(|&count: &i64| count > {limit});"
     ));
-    body.line(format!("let kernels = self.kernels.get(is_huge || support::any_misaligned(&[{}], {VECTOR_BYTES}))?;", list(inputs)));
+    body.line(format!(
+        "let kernels = self.kernels.get(is_huge || support::any_misaligned(&[{}], {}))?;",
+        list(inputs),
+        Addressing::FAST_ALIGNMENT
+    ));
     body.line(format!("let {} = &self.resident;", resident(script)));
     let outputs = script.plan.outputs.ids().zip(&fields.outputs);
     let outputs = outputs.map(|(id, field)| {

@@ -1,0 +1,178 @@
+//! What each pointwise function computes, in the IR that both emitters print.
+
+use smallvec::SmallVec;
+
+use super::builder::IrBuilder;
+use super::elements::{Arithmetic, arithmetic};
+use super::ir::{InstId, IrOp, Math, Scalar};
+use crate::dtype::{DataType, Literal};
+use crate::ops::{Binary, Compare, Pointwise, Unary};
+
+impl IrBuilder {
+    /// `from` is the type of the last operand, and `to` that of the result.
+    pub(super) fn pointwise(
+        &mut self,
+        op: Pointwise,
+        operands: &[InstId],
+        from: DataType,
+        to: DataType,
+    ) -> InstId {
+        let mut operands = SmallVec::<[InstId; 3]>::from(operands);
+        if from.is_float() {
+            self.keep_from_folding(&mut operands);
+        }
+        match op {
+            Pointwise::Unary(op) => self.unary(op, operands[0], to),
+            Pointwise::Binary(op) => self.binary(op, operands[0], operands[1], to),
+            Pointwise::Compare(op) => self.relation(op, operands[0], operands[1], from),
+            Pointwise::Select => self.select(operands[0], operands[1], operands[2]),
+            Pointwise::Cast => self.cast(operands[0], from, to),
+        }
+    }
+
+    fn math(&mut self, function: Math, x: InstId) -> InstId {
+        self.apply(IrOp::Math(function), &[x], Scalar::F32)
+    }
+
+    fn with_float(&mut self, op: IrOp, x: InstId, constant: f32) -> InstId {
+        let constant = self.float(constant);
+        self.op(op, x, constant)
+    }
+
+    /// An arm that returns early gives a value that its type holds exactly, and needs no rounding.
+    fn unary(&mut self, op: Unary, x: InstId, dtype: DataType) -> InstId {
+        let zero = self.literal(Literal::zero(dtype), dtype);
+        let unrounded = match op {
+            Unary::Neg if dtype.is_float() => return self.negate(x),
+            Unary::Abs if dtype.is_float() => return self.math(Math::fabs, x),
+            Unary::Relu => return self.binary(Binary::Max, x, zero, dtype),
+            Unary::Floor => return self.math(Math::floor, x),
+            Unary::Ceil => return self.math(Math::ceil, x),
+            Unary::Round => return self.math(Math::rint, x),
+            Unary::Neg => self.op(IrOp::Sub, zero, x),
+            Unary::Abs => {
+                // `max(x, -x)`: a select would become `llvm.abs`, which Oclgrind cannot run.
+                let negated = self.op(IrOp::Sub, zero, x);
+                self.op(IrOp::SignedMax, x, negated)
+            }
+            Unary::Not => {
+                let ones = self.literal(Literal::Int(-1).cast(dtype), dtype);
+                return self.op(IrOp::Xor, x, ones);
+            }
+            Unary::Sqrt => self.math(Math::sqrt, x),
+            Unary::Rsqrt => self.math(Math::rsqrt, x),
+            Unary::Exp => self.math(Math::exp, x),
+            Unary::Log => self.math(Math::log, x),
+            Unary::Sin => self.math(Math::sin, x),
+            Unary::Cos => self.math(Math::cos, x),
+            Unary::Tanh => self.math(Math::tanh, x),
+            Unary::Erf => self.math(Math::erf, x),
+            Unary::Sigmoid => {
+                let one = self.float(1.0);
+                self.logistic(one, x)
+            }
+            Unary::Silu => self.logistic(x, x),
+            Unary::Gelu => {
+                let scaled = self.with_float(IrOp::Mul, x, std::f32::consts::FRAC_1_SQRT_2);
+                let step = self.math(Math::erf, scaled);
+                let half = self.with_float(IrOp::Mul, x, 0.5);
+                let gate = self.with_float(IrOp::Add, step, 1.0);
+                self.op(IrOp::Mul, half, gate)
+            }
+            Unary::GeluTanh => {
+                // `(1 + tanh(u)) / 2` equals `sigmoid(2u)`. PoCL's `tanh` never quite reaches -1, so
+                // with it the result would grow without bound for very negative `x`.
+                const SQRT_8_OVER_PI: f32 = 1.595_769_2;
+                let square = self.op(IrOp::Mul, x, x);
+                let curve = self.with_float(IrOp::Mul, square, 0.044_715 * SQRT_8_OVER_PI);
+                let slope = self.with_float(IrOp::Add, curve, SQRT_8_OVER_PI);
+                let scaled = self.op(IrOp::Mul, x, slope);
+                self.logistic(x, scaled)
+            }
+        };
+        self.narrow(unrounded, dtype)
+    }
+
+    /// `numerator / (1 + exp(-argument))`.
+    fn logistic(&mut self, numerator: InstId, argument: InstId) -> InstId {
+        let negated = self.negate(argument);
+        let exp = self.math(Math::exp, negated);
+        let denominator = self.with_float(IrOp::Add, exp, 1.0);
+        self.op(IrOp::Div, numerator, denominator)
+    }
+
+    pub(super) fn binary(&mut self, op: Binary, a: InstId, b: InstId, dtype: DataType) -> InstId {
+        let unrounded = match op {
+            Binary::And => return self.op(IrOp::And, a, b),
+            Binary::Or => return self.op(IrOp::Or, a, b),
+            Binary::Xor => return self.op(IrOp::Xor, a, b),
+            Binary::Min | Binary::Max => {
+                // `fmin` and `fmax` would drop a NaN. A comparison with one is false, which picks a
+                // NaN in `b`; one in `a` needs its own test.
+                let (low, high) = if op == Binary::Min { (a, b) } else { (b, a) };
+                let mut picks_a = self.relation(Compare::Lt, low, high, dtype);
+                if dtype.is_float() {
+                    let is_nan = self.compare(IrOp::Ne, a, a);
+                    picks_a = self.op(IrOp::Or, picks_a, is_nan);
+                }
+                return self.select(picks_a, a, b);
+            }
+            Binary::Add => self.op(IrOp::Add, a, b),
+            Binary::Sub if dtype.is_float() => self.float_op(IrOp::Sub, a, b),
+            Binary::Mul if dtype.is_float() => self.float_op(IrOp::Mul, a, b),
+            Binary::Sub => self.op(IrOp::Sub, a, b),
+            Binary::Mul => self.op(IrOp::Mul, a, b),
+            Binary::Div | Binary::Rem => match arithmetic(dtype) {
+                Arithmetic::Float if op == Binary::Div => self.float_op(IrOp::Div, a, b),
+                Arithmetic::Float => self.op(IrOp::Math(Math::fmod), a, b),
+                Arithmetic::Signed | Arithmetic::Logical => return self.divide(op, a, b),
+            },
+            Binary::Pow => self.op(IrOp::Math(Math::pow), a, b),
+        };
+        self.narrow(unrounded, dtype)
+    }
+
+    /// Signed division or remainder. A CPU traps on `a / 0` and on `MIN / -1`, so both divisors are
+    /// replaced by 1. The remainder is then 0, and the quotient is `a * b`: 0, or `-a` wrapped.
+    fn divide(&mut self, op: Binary, a: InstId, b: InstId) -> InstId {
+        let [zero, one, minus_one] = [0, 1, -1].map(|value| self.int_like(value, b));
+        let (by_zero, by_minus_one) = (
+            self.compare(IrOp::Eq, b, zero),
+            self.compare(IrOp::Eq, b, minus_one),
+        );
+        let special = self.op(IrOp::Or, by_zero, by_minus_one);
+        let guarded = self.select(special, one, b);
+        let divisor = self.guarded_divisor(guarded, b);
+        if op == Binary::Rem {
+            return self.op(IrOp::SignedRem, a, divisor);
+        }
+        let (quotient, product) = (
+            self.op(IrOp::SignedDiv, a, divisor),
+            self.op(IrOp::Mul, a, b),
+        );
+        self.select(special, product, quotient)
+    }
+
+    fn relation(&mut self, op: Compare, a: InstId, b: InstId, dtype: DataType) -> InstId {
+        let [a, b] = [a, b].map(|x| {
+            if dtype == DataType::Bool {
+                self.cast(x, dtype, DataType::U8)
+            } else {
+                x
+            }
+        });
+        let is_float = match arithmetic(dtype) {
+            Arithmetic::Float => true,
+            Arithmetic::Signed | Arithmetic::Logical => false,
+        };
+        let (op, b) = match (op, is_float) {
+            (Compare::Eq, _) => (IrOp::Eq, b),
+            (Compare::Ne, _) => (IrOp::Ne, b),
+            (Compare::Lt, true) => (IrOp::Lt, b),
+            (Compare::Le, true) => (IrOp::Le, b),
+            (Compare::Lt, false) => (IrOp::SignedLt, self.ordered_integer(b)),
+            (Compare::Le, false) => (IrOp::SignedLe, self.ordered_integer(b)),
+        };
+        self.compare(op, a, b)
+    }
+}

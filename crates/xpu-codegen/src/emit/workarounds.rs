@@ -1,0 +1,94 @@
+//! How generated kernels avoid each [`Quirk`], on the drivers that have it.
+//!
+//! Most of these faults are wrong optimisations. The cure is to hide a value from the optimiser.
+
+use xpu_onednn::hardware::Quirk;
+
+use super::builder::IrBuilder;
+use super::ir::{Inst, InstId, IrOp, Math, Scalar};
+use crate::dtype::{DataType, Literal};
+
+impl IrBuilder {
+    /// The same integer, xored with a zero that the driver's compiler cannot see to be one: the top
+    /// bit of a buffer's offset.
+    fn hide_integer(&mut self, x: InstId) -> InstId {
+        let offset = self.value(Inst::FirstOffset, Scalar::U64);
+        let zero = self.op_int(IrOp::ShiftRight, offset, 63);
+        let zero = self.resize(zero, self.ty(x).scalar);
+        self.op(IrOp::Xor, x, zero)
+    }
+
+    fn hide_float(&mut self, x: InstId) -> InstId {
+        let bits = self.apply(IrOp::Bitcast, &[x], Scalar::U32);
+        let same = self.hide_integer(bits);
+        self.apply(IrOp::Bitcast, &[same], Scalar::F32)
+    }
+
+    /// A number that the user wrote. It may reach any function, so NaN and huge floats are hidden.
+    pub(super) fn users_number(&mut self, literal: Literal, dtype: DataType) -> InstId {
+        const FITS_AN_INTEGER: f32 = (1 << 24) as f32;
+        let constant = self.literal(literal, dtype);
+        let is_harmless = !dtype.is_float() || literal.to_f32().abs() < FITS_AN_INTEGER;
+        if is_harmless || !self.quirks.has(Quirk::ExtremeConstants) {
+            return constant;
+        }
+        self.hide_float(constant)
+    }
+
+    /// Hides the last operand of a float function if all are constants. The compiler would work
+    /// out the result, and harmless constants can give an extreme one: `log(-1)` is NaN.
+    pub(super) fn keep_from_folding(&mut self, operands: &mut [InstId]) {
+        if self.quirks.has(Quirk::ExtremeConstants)
+            && operands.iter().all(|&id| self.bits(id).is_some())
+            && let Some(last) = operands.last_mut()
+        {
+            *last = self.hide_float(*last);
+        }
+    }
+
+    /// The divisor to use, where `guarded` selects between `original` and 1. A literal has no lane
+    /// that differs, and stays visible so that the division can become a multiplication.
+    pub(super) fn guarded_divisor(&mut self, guarded: InstId, original: InstId) -> InstId {
+        if self.quirks.has(Quirk::GuardedDivision) && self.bits(original).is_none() {
+            return self.hide_integer(guarded);
+        }
+        guarded
+    }
+
+    /// The right side of an integer `<` or `<=`. Once it is hidden, the compiler cannot tell that
+    /// `a < b ? a : b` is a minimum.
+    pub(super) fn ordered_integer(&mut self, x: InstId) -> InstId {
+        if self.quirks.has(Quirk::IntegerMinimum) {
+            return self.hide_integer(x);
+        }
+        x
+    }
+
+    /// Flips the sign of a float.
+    pub(super) fn negate(&mut self, x: InstId) -> InstId {
+        if !(self.has_barriers && self.quirks.has(Quirk::NegationAcrossBarrier)) {
+            return self.apply(IrOp::Neg, &[x], Scalar::F32);
+        }
+        // `copysign(x, ~x)`. The compiler would recognise flipping the sign bit alone as a negation.
+        let bits = self.apply(IrOp::Bitcast, &[x], Scalar::U32);
+        let inverted = self.op_int(IrOp::Xor, bits, u32::MAX as usize);
+        let sign = self.apply(IrOp::Bitcast, &[inverted], Scalar::F32);
+        self.apply(IrOp::Math(Math::copysign), &[x, sign], Scalar::F32)
+    }
+
+    /// `a op b` of floats, which the compiler must not turn into a negation of its own: `x * -1`,
+    /// `x / -1` and `-0 - x` go through [`negate`](Self::negate).
+    pub(super) fn float_op(&mut self, op: IrOp, a: InstId, b: InstId) -> InstId {
+        let is = |id, value: f32| self.bits(id) == Some(value.to_bits().into());
+        match (op, is(a, -1.0), is(b, -1.0), is(a, -0.0)) {
+            (IrOp::Mul | IrOp::Div, _, true, _) => self.negate(a),
+            (IrOp::Mul, true, ..) | (IrOp::Sub, .., true) => self.negate(b),
+            _ => self.op(op, a, b),
+        }
+    }
+
+    /// A `vec_type_hint` that turns the driver's vectoriser off for a work-group of this size.
+    pub(super) fn hint_against_vectorising(&self, group_size: usize) -> Option<usize> {
+        (group_size == 1 && self.quirks.has(Quirk::GroupOfOne)).then_some(4)
+    }
+}

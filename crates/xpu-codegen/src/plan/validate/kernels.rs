@@ -1,0 +1,161 @@
+//! Checks each kernel by itself, and that each step writes every element of its results once.
+
+use super::{Verdict, check, tensor_in};
+use crate::dtype::DataType;
+use crate::fuse::body::{Body, Expr, Layout};
+use crate::id::Id;
+use crate::index::{Extents, Index, Var, VarSet};
+use crate::plan::schedule::ScheduledKernel;
+use crate::plan::steps::{Launch, Plan, Step, StoredTensor, Work};
+
+/// Checks what the emitters take for granted.
+pub(super) fn check_kernel(kernel: &ScheduledKernel) -> Verdict {
+    let body = &kernel.body;
+    let vars = || body.outer.iter().chain(&body.inner).copied();
+    let looped: VarSet = vars().collect();
+    check!(
+        vars().all(|var| body.extents.get(var).is_some())
+            && looped.iter().count() == vars().count(),
+        "loops over a variable twice, or over one that it does not have"
+    );
+    let check_index = |index: &Index| {
+        check!(
+            index.vars().iter().all(|var| looped.contains(var)),
+            "has the index {index}, with a variable that it does not loop over"
+        );
+        Ok(())
+    };
+    let first_written = body.buffers.len().saturating_sub(body.stores.len());
+    for (id, value) in body.values.entries() {
+        check!(
+            value.expr.operands().iter().all(|&operand| operand < id),
+            "computes v{id} before its operands"
+        );
+        value.expr.index().map_or(Ok(()), check_index)?;
+        if let Expr::Load { buffer, .. } = value.expr {
+            check!(
+                buffer.position() < first_written && body.buffers[buffer] == value.dtype,
+                "loads v{id} from b{buffer}, which is not a source of {}",
+                value.dtype
+            );
+        }
+    }
+    let varies = body.varies_in_row();
+    for (position, store) in body.stores.iter().enumerate() {
+        let stored = body.values.get(store.value).map(|value| &value.dtype);
+        check!(
+            store.buffer.position() == first_written + position
+                && stored.is_some()
+                && stored == body.buffers.get(store.buffer),
+            "stores v{} in b{}, which is not its result {position} or has another type",
+            store.value,
+            store.buffer
+        );
+        check_index(&store.index)?;
+        // An index that ignores a variable would give an element several writers.
+        let used = store.index.vars();
+        let all_used =
+            |vars: &[Var]| (vars.iter()).all(|&var| used.contains(var) || body.extents[var].is(1));
+        let once_a_row = !body.uses_inner(&store.index) && !varies[store.value];
+        check!(
+            all_used(&body.outer) && (once_a_row || all_used(&body.inner)),
+            "stores several values in each element of b{}",
+            store.buffer
+        );
+    }
+    check_schedule(kernel)
+}
+
+/// Checks that the work-items together visit each value of the variables, and none beyond.
+fn check_schedule(kernel: &ScheduledKernel) -> Verdict {
+    let body = &kernel.body;
+    let lanes_fit = match kernel.vector {
+        None => kernel.lanes == 1,
+        // Only a ragged kernel tests whether a vector is whole.
+        Some(var) => {
+            [body.outer.last(), body.inner.last()].contains(&Some(&var))
+                && (kernel.ragged.is_some() || body.extents[var].is_multiple_of(kernel.lanes))
+        }
+    };
+    check!(
+        lanes_fit,
+        "has vectors of {}, which run past the end of their axis",
+        kernel.lanes
+    );
+    check!(
+        kernel.team.is_power_of_two() && kernel.items_per_group > 0,
+        "has an empty work-group, or a team that is not a power of two"
+    );
+    let row = kernel.steps(&body.inner);
+    check!(
+        (kernel.resident).is_none_or(|vectors| row.is_at_most(&(vectors * kernel.team).into())),
+        "keeps only part of a row in registers"
+    );
+    Ok(())
+}
+
+/// Checks that a step's tensors are what its kernel or its routine takes them for.
+pub(super) fn check_arguments(plan: &Plan, step: &Step) -> Verdict {
+    match &step.work {
+        Work::Launch(launch) => match plan.kernels.get(launch.kernel) {
+            Some(kernel) => check_launch(&kernel.body, launch, step),
+            None => Err(format!("launches the missing kernel {}", launch.kernel)),
+        },
+        Work::Call(call) => {
+            let writes = || [&call.result].into_iter();
+            let reads = call.reads().map(|view| (view, &step.needs));
+            for (view, tensors) in reads.chain(writes().map(|view| (view, &step.makes))) {
+                check_type(call.dtype, tensor_in(tensors, view.place)?)?;
+            }
+            writes().zip(&step.makes).try_for_each(|(view, tensor)| {
+                let (index, extents) = as_index(&view.layout);
+                check_coverage(&index, &extents, tensor)
+            })
+        }
+    }
+}
+
+fn check_launch(body: &Body, launch: &Launch, step: &Step) -> Verdict {
+    check!(
+        launch.writes.len() == body.stores.len()
+            && launch.reads.len() + launch.writes.len() == body.buffers.len(),
+        "gives its kernel the wrong number of buffers"
+    );
+    let sources = (launch.reads.iter()).map(|&place| tensor_in(&step.needs, place));
+    for (tensor, &dtype) in sources.chain(step.makes.iter().map(Ok)).zip(&body.buffers) {
+        check_type(dtype, tensor?)?;
+    }
+    let mut stores = body.stores.iter().zip(&step.makes);
+    stores.try_for_each(|(store, tensor)| check_coverage(&store.index, &body.extents, tensor))
+}
+
+fn check_type(dtype: DataType, tensor: &StoredTensor) -> Verdict {
+    check!(
+        dtype == tensor.dtype,
+        "takes the {} in {:?} for {dtype}",
+        tensor.dtype,
+        tensor.place
+    );
+    Ok(())
+}
+
+/// A store must stay inside its tensor, and also fill it, since buffers start uninitialised.
+fn check_coverage(index: &Index, extents: &Extents, tensor: &StoredTensor) -> Verdict {
+    check!(
+        index.covers(&tensor.elements, extents),
+        "stores at {index}, which is out of range or leaves gaps in the {} elements of {:?}",
+        tensor.elements,
+        tensor.place
+    );
+    Ok(())
+}
+
+/// The position of a view's elements, as a kernel that looped over its axes would compute it.
+fn as_index(layout: &Layout) -> (Index, Extents) {
+    let (mut index, mut extents) = (Index::from(layout.offset.clone()), Extents::new());
+    let axes = Index::over(&layout.dims, &mut extents);
+    for (axis, stride) in axes.iter().zip(&layout.strides) {
+        index.add_scaled(axis, stride);
+    }
+    (index, extents)
+}

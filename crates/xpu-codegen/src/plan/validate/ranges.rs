@@ -1,0 +1,149 @@
+//! Checks that every read stays inside its tensor, by interval arithmetic on its index.
+
+use super::{Verdict, check, tensor_in};
+use crate::fuse::body::{Body, Expr, Layout};
+use crate::id::{Id, IdVec, SymbolId};
+use crate::index::{Atom, Index, Var};
+use crate::plan::steps::{Launch, Plan, Step, StoredTensor, Work};
+use crate::size::Size;
+
+/// The least and the greatest value that an index can take.
+#[derive(Clone, Copy)]
+struct Interval {
+    low: i128,
+    high: i128,
+}
+
+impl Interval {
+    /// `0..size`, or 0 alone if that is empty, as [`Atom::Within`] gives.
+    fn below(size: i128) -> Self {
+        Self {
+            low: 0,
+            high: (size - 1).max(0),
+        }
+    }
+
+    fn at(value: i128) -> Self {
+        Self {
+            low: value,
+            high: value,
+        }
+    }
+
+    /// `self + other * factor`.
+    fn add_scaled(self, other: Self, factor: i128) -> Self {
+        let [a, b] = [other.low, other.high].map(|end| end.saturating_mul(factor));
+        Self {
+            low: self.low.saturating_add(a.min(b)),
+            high: self.high.saturating_add(a.max(b)),
+        }
+    }
+}
+
+pub(super) fn check_step(plan: &Plan, step: &Step, symbols: &IdVec<SymbolId, i64>) -> Verdict {
+    let sizes = Evaluator(symbols);
+    match &step.work {
+        Work::Launch(launch) => sizes.check_loads(&plan.kernels[launch.kernel].body, launch, step),
+        Work::Call(call) => call.reads().try_for_each(|view| {
+            sizes.check_view(&view.layout, tensor_in(&step.needs, view.place)?)
+        }),
+    }
+}
+
+/// Gives sizes their values in one run.
+struct Evaluator<'a>(&'a IdVec<SymbolId, i64>);
+
+impl Evaluator<'_> {
+    fn value(&self, size: &Size) -> Verdict<i128> {
+        check!(
+            size.symbols().all(|id| self.0.get(id).is_some()),
+            "needs {size} before its symbols have values"
+        );
+        let value = size.evaluate(|id| self.0[id]).map(i128::from);
+        value.ok_or_else(|| format!("needs {size}, which overflows"))
+    }
+
+    fn any_is_zero<'s>(&self, sizes: impl IntoIterator<Item = &'s Size>) -> Verdict<bool> {
+        (sizes.into_iter()).try_fold(false, |any, size| Ok(any || self.value(size)? == 0))
+    }
+
+    fn check_loads(&self, body: &Body, launch: &Launch, step: &Step) -> Verdict {
+        let is_empty = |vars: &[Var]| self.any_is_zero(vars.iter().map(|&var| &body.extents[var]));
+        if is_empty(&body.outer)? {
+            return Ok(());
+        }
+        // The loop over an empty row runs none of its loads, but those outside it still happen.
+        let skipped = is_empty(&body.inner)?.then(|| body.varies_in_row());
+        for (id, value) in body.values.entries() {
+            let Expr::Load {
+                buffer,
+                index,
+                bound,
+            } = &value.expr
+            else {
+                continue;
+            };
+            if skipped.as_ref().is_some_and(|varies| varies[id]) {
+                continue;
+            }
+            let tensor = tensor_in(&step.needs, launch.reads[buffer.position()])?;
+            let reach = match bound.as_ref().map(|bound| self.value(bound)).transpose()? {
+                // The kernel itself compares the index with the bound.
+                Some(0) => continue,
+                Some(bound @ 1..) => Interval::below(bound),
+                Some(..0) | None => self.interval(index, body)?,
+            };
+            self.check_inside(reach, tensor)?;
+        }
+        Ok(())
+    }
+
+    fn check_view(&self, layout: &Layout, tensor: &StoredTensor) -> Verdict {
+        if self.any_is_zero(&layout.dims)? {
+            return Ok(());
+        }
+        let mut reach = Interval::at(self.value(&layout.offset)?);
+        for (dim, stride) in layout.dims.iter().zip(&layout.strides) {
+            reach = reach.add_scaled(Interval::below(self.value(dim)?), self.value(stride)?);
+        }
+        self.check_inside(reach, tensor)
+    }
+
+    fn check_inside(&self, Interval { low, high }: Interval, tensor: &StoredTensor) -> Verdict {
+        let elements = self.value(&tensor.elements)?;
+        check!(
+            0 <= low && high < elements,
+            "reads elements {low} to {high} of {:?}, out of range of its {elements}",
+            tensor.place
+        );
+        Ok(())
+    }
+
+    fn interval(&self, index: &Index, body: &Body) -> Verdict<Interval> {
+        let mut sum = Interval::at(self.value(&index.offset)?);
+        for (atom, coefficient) in &index.terms {
+            sum = sum.add_scaled(self.atom(atom, body)?, self.value(coefficient)?);
+        }
+        Ok(sum)
+    }
+
+    fn atom(&self, atom: &Atom, body: &Body) -> Verdict<Interval> {
+        // Kernels divide by 1 in place of 0.
+        let divisor = |size: &Size| self.value(size).map(|size| size.max(1));
+        Ok(match atom {
+            Atom::Var(var) => Interval::below(self.value(&body.extents[*var])?),
+            Atom::Within(_, size) | Atom::Data { size, .. } => Interval::below(self.value(size)?),
+            Atom::Mod(_, size) => Interval::below(divisor(size)?),
+            Atom::Div(index, size) => {
+                let (Interval { low, high }, divisor) =
+                    (self.interval(index, body)?, divisor(size)?);
+                // Kernels divide without a sign, so a negative index would give a huge quotient.
+                check!(low >= 0, "divides {index}, which can be negative");
+                Interval {
+                    low: low / divisor,
+                    high: high / divisor,
+                }
+            }
+        })
+    }
+}

@@ -1,0 +1,204 @@
+//! Plants one fault at a time in a sound plan.
+
+use super::*;
+use crate::dtype::DataType;
+use crate::fuse::body::{Body, Expr};
+use crate::graph::Graph;
+use crate::id::{Id, InputId, KernelId, OutputId, ScratchId};
+use crate::index::Index;
+use crate::plan::steps::{Launch, PlannedCall, Work};
+use crate::plan::{Target, plan};
+use crate::size::Size;
+
+fn input_x() -> Place {
+    Place::Input(InputId::new(0))
+}
+
+/// Four steps: a kernel makes `a`, two calls make `b` and `c`, and a kernel reads `a` and `c`.
+fn sound_plan(symbolic: bool) -> Plan {
+    let graph = Graph::new();
+    let x = match symbolic {
+        true => graph.input("x", DataType::F32, (graph.symbol("rows"), 8)),
+        false => graph.input("x", DataType::F32, (6, 8)),
+    };
+    let w = graph.input("w", DataType::F32, (8, 8));
+    let a = x.exp();
+    graph.output("y", a.matmul(w).matmul(w) / a);
+    let plan = plan(&graph, Target::GPU).unwrap();
+    assert_eq!((plan.steps.len(), plan.scratch.len()), (4, 3), "{plan}");
+    plan
+}
+
+/// Checks that the fault is refused for this reason, with fixed sizes and with symbolic ones.
+#[track_caller]
+fn refuses(reason: &str, plant: impl Fn(&mut Plan)) {
+    for symbolic in [false, true] {
+        let mut plan = sound_plan(symbolic);
+        let rows = plan.symbols.list.map(|_| 6);
+        validate_run(&plan, &rows).unwrap();
+        plant(&mut plan);
+        let verdict = validate(&plan).and_then(|()| validate_run(&plan, &rows));
+        let message = verdict.unwrap_err().to_string();
+        assert!(message.contains(reason), "{message}");
+    }
+}
+
+fn launch(plan: &mut Plan, step: usize) -> &mut Launch {
+    let Work::Launch(launch) = &mut plan.steps[step].work else {
+        panic!("step {step} is a call")
+    };
+    launch
+}
+
+fn call(plan: &mut Plan, step: usize) -> &mut PlannedCall {
+    let Work::Call(call) = &mut plan.steps[step].work else {
+        panic!("step {step} is a kernel")
+    };
+    call
+}
+
+fn first_body(plan: &mut Plan) -> &mut Body {
+    &mut plan.kernels[KernelId::new(0)].body
+}
+
+fn first_load(plan: &mut Plan) -> (&mut Index, &mut Option<Size>) {
+    let value = first_body(plan).values.iter_mut().next().unwrap();
+    let Expr::Load { index, bound, .. } = &mut value.expr else {
+        panic!("the first value is not a load")
+    };
+    (index, bound)
+}
+
+/// Gives the result of `step` another buffer throughout, as a faulty memory planner would.
+fn move_result(plan: &mut Plan, step: usize, to: Place) {
+    let from = plan.steps[step].makes[0].place;
+    for step in &mut plan.steps {
+        let tensors = step.needs.iter_mut().chain(&mut step.makes);
+        let mut places: Vec<&mut Place> = tensors.map(|tensor| &mut tensor.place).collect();
+        match &mut step.work {
+            Work::Launch(launch) => {
+                places.extend(launch.reads.iter_mut().chain(&mut launch.writes))
+            }
+            Work::Call(call) => {
+                let views = call.operands.iter_mut().chain([&mut call.result]);
+                places.extend(views.map(|view| &mut view.place));
+            }
+        }
+        for place in places.into_iter().filter(|place| **place == from) {
+            *place = to;
+        }
+    }
+}
+
+#[test]
+fn a_read_before_its_write() {
+    refuses("before it is written", |plan| plan.steps.swap(0, 1));
+    refuses("before it is written", |plan| plan.steps.swap(2, 3));
+    refuses("before it is written", |plan| drop(plan.steps.remove(1)));
+}
+
+#[test]
+fn a_reused_live_buffer() {
+    // The last step still wants `a` when the third puts `c` in its place.
+    refuses("while still live", |plan| {
+        move_result(plan, 2, plan.steps[0].makes[0].place)
+    });
+    refuses("uses that buffer for another tensor", |plan| {
+        move_result(plan, 2, plan.steps[1].makes[0].place)
+    });
+}
+
+#[test]
+fn a_store_out_of_range() {
+    refuses("out of range", |plan| {
+        first_body(plan).stores[0].index.offset = Size::ONE
+    });
+    refuses("out of range", |plan| {
+        first_body(plan).stores[0].index.terms[0].1 = 2.into()
+    });
+    refuses("out of range", |plan| {
+        for extent in first_body(plan).extents.iter_mut().filter(|e| !e.is(1)) {
+            *extent = &*extent + &4.into();
+        }
+    });
+    refuses("out of range", |plan| {
+        call(plan, 1).result.layout.strides[0] = 9.into()
+    });
+    refuses("run past the end", |plan| {
+        plan.kernels[KernelId::new(0)].lanes = 32
+    });
+}
+
+#[test]
+fn a_store_with_several_writers() {
+    refuses("several values in each element", |plan| {
+        first_body(plan).stores[0].index.terms.clear()
+    });
+}
+
+#[test]
+fn a_load_out_of_range() {
+    for offset in [-1, 1] {
+        refuses("out of range of its 48", |plan| {
+            first_load(plan).0.offset = Size::fixed(offset)
+        });
+    }
+    refuses("out of range of its 48", |plan| {
+        *first_load(plan).1 = Some(49.into())
+    });
+    refuses("out of range of its 64", |plan| {
+        call(plan, 1).operands[1].layout.offset = Size::ONE
+    });
+}
+
+#[test]
+fn a_buffer_that_is_too_small() {
+    refuses("do not fit", |plan| {
+        plan.scratch[ScratchId::new(0)] = vec![191.into()]
+    });
+}
+
+#[test]
+fn a_buffer_of_another_step() {
+    refuses("holds none of its tensors", |plan| {
+        launch(plan, 3).reads[0] = input_x()
+    });
+    refuses("do not belong", |plan| {
+        launch(plan, 3).writes[0] = input_x()
+    });
+}
+
+#[test]
+fn an_overwritten_input_or_output() {
+    refuses("overwrites Input", |plan| move_result(plan, 1, input_x()));
+    refuses("overwrites Output", |plan| {
+        move_result(plan, 1, Place::Output(OutputId::new(0)))
+    });
+}
+
+#[test]
+fn an_output_that_is_never_written() {
+    refuses("no step writes the output \"y\"", |plan| {
+        plan.steps.truncate(3)
+    });
+}
+
+#[test]
+fn a_tensor_taken_for_another_type() {
+    refuses("takes the f32 in Input(0) for i64", |plan| {
+        let body = first_body(plan);
+        body.buffers
+            .iter_mut()
+            .for_each(|dtype| *dtype = DataType::I64);
+        body.values
+            .iter_mut()
+            .for_each(|value| value.dtype = DataType::I64);
+    });
+}
+
+#[test]
+fn a_setup_step_that_needs_a_run() {
+    refuses("before any run", |plan| {
+        plan.setup.push(plan.steps.remove(0))
+    });
+}
