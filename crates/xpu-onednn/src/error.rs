@@ -1,3 +1,5 @@
+//! The crate's one error type.
+
 use std::fmt;
 
 /// The result of every fallible call in this crate.
@@ -46,7 +48,8 @@ impl Error {
         Self(Box::new(Cause::Unsupported(message.into())))
     }
 
-    /// Says what was being attempted. The runtime's errors already do.
+    /// Puts `attempt: ` before the message. An error from `xpu-core` is left alone, since it
+    /// already names the call that failed.
     pub(crate) fn context(mut self, attempt: impl fmt::Display) -> Self {
         if let Cause::Invalid(message) | Cause::Unsupported(message) = &mut *self.0 {
             *message = format!("{attempt}: {message}");
@@ -67,7 +70,7 @@ impl Error {
     pub fn runtime(&self) -> Option<&xpu_core::Error> {
         match &*self.0 {
             Cause::Runtime(error) => Some(error),
-            _ => None,
+            Cause::Invalid(_) | Cause::Unsupported(_) => None,
         }
     }
 }

@@ -20,7 +20,7 @@
 //! Primitives are safe to call. They take any strides, offsets and blocking, compute in `f32`,
 //! and check every descriptor and engine before anything runs.
 
-// The layers, lowest first. Each uses only those above it in this list.
+// The layers, lowest first. Each may use only those that come before it.
 mod error;
 
 mod desc;

@@ -1,4 +1,5 @@
-// Indexing of any layout, blocked or strided, with 64-bit offsets. Needs types.cl.
+// Finds an element's offset in any layout, blocked or strided, in 64 bits. This is the slow,
+// general way; fast kernels use loops.cl. Needs types.cl. No defines.
 
 #define MAX_RANK 12
 #define MAX_BLOCKS 8
@@ -19,14 +20,17 @@ typedef struct {
     int type;
 } Layout;
 
-// Returns `*index % size`, and leaves the quotient. 64-bit division is slow, and rarely needed.
+// Takes the innermost coordinate off a flat index: returns `*index % size`, and divides `*index` by
+// `size`. With rows of 10, 37 gives column 7 and becomes row 3. 64-bit division is slow, so it is
+// used only if a value needs it.
 INLINE ulong peel(ulong *index, ulong size) {
     ulong whole = *index;
     *index = (whole | size) >> 32 ? whole / size : (uint)whole / (uint)size;
     return whole - *index * size;
 }
 
-// What position `at` along `axis` adds to an element's offset. The axes' shares are independent.
+// What position `at` along `axis` adds to an element's offset, which is the sum of this over the
+// axes.
 INLINE ulong axis_offset(const Layout *layout, uint axis, ulong at) {
     ulong offset = 0;
     uint step = 1;
@@ -37,7 +41,7 @@ INLINE ulong axis_offset(const Layout *layout, uint axis, ulong at) {
     return offset + at * layout->strides[axis];
 }
 
-// The offset of the element that is number `index` in row-major order of `shape`.
+// The offset of the element whose flat, row-major index in `shape` is `index`.
 INLINE ulong element_offset(const Layout *layout, const Shape *shape, ulong index) {
     ulong offset = 0;
     for (uint axis = shape->rank; axis-- > 0;)

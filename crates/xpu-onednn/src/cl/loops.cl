@@ -1,9 +1,11 @@
-// A nest of loops with a stride per operand: how fast kernels index what is not their inner axis.
+// Turns a flat index into each operand's offset, for a loop nest that `cl::Nest` has simplified.
+// Fast kernels run their inner axis themselves, and find the outer position with this.
+// Needs types.cl. No defines.
 
 #define MAX_LEVELS 5
 #define MAX_OPERANDS 4
 
-// Mirrors `cl::Loops`. Levels run inner to outer.
+// Mirrors `cl::Loops`. A level is one loop, and they run inner to outer.
 typedef struct {
     ulong strides[MAX_LEVELS][MAX_OPERANDS];
     uint sizes[MAX_LEVELS];

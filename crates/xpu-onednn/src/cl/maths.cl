@@ -1,20 +1,23 @@
-// Eltwise and binary operations on `vec`. NaN in gives NaN out. Needs types.cl.
+// Eltwise and binary operations on `vec`. NaN in gives NaN out, except in comparisons.
+// Needs types.cl. No defines.
 
-// The codes of `EltwiseOp`.
+// The values of `EltwiseOp::code`.
 enum {
     RELU, LEAKY_RELU, TANH, ELU, SQUARE, ABS, SQRT, LINEAR, SOFT_RELU, LOGISTIC, EXP, GELU_TANH,
     GELU_ERF, SWISH, LOG, CLIP, POW, ROUND, MISH, HARD_SIGMOID, HARD_SWISH
 };
 
-// The codes of `BinaryOp`.
+// The values of `BinaryOp::code`.
 enum { ADD, SUB, MUL, DIV, MAX, MIN, GE, GT, LE, LT, EQ, NE };
 
 // Unlike `fmax` and `fmin`, these keep a NaN.
 #define MAX_OR_NAN(a, b) ((a) > (b) || (a) != (a) ? (a) : (b))
 #define MIN_OR_NAN(a, b) ((a) < (b) || (a) != (a) ? (a) : (b))
 
-INLINE vec limit(vec x, float low, float high) { return x < low ? (vec)low : x > high ? (vec)high : x; }
+// Unlike `clamp`, this keeps a NaN.
+INLINE vec clip(vec x, float low, float high) { return x < low ? (vec)low : x > high ? (vec)high : x; }
 INLINE vec logistic(vec x) { return 1.0f / (1.0f + exp(-x)); }
+// log(1 + exp(x)), rearranged so that `exp` cannot overflow.
 INLINE vec softplus(vec x) { return fmax(x, 0.0f) + log1p(exp(-fabs(x))); }
 
 INLINE vec eltwise(int op, vec x, float alpha, float beta) {
@@ -30,17 +33,17 @@ INLINE vec eltwise(int op, vec x, float alpha, float beta) {
     case SOFT_RELU: return softplus(alpha * x) / alpha;
     case LOGISTIC: return logistic(x);
     case EXP: return exp(x);
-    // (1 + tanh(u)) / 2 is logistic(2u), which does not cancel for negative u.
+    // (1 + tanh(u)) / 2 equals logistic(2u), which stays accurate where tanh(u) is close to -1.
     case GELU_TANH: return x * logistic(1.5957691216f * x * (1.0f + 0.044715f * x * x));
     case GELU_ERF: return 0.5f * x * (1.0f + erf(x * M_SQRT1_2_F));
     case SWISH: return x * logistic(alpha * x);
     case LOG: return log(x);
-    case CLIP: return limit(x, alpha, beta);
+    case CLIP: return clip(x, alpha, beta);
     case POW: return alpha * pow(x, (vec)beta);
     case ROUND: return rint(x);
     case MISH: return x * tanh(softplus(x));
-    case HARD_SIGMOID: return limit(alpha * x + beta, 0.0f, 1.0f);
-    default: return x * limit(alpha * x + beta, 0.0f, 1.0f);
+    case HARD_SIGMOID: return clip(alpha * x + beta, 0.0f, 1.0f);
+    default: /* HARD_SWISH */ return x * clip(alpha * x + beta, 0.0f, 1.0f);
     }
 }
 
@@ -59,6 +62,6 @@ INLINE vec binary(int op, vec a, vec b) {
     case LE: return ONE_IF(a <= b);
     case LT: return ONE_IF(a < b);
     case EQ: return ONE_IF(a == b);
-    default: return ONE_IF(a != b);
+    default: /* NE */ return ONE_IF(a != b);
     }
 }

@@ -1,68 +1,25 @@
 //! The OpenCL C headers that kernels share, and the Rust side of their structs.
+//!
+//! There is no `#include`. A `Source` lists the headers that it needs, in this order, and then its
+//! own files. Each header opens by saying which others, and which defines, it expects.
 
+mod layout;
 mod nest;
 
-use bytemuck::{Pod, Zeroable};
-
-use crate::desc::{MAX_BLOCKS, MAX_RANK, MemoryDesc};
+pub(crate) use layout::{Layout, Shape, widen};
 pub(crate) use nest::{Loops, Nest};
 
-pub(crate) const TYPES: &str = include_str!("types.cl");
+/// Every source starts with this.
+pub(crate) const TYPES: &str = concat!(include_str!("prelude.cl"), include_str!("types.cl"));
 pub(crate) const LAYOUT: &str = include_str!("layout.cl");
 pub(crate) const LOOPS: &str = include_str!("loops.cl");
 pub(crate) const MATHS: &str = include_str!("maths.cl");
 pub(crate) const POST_OPS: &str = include_str!("post_ops.cl");
 pub(crate) const TEAM: &str = include_str!("team.cl");
+pub(crate) const SUM: &str = include_str!("sum.cl");
 
-/// `Shape` of `layout.cl`.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub(crate) struct Shape {
-    dims: [u64; MAX_RANK],
-    count: u64,
-    rank: u64,
-}
+/// The code of `U16` in `types.cl`, which is no `DataType`: it copies 16 bits unchanged.
+pub(crate) const U16_CODE: u32 = 6;
 
-impl Shape {
-    pub(crate) fn new(dims: &[usize]) -> Self {
-        let count = dims.iter().product::<usize>() as u64;
-        Self {
-            dims: widen(dims),
-            count,
-            rank: dims.len() as u64,
-        }
-    }
-}
-
-/// `Layout` of `layout.cl`. The descriptor's offset is already in the kernel's pointer.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub(crate) struct Layout {
-    strides: [u64; MAX_RANK],
-    block_sizes: [u16; MAX_BLOCKS],
-    block_axes: [u8; MAX_BLOCKS],
-    blocks: u32,
-    /// A type code of `types.cl`.
-    pub data_type: u32,
-}
-
-impl Layout {
-    pub(crate) fn of(desc: &MemoryDesc) -> Self {
-        let mut layout = Self {
-            strides: widen(desc.strides()),
-            blocks: desc.blocks().len() as u32,
-            data_type: desc.data_type() as u32,
-            ..Self::zeroed()
-        };
-        for (index, block) in desc.blocks().iter().rev().enumerate() {
-            layout.block_sizes[index] = block.size as u16;
-            layout.block_axes[index] = block.axis as u8;
-        }
-        layout
-    }
-}
-
-/// The values as `ulong`s, with zeros after them.
-pub(crate) fn widen<const N: usize>(values: &[usize]) -> [u64; N] {
-    std::array::from_fn(|index| values.get(index).map_or(0, |&value| value as u64))
-}
+#[cfg(test)]
+mod tests;

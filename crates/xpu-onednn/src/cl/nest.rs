@@ -1,4 +1,7 @@
-//! Layouts as the fewest strided loops that visit several tensors in step.
+//! Simplifies the layouts of several tensors into the fewest nested loops that visit them together.
+//!
+//! Axes that are contiguous in every tensor merge, so two dense tensors of one layout are one loop
+//! whatever their rank. `loops.cl` runs the result.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -28,8 +31,10 @@ pub(crate) struct Loops {
 }
 
 impl Nest {
-    /// Loops over `axes` of up to four operands that agree in those dimensions. A blocked axis
-    /// becomes a loop per block; `None` if the blocks do not divide each other and the axis.
+    /// Loops over `axes` of up to four operands, which have the same sizes along them.
+    ///
+    /// A blocked axis splits: 32 channels in blocks of 16 are a loop of 16 inside a loop of 2.
+    /// `None` if the blocks do not divide each other and the axis, as with 17 channels.
     pub(crate) fn over(
         operands: &[&MemoryDesc],
         axes: impl IntoIterator<Item = usize>,
@@ -37,6 +42,7 @@ impl Nest {
         let mut levels = Vec::new();
         for axis in axes {
             let dim = operands[0].dims()[axis];
+            // The distances along the axis at which some operand changes its stride: 1, 16, 32.
             let mut cuts = vec![1, dim];
             for operand in operands {
                 let blocks = operand
@@ -66,6 +72,7 @@ impl Nest {
             }
         }
         levels.sort_by_key(|level| level.strides[0]);
+        // Merge a loop into the one inside it if, in every operand, it goes on where that one ends.
         levels.dedup_by(|outer, inner| {
             let continues = outer.strides == inner.strides.map(|s| s.saturating_mul(inner.size));
             inner.size *= if continues { outer.size } else { 1 };
@@ -78,7 +85,8 @@ impl Nest {
         &self.0
     }
 
-    /// Removes a loop for the kernel to run itself. A nest that has none gives one that runs once.
+    /// Removes loop `index`, which the kernel will run itself. If there is no such loop, as for a
+    /// single element, it returns one of size 1.
     pub(crate) fn take(&mut self, index: usize) -> Level {
         let once = Level {
             size: 1,
@@ -96,7 +104,7 @@ impl Nest {
         self.0.iter().map(|level| level.size).product()
     }
 
-    /// The kernel's form, unless there are too many loops or more than 2^31 iterations.
+    /// The nest as a kernel's argument, or `None` if it has too many loops or over 2^31 iterations.
     pub(crate) fn loops(&self) -> Option<Loops> {
         let stepping: Vec<_> = self.0.iter().filter(|level| level.size > 1).collect();
         (stepping.len() <= MAX_LEVELS && self.count() <= 1 << 31).then_some(())?;

@@ -1,14 +1,19 @@
-// A chain of post-ops, as set up by `Epilogue`. Needs types.cl and maths.cl.
+// Applies a chain of post-ops to a kernel's results. `Epilogue` is the host's side.
+// Needs types.cl and maths.cl.
 //
 //     kernel void k(INPUT(a), OUTPUT(dst), Params p POST_OP_PARAMETERS) {
 //         vec old = POST_OPS_READ_DST ? load_lanes(DST_TYPE, ...) : 0.0f;
 //         APPLY_POST_OPS(x, old, i, j, k, 2, count);
 //
-// (i, j, k) is the position of x's first lane among the three groups of axes given to `Epilogue`,
-// and its `count` lanes run along coordinate 0, 1 or 2. A helper function can take the chain by
-// POST_OP_PARAMETERS, and be called with POST_OP_ARGUMENTS. Both bring their own leading commas.
+// (i, j, k) are the coordinates of x's first lane, such as (batch, row, column). Its `count` lanes
+// run along the coordinate `lane_axis`: 2 above, for columns. To pass the chain to a function,
+// declare it with POST_OP_PARAMETERS and call it with POST_OP_ARGUMENTS. Both start with their own
+// comma.
 //
-// The host defines POST_OPS(ELTWISE, BINARY, SUM) as one call per operation.
+// Defines, from `Epilogue::define`:
+// - POST_OPS(ELTWISE, BINARY, SUM): the chain as an X macro, such as `ELTWISE(0, 2) SUM(1)` for
+//   tanh and a sum. It is expanded three times below: into parameters, arguments and statements.
+// - POST_OPS_READ_DST: whether the chain has a sum, and so needs `old`.
 
 typedef struct { float alpha, beta; } PostOpFactors;
 typedef struct { ulong along[3]; } PostOpStrides;

@@ -1,10 +1,16 @@
-// Reductions across a vector's lanes, and across a team: a power-of-two run of neighbouring
-// work-items in a one-dimensional group of at most MAX_GROUP. Needs types.cl and maths.cl.
+// Reductions across a vector's lanes, and across a team. A team is the neighbouring work-items that
+// share one reduction: a power of two of them, in a one-dimensional work-group. A group of 256 can
+// be one team, or 8 teams of 32. Needs types.cl and maths.cl.
 //
-// Settings, from `Target::sub_group_defines`: SUB_GROUP is how many work-items can exchange
-// registers, by inline PTX or by cl_intel_subgroups. Without it they go through local memory.
+// Defines, from `Target::sub_group_defines`, which a kernel without teams can leave out:
+// - MAX_GROUP: the largest work-group. It sets EXCHANGE_SIZE.
+// - SUB_GROUP: how many work-items can read each other's registers by shuffles. Without it, every
+//   value goes through local memory.
+// - PTX: the shuffles are NVIDIA's inline PTX, and not those of cl_intel_subgroups.
 
-#define MAX_GROUP 256
+#ifndef MAX_GROUP
+#define MAX_GROUP 1
+#endif
 
 #ifndef SUB_GROUP
 #define SUB_GROUP 1
@@ -13,6 +19,7 @@
 // A kernel that reduces is declared with TEAM_KERNEL and has `local float exchange[EXCHANGE_SIZE]`.
 #define EXCHANGE_SIZE (MAX_GROUP / SUB_GROUP)
 
+// `swap_lanes` is a butterfly shuffle: it returns the `x` of the work-item whose id is ours ^ mask.
 #if SUB_GROUP == 1
 #define TEAM_KERNEL VECTOR_KERNEL
 #elif PTX
@@ -27,10 +34,10 @@ INLINE float swap_lanes(float x, uint mask) {
 INLINE float swap_lanes(float x, uint mask) { return intel_sub_group_shuffle_xor(x, mask); }
 #endif
 
-// `op` is ADD, MUL, MAX, MIN, or LARGEST: a cheaper MAX that drops NaN.
-enum { LARGEST = -1 };
+// `op` is ADD, MUL, MAX, MIN, or FMAX: a cheaper MAX that drops NaN.
+enum { FMAX = -1 };
 #define COMBINE(op, a, b)                                                                  \
-    ((op) == LARGEST ? fmax(a, b) : (op) == ADD ? (a) + (b) : (op) == MUL ? (a) * (b) \
+    ((op) == FMAX ? fmax(a, b) : (op) == ADD ? (a) + (b) : (op) == MUL ? (a) * (b) \
      : (op) == MAX ? MAX_OR_NAN(a, b) : MIN_OR_NAN(a, b))
 
 INLINE float identity_of(int op) { return op == ADD ? 0.0f : op == MUL ? 1.0f : op == MIN ? INFINITY : -INFINITY; }
@@ -53,7 +60,8 @@ INLINE float reduce_lanes(int op, vec x) {
 }
 
 #if SUB_GROUP > 1
-// Among each `count` neighbours, a power of two up to `most`.
+// Reduces each run of `count` neighbouring work-items by shuffles. `count` is a power of two, and
+// `most` is a constant bound on it, so that the loop can be unrolled.
 INLINE float reduce_neighbours(int op, float x, uint count, uint most) {
     UNROLL for (uint mask = most / 2; mask > 0; mask /= 2) {
         float other = swap_lanes(x, mask);
@@ -63,8 +71,9 @@ INLINE float reduce_neighbours(int op, float x, uint count, uint most) {
 }
 #endif
 
-// Gives every member its team's result. The whole work-group must call it, with the same `team`.
-// `exchange` is in use until the next barrier, so give the next reduction another.
+// Gives every member its team's result. `team` is the team's size. The whole work-group must call
+// it, with the same `team`. It does not end in a barrier, so others may still be reading `exchange`
+// when it returns: give the next reduction another array, or use `reduce_team`.
 INLINE float reduce_team_once(int op, float x, uint team, local float *exchange) {
     uint id = get_local_id(0), first = id & ~(team - 1);
 #if SUB_GROUP == 1
@@ -90,18 +99,9 @@ INLINE float reduce_team_once(int op, float x, uint team, local float *exchange)
 #endif
 }
 
-// The same, leaving `exchange` free for the next.
+// The same, with a final barrier where needed, so that `exchange` can be used again at once.
 INLINE float reduce_team(int op, float x, uint team, local float *exchange) {
     x = reduce_team_once(op, x, team, exchange);
     if (SUB_GROUP == 1 || team > SUB_GROUP) barrier(CLK_LOCAL_MEM_FENCE);
     return x;
-}
-
-// Kahan's summation: the error of a long sum does not grow with its length.
-typedef struct { vec total, lost; } Sum;
-
-INLINE void add_compensated(Sum *sum, vec x) {
-    vec term = x - sum->lost, total = sum->total + term;
-    sum->lost = isfinite(total) ? (total - sum->total) - term : (vec)0.0f;
-    sum->total = total;
 }

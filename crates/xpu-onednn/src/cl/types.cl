@@ -1,43 +1,31 @@
-// Storage types and their conversion to and from float, with no need for cl_khr_fp16.
+// Loads every data type as float, and stores it back, one element or one `vec` at a time. It does
+// not need cl_khr_fp16.
 //
 // Functions take the type as an argument. A fast kernel passes a constant, and the switch folds
 // away; a general kernel passes a run-time value, and one build serves every type.
 //
-// Settings: WIDTH (1, 4, 8 or 16) is the number of lanes in `vec`. WIDE_ITEMS says that those fill
-// the device's SIMD unit, so the compiler should not also vectorise across work-items.
+// Defines, from `Target::vector_defines`:
+// - WIDTH: the lanes in `vec`: 1 (the default), 4, 8 or 16.
+// - WIDE_ITEMS: 1 on a CPU, where one work-item's `vec` fills the SIMD unit, so the compiler should
+//   not also vectorise across work-items.
 
 #ifndef WIDTH
 #define WIDTH 1
 #endif
 
-#define INLINE static inline __attribute__((always_inline))
-#define UNROLL _Pragma("unroll")
-#define PASTE(a, b) PASTE_EXPANDED(a, b)
-#define PASTE_EXPANDED(a, b) a##b
-
-// The codes of `DataType`. U16 only carries 16 bits through a copy unchanged.
+// The values of `DataType::code`. U16 is no `DataType`: a copy of f16 or bf16 uses it so that every
+// bit survives, a NaN's payload too.
 enum { F32, F16, BF16, S32, S8, U8, U16 };
-
-typedef global const uchar *Input;
-typedef global uchar *Output;
-
-// A memory parameter is a base and a byte offset, which works on pointers and buffers alike.
-#define INPUT(name) Input name##_base, ulong name##_offset
-#define OUTPUT(name) Output name##_base, ulong name##_offset
-#define START(name) (name##_base + name##_offset)
-
-// Loops over this work-item's share of `count` items.
-#define FOR_EACH_ITEM(item, count) \
-    for (ulong item = get_global_id(0); item < (count); item += get_global_size(0))
 
 INLINE uint size_of(int type) { return type == F32 || type == S32 ? 4 : type == S8 || type == U8 ? 1 : 2; }
 
-// Rounds to nearest even, and keeps NaN a NaN. The result is in the low 16 bits.
+// Turns a float's bits into a bf16's, in the low 16 bits, rounding to nearest even. A NaN gets its
+// quiet bit set, because cutting off the rest of its payload could leave an infinity.
 #define BF16_BITS(bits) \
     (((bits) & 0x7fffffffu) > 0x7f800000u ? (bits) >> 16 | 0x40u : ((bits) + 0x7fffu + ((bits) >> 16 & 1u)) >> 16)
 
 // Saturating conversions should give 0 for NaN, but not every driver's do.
-#define NUMBER(x) ((x) == (x) ? (x) : 0.0f)
+#define ZERO_IF_NAN(x) ((x) == (x) ? (x) : 0.0f)
 
 // Element `i` of the array at `p`.
 INLINE float load(int type, Input p, ulong i) {
@@ -48,20 +36,20 @@ INLINE float load(int type, Input p, ulong i) {
     case S32: return ((global const int *)p)[i];
     case S8: return ((global const char *)p)[i];
     case U8: return p[i];
-    default: return ((global const ushort *)p)[i];
+    default: /* U16 */ return ((global const ushort *)p)[i];
     }
 }
 
-// Rounds to nearest even. Integers saturate.
+// Sets element `i` of the array at `p`. Rounds to nearest even, and integers saturate.
 INLINE void store(int type, Output p, ulong i, float x) {
     switch (type) {
     case F32: ((global float *)p)[i] = x; break;
     case F16: vstore_half_rte(x, i, (global half *)p); break;
     case BF16: ((global ushort *)p)[i] = BF16_BITS(as_uint(x)); break;
-    case S32: ((global int *)p)[i] = convert_int_sat_rte(NUMBER(x)); break;
-    case S8: ((global char *)p)[i] = convert_char_sat_rte(NUMBER(x)); break;
-    case U8: p[i] = convert_uchar_sat_rte(NUMBER(x)); break;
-    default: ((global ushort *)p)[i] = x;
+    case S32: ((global int *)p)[i] = convert_int_sat_rte(ZERO_IF_NAN(x)); break;
+    case S8: ((global char *)p)[i] = convert_char_sat_rte(ZERO_IF_NAN(x)); break;
+    case U8: p[i] = convert_uchar_sat_rte(ZERO_IF_NAN(x)); break;
+    default: /* U16 */ ((global ushort *)p)[i] = x;
     }
 }
 
@@ -69,7 +57,7 @@ INLINE void store(int type, Output p, ulong i, float x) {
 
 typedef float vec;
 #define VECTOR_KERNEL kernel
-#define LANES 0
+#define LANE_INDICES 0
 
 INLINE bool is_vector_aligned(int type, Input p, ulong i) { return true; }
 INLINE vec load_vector(int type, Input p, ulong i) { return load(type, p, i); }
@@ -84,15 +72,15 @@ typedef VEC(float) vec;
 typedef union { vec all; float each[WIDTH]; } Lanes;
 
 #if WIDTH == 4
-#define LANES (int4)(0, 1, 2, 3)
+#define LANE_INDICES (int4)(0, 1, 2, 3)
 #elif WIDTH == 8
-#define LANES (int8)(0, 1, 2, 3, 4, 5, 6, 7)
+#define LANE_INDICES (int8)(0, 1, 2, 3, 4, 5, 6, 7)
 #else
-#define LANES (int16)(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15)
+#define LANE_INDICES (int16)(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15)
 #endif
 
 #if WIDE_ITEMS
-// A CPU loads a vector from any element.
+// A CPU needs no alignment for vectors, so `vload` and `vstore` are one access at any address.
 #define VECTOR_KERNEL kernel __attribute__((vec_type_hint(vec)))
 #define READ_VECTOR(scalar, p, i) VEC(vload)(0, (global const scalar *)(p) + (i))
 #define WRITE_VECTOR(scalar, p, i, x) VEC(vstore)(x, 0, (global scalar *)(p) + (i))
@@ -100,7 +88,8 @@ typedef union { vec all; float each[WIDTH]; } Lanes;
 #define WRITE_HALVES PASTE(VEC(vstore_half), _rte)
 INLINE bool is_vector_aligned(int type, Input p, ulong i) { return true; }
 #else
-// A GPU makes one access of a vector only through a vector pointer, and faults if it is misaligned.
+// A GPU may split `vload` into scalar loads. One wide access needs a vector pointer, which faults
+// if it is misaligned, so callers must check `is_vector_aligned`.
 #define VECTOR_KERNEL kernel
 #define READ_VECTOR(scalar, p, i) (*(global const VEC(scalar) *)((global const scalar *)(p) + (i)))
 #define WRITE_VECTOR(scalar, p, i, x) (*(global VEC(scalar) *)((global scalar *)(p) + (i)) = (x))
@@ -111,9 +100,9 @@ INLINE bool is_vector_aligned(int type, Input p, ulong i) {
 }
 #endif
 
-#define SATURATE(scalar, x) PASTE(VEC(convert_##scalar), _sat_rte)(NUMBER(x))
+#define SATURATE(scalar, x) PASTE(VEC(convert_##scalar), _sat_rte)(ZERO_IF_NAN(x))
 
-// WIDTH elements from element `i`, where `is_vector_aligned` holds.
+// The WIDTH elements that start at element `i`. `is_vector_aligned` must hold.
 INLINE vec load_vector(int type, Input p, ulong i) {
     switch (type) {
     case F32: return READ_VECTOR(float, p, i);
@@ -122,7 +111,7 @@ INLINE vec load_vector(int type, Input p, ulong i) {
     case S32: return VEC(convert_float)(READ_VECTOR(int, p, i));
     case S8: return VEC(convert_float)(READ_VECTOR(char, p, i));
     case U8: return VEC(convert_float)(READ_VECTOR(uchar, p, i));
-    default: return VEC(convert_float)(READ_VECTOR(ushort, p, i));
+    default: /* U16 */ return VEC(convert_float)(READ_VECTOR(ushort, p, i));
     }
 }
 
@@ -134,19 +123,20 @@ INLINE void store_vector(int type, Output p, ulong i, vec x) {
     case S32: WRITE_VECTOR(int, p, i, SATURATE(int, x)); break;
     case S8: WRITE_VECTOR(char, p, i, SATURATE(char, x)); break;
     case U8: WRITE_VECTOR(uchar, p, i, SATURATE(uchar, x)); break;
-    default: WRITE_VECTOR(ushort, p, i, VEC(convert_ushort)(x));
+    default: /* U16 */ WRITE_VECTOR(ushort, p, i, VEC(convert_ushort)(x));
     }
 }
 
-// A GPU keeps an array in registers only if every index is a constant.
+// Unrolled on a GPU, which keeps an array in registers only if every index is a constant. A CPU
+// keeps the loop.
 #if WIDE_ITEMS
 #define FOR_EACH_LANE(lane) _Pragma("unroll 1") for (uint lane = 0; lane < WIDTH; lane++)
 #else
 #define FOR_EACH_LANE(lane) UNROLL for (uint lane = 0; lane < WIDTH; lane++)
 #endif
 
-// `count` elements (at least 1), `stride` apart, from element `i` at any alignment. The other lanes
-// repeat one of them.
+// Gathers `count` elements (at least 1) that start at element `i` and lie `stride` apart, at any
+// alignment. The lanes past `count` repeat the last element, so nothing is read out of bounds.
 INLINE vec load_lanes(int type, Input p, ulong i, ulong stride, uint count) {
     if (stride == 1 && count >= WIDTH && is_vector_aligned(type, p, i)) return load_vector(type, p, i);
     if (stride == 0) return load(type, p, i);
@@ -155,6 +145,7 @@ INLINE vec load_lanes(int type, Input p, ulong i, ulong stride, uint count) {
     return lanes.all;
 }
 
+// Scatters the first `count` lanes of `x` in the same way.
 INLINE void store_lanes(int type, Output p, ulong i, ulong stride, uint count, vec x) {
     if (stride == 1 && count >= WIDTH && is_vector_aligned(type, p, i)) {
         store_vector(type, p, i, x);
@@ -166,8 +157,8 @@ INLINE void store_lanes(int type, Output p, ulong i, ulong stride, uint count, v
 
 #endif
 
-// How many lanes hold an element when `left` remain.
+// How many lanes of the next vector are used, when `left` elements remain.
 INLINE uint lanes_in(ulong left) { return left < WIDTH ? left : WIDTH; }
 
 // The first `count` lanes of `x`, and `other` in the rest.
-INLINE vec first_lanes(vec x, uint count, float other) { return LANES < (int)count ? x : (vec)other; }
+INLINE vec first_lanes(vec x, uint count, float other) { return LANE_INDICES < (int)count ? x : (vec)other; }

@@ -1,3 +1,5 @@
+//! The types of a tensor's elements, and the Rust types that match them.
+
 use std::fmt;
 use std::str::FromStr;
 

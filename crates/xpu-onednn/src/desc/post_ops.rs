@@ -1,3 +1,5 @@
+//! Chains of post-ops as a user describes them. `kernels/epilogue.rs` fuses them into kernels.
+
 use smallvec::SmallVec;
 
 use crate::desc::MemoryDesc;
@@ -69,9 +71,12 @@ impl PostOps {
         self.0.iter()
     }
 
-    /// Whether the old destination is read.
+    /// Whether the chain reads what the destination held before, as a sum does.
     pub(crate) fn has_sum(&self) -> bool {
-        self.iter().any(|op| matches!(op, PostOp::Sum(_)))
+        self.iter().any(|op| match op {
+            PostOp::Sum(_) => true,
+            PostOp::Eltwise(_) | PostOp::Binary(..) => false,
+        })
     }
 
     /// Checks the chain against the resolved destination, and resolves `any` in its operands.

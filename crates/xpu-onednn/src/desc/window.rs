@@ -1,26 +1,29 @@
-//! The geometry of a window that slides over one to three spatial axes.
+//! The strides, dilations and padding of a convolution's or a pooling's window, which slides over
+//! one to three spatial axes. A *tap* is one position in the window: a 3x3 window has nine.
 
 use std::fmt::Write;
 
 use crate::desc::{Dims, MemoryDesc};
 use crate::error::{Result, ensure};
 
-/// The largest window, stride, dilation or padding, which keeps kernels' arithmetic in range.
+/// The largest window, stride, dilation or padding, so that a product of two fits in 64 bits.
 const MAX_SETTING: usize = i32::MAX as usize;
 
 /// A value per spatial axis for each setting. An empty list stands for the default.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Window {
     pub strides: Dims,
-    /// The gaps between taps: 0 is dense.
+    /// The elements skipped between taps. 0 is dense, as in oneDNN; PyTorch calls that 1.
     pub dilations: Dims,
+    /// The padding before the first element.
     pub before: Dims,
+    /// The padding after the last.
     pub after: Dims,
 }
 
 impl Window {
-    /// Fills in the defaults, and checks that `kernel` taps turn `src` into `dst`. The spatial
-    /// axes are those after the first two.
+    /// Fills in the defaults, and checks that `dst` has one element for each position of the
+    /// window in `src`. `kernel` is its size along each spatial axis: those after the first two.
     pub(crate) fn resolve(
         &self,
         src: &MemoryDesc,

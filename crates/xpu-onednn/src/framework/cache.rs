@@ -1,4 +1,4 @@
-//! The process-wide cache of primitives, least recently used out first.
+//! The process-wide cache of primitives. When full, it evicts the least recently used.
 
 use std::any::Any;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -14,14 +14,14 @@ use crate::runtime::sync::lock;
 
 const DEFAULT_CAPACITY: usize = 1024;
 
-struct Entry {
-    /// Compared on every hit, so that colliding hashes only cost a miss.
+struct CachedPrimitive {
+    /// The key is only a hash, so a look-up also compares this. A collision is then just a miss.
     problem: Box<dyn Any + Send>,
     compiled: Arc<Compiled>,
 }
 
 struct Cache {
-    entries: LruCache<u64, Entry>,
+    entries: LruCache<u64, CachedPrimitive>,
     capacity: usize,
 }
 
@@ -62,7 +62,7 @@ pub(super) fn insert<P: Problem>(key: u64, problem: &P, compiled: Compiled) -> A
     let mut cache = lock(&CACHE);
     cache.entries.put(
         key,
-        Entry {
+        CachedPrimitive {
             problem: Box::new(problem.clone()),
             compiled: compiled.clone(),
         },

@@ -1,4 +1,4 @@
-//! A planned primitive, and its execution.
+//! A primitive once it is planned: checks the arguments of each execution, and runs the plan.
 
 use std::sync::OnceLock;
 use std::time::Instant;
@@ -13,14 +13,16 @@ use crate::runtime::memory::Memory;
 use crate::runtime::stream::Stream;
 use crate::runtime::verbose::{self, Topics};
 
+/// The implementation that accepted a problem, and its plan.
 pub(super) struct Chosen {
     pub name: &'static str,
     pub plan: Plan,
 }
 
-/// The resolved problem, without its type.
+/// A resolved problem as a trait object, so that [`Compiled`] need not be generic.
 pub(super) trait ErasedProblem: Send + Sync {
-    fn choose(&self, engine: &Engine, aligned: bool) -> Result<Chosen>;
+    /// Plans with the first implementation that accepts the problem.
+    fn choose(&self, engine: &Engine, may_assume_aligned: bool) -> Result<Chosen>;
     /// The middle of a verbose line about `implementation`.
     fn verbose_fields(&self, implementation: &str) -> String;
 }
@@ -29,9 +31,10 @@ pub(super) struct Compiled {
     pub kind: &'static str,
     pub engine: Engine,
     pub operands: Operands,
+    /// Whether `Args::in_place` is allowed.
     pub in_place: bool,
     pub chosen: Chosen,
-    /// Planned when memories first arrive that are not as aligned as `chosen` assumes.
+    /// A second plan, made only if an execution passes memory less aligned than `chosen` assumes.
     pub unaligned: OnceLock<Chosen>,
     pub problem: Box<dyn ErasedProblem>,
 }
@@ -45,6 +48,7 @@ impl Compiled {
             self.unaligned()?
         };
         let runtime = stream.after_dependencies()?;
+        // To time this primitive alone, first wait for the work that is already queued.
         let started = verbose::enabled(Topics::EXEC)
             .then(|| runtime.synchronize().map(|()| Instant::now()))
             .transpose()?;
@@ -115,6 +119,7 @@ impl Compiled {
         Ok(memory)
     }
 
+    /// Prints the verbose line of an `operation`, such as `exec`, that began at `started`.
     pub(super) fn print(&self, operation: &str, implementation: &str, started: Instant) {
         let milliseconds = started.elapsed().as_secs_f64() * 1e3;
         let fields = self.problem.verbose_fields(implementation);

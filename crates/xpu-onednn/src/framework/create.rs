@@ -1,4 +1,5 @@
-//! From a problem to a plan: the checks that all primitives share, and the dispatcher.
+//! Turns a problem into a plan: makes the checks that all primitives share, and then takes the
+//! first implementation that accepts it.
 
 use std::sync::OnceLock;
 
@@ -37,8 +38,8 @@ pub(super) fn compile<P: Problem>(problem: &P, engine: &Engine) -> Result<Compil
 }
 
 impl<P: Problem> ErasedProblem for P {
-    fn choose(&self, engine: &Engine, aligned: bool) -> Result<Chosen> {
-        let target = Target::new(engine, aligned)?;
+    fn choose(&self, engine: &Engine, may_assume_aligned: bool) -> Result<Chosen> {
+        let target = Target::new(engine, may_assume_aligned)?;
         let operands = self.operands();
         if operands.dst.is_empty() {
             return Ok(Chosen {

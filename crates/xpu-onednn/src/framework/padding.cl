@@ -1,12 +1,14 @@
-// Zeroes positions `start .. start + width` of one axis, at every position of the others.
+// Zeroes the padding of one axis: positions `start .. start + width`, at every position of the
+// other axes. A work-item writes one element at a time. No defines.
 
 typedef struct {
+    // The padded dimensions, with 1 for `axis`.
     Shape others;
     Layout layout;
     ulong axis, start, width;
-} Padding;
+} PaddingParams;
 
-kernel void clear_padding(OUTPUT(dst), Padding p) {
+kernel void clear_padding(OUTPUT(dst), PaddingParams p) {
     FOR_EACH_ITEM(item, p.others.count * p.width) {
         ulong rest = item;
         ulong offset = axis_offset(&p.layout, p.axis, p.start + peel(&rest, p.width));

@@ -1,4 +1,6 @@
 //! Zeroes a blocked destination's padding, so that no other kernel has to.
+//!
+//! `nChw16c` stores 3 channels in a block of 16, and oneDNN promises that the other 13 are zero.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -15,9 +17,10 @@ const SOURCE: Source = Source {
     files: &[cl::TYPES, cl::LAYOUT, include_str!("padding.cl")],
 };
 
+/// The struct of the same name in `padding.cl`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Padding {
+struct PaddingParams {
     others: Shape,
     layout: Layout,
     axis: u64,
@@ -25,6 +28,7 @@ struct Padding {
     width: u64,
 }
 
+/// Appends a launch for each axis of `dst` that is padded.
 pub(super) fn clear(plan: &mut Plan, target: &Target, dst: &MemoryDesc) -> Result<()> {
     for (axis, (&dim, &padded)) in dst.dims().iter().zip(dst.padded_dims()).enumerate() {
         if dim == padded {
@@ -34,7 +38,7 @@ pub(super) fn clear(plan: &mut Plan, target: &Target, dst: &MemoryDesc) -> Resul
         others[axis] = 1;
         let kernel = target.kernel(&SOURCE, "clear_padding", &Defines::new())?;
         let grid = target.looping_grid(&kernel, others.iter().product::<usize>() * (padded - dim));
-        let padding = Padding {
+        let padding = PaddingParams {
             others: Shape::new(&others),
             layout: Layout::of(dst),
             axis: axis as u64,

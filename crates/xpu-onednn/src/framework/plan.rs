@@ -1,4 +1,5 @@
-//! What an execution does, worked out at creation: launches, their arguments, scratch memory.
+//! A plan: the kernel launches, their arguments and the scratch memory of one primitive. It is
+//! worked out at creation, so that an execution only fills in the memories and launches.
 
 use bytemuck::Pod;
 use smallvec::SmallVec;
@@ -8,19 +9,27 @@ use crate::desc::MemoryDesc;
 use crate::error::{Error, Result};
 use crate::runtime::args::{Arg, Args};
 
-/// The alignment that `Plan::assume_aligned` stands for, in bytes: the widest access of a GPU.
-pub(crate) const ALIGNMENT: usize = 16;
+/// What a plan may assume about where its memories start.
+#[derive(Clone, Copy)]
+pub(crate) struct Alignment {
+    /// "Aligned" means at a multiple of this, which the widest vector access needs.
+    pub(super) bytes: usize,
+    /// Whether the caller's memories may be assumed to be aligned. Scratch memory always is.
+    pub(super) of_args: bool,
+}
 
+/// Where an execution finds a memory: among the caller's arguments, or the plan's scratch buffers.
 #[derive(Clone, Copy, PartialEq)]
-enum Slot {
+enum MemorySlot {
     Arg(Arg),
     Scratch(usize),
 }
 
-/// A memory that will exist at execution, and how a kernel sees it.
+/// A placeholder for a memory that will exist at execution, with the descriptor by which a kernel
+/// indexes it.
 #[derive(Clone)]
 pub(crate) struct Tensor {
-    slot: Slot,
+    slot: MemorySlot,
     pub desc: MemoryDesc,
 }
 
@@ -28,7 +37,7 @@ impl Tensor {
     /// The memory passed as `arg`, which has the descriptor `desc`.
     pub(crate) fn new(arg: Arg, desc: &MemoryDesc) -> Self {
         Self {
-            slot: Slot::Arg(arg),
+            slot: MemorySlot::Arg(arg),
             desc: desc.clone(),
         }
     }
@@ -41,6 +50,7 @@ impl Tensor {
         }
     }
 
+    /// The first element's offset in the memory, in bytes.
     fn start(&self) -> usize {
         if self.desc.is_empty() {
             0
@@ -52,10 +62,11 @@ impl Tensor {
 
 enum Parameter {
     Memory {
-        slot: Slot,
+        slot: MemorySlot,
         start: usize,
         access: Access,
     },
+    /// An optional input that was not given. The kernel must not read it.
     Absent,
     Value(Box<[u8]>),
 }
@@ -77,17 +88,18 @@ impl Launch {
         }
     }
 
-    /// `INPUT(name)` in the kernel: a tensor's first element, or null for `None`.
+    /// Appends an `INPUT(name)`, which points at the tensor's first element, or is null for `None`.
     pub(crate) fn read<'a>(self, tensor: impl Into<Option<&'a Tensor>>) -> Self {
         self.memory(tensor.into(), Access::Read)
     }
 
-    /// `OUTPUT(name)` in the kernel, which may also read it.
+    /// Appends an `OUTPUT(name)`. The kernel may read it too.
     pub(crate) fn write(self, tensor: &Tensor) -> Self {
         self.memory(Some(tensor), Access::Write)
     }
 
-    /// A scalar or a `#[repr(C)]` struct. Each parameter costs a driver call, so prefer one struct.
+    /// Appends a scalar or a `#[repr(C)]` struct. Each parameter costs a driver call at every
+    /// launch, so prefer one struct to several scalars.
     pub(crate) fn value(mut self, value: impl Pod) -> Self {
         self.parameters
             .push(Parameter::Value(bytemuck::bytes_of(&value).into()));
@@ -106,12 +118,14 @@ impl Launch {
     }
 }
 
+/// Launches that run in order.
 #[derive(Default)]
 pub(crate) struct Plan {
     launches: Vec<Launch>,
-    /// In bytes.
+    /// The size of each scratch buffer, in bytes.
     scratch: Vec<usize>,
-    aligned: Vec<Arg>,
+    /// The arguments that must start at a multiple of so many bytes for this plan to run.
+    aligned: Vec<(Arg, usize)>,
 }
 
 impl Plan {
@@ -123,20 +137,23 @@ impl Plan {
     pub(crate) fn scratch(&mut self, desc: &MemoryDesc) -> Tensor {
         self.scratch.push(desc.size_in_bytes());
         Tensor {
-            slot: Slot::Scratch(self.scratch.len() - 1),
+            slot: MemorySlot::Scratch(self.scratch.len() - 1),
             desc: desc.clone(),
         }
     }
 
-    /// Whether the tensor's first element can be taken to lie on an [`ALIGNMENT`] boundary. If so,
-    /// the plan is used only where it does. `allowed` is `Target::aligned`.
-    pub(crate) fn assume_aligned(&mut self, tensor: &Tensor, allowed: bool) -> bool {
+    /// Whether a kernel may assume that the tensor's first element is aligned for vector access.
+    ///
+    /// The caller's memory is unknown until execution, so `true` is also recorded as a condition
+    /// of this plan, which [`fits`](Self::fits) checks. Pass `Target::aligned` as `alignment`.
+    pub(crate) fn assume_aligned(&mut self, tensor: &Tensor, alignment: Alignment) -> bool {
         match tensor.slot {
-            _ if !tensor.start().is_multiple_of(ALIGNMENT) => false,
-            Slot::Scratch(_) => true,
-            Slot::Arg(arg) => {
-                self.aligned.extend(allowed.then_some(arg));
-                allowed
+            _ if !tensor.start().is_multiple_of(alignment.bytes) => false,
+            MemorySlot::Scratch(_) => true,
+            MemorySlot::Arg(arg) => {
+                self.aligned
+                    .extend(alignment.of_args.then_some((arg, alignment.bytes)));
+                alignment.of_args
             }
         }
     }
@@ -151,13 +168,15 @@ impl Plan {
         self.launches.push(launch);
     }
 
+    /// Whether `args` are as aligned as the plan assumes.
     pub(super) fn fits(&self, args: &Args<'_>) -> bool {
-        let aligned = |view: View<'_, u8>| view.is_empty() || view.alignment() >= ALIGNMENT;
-        self.aligned
-            .iter()
-            .all(|&arg| device_view(args, arg).is_ok_and(aligned))
+        self.aligned.iter().all(|&(arg, bytes)| {
+            device_view(args, arg).is_ok_and(|view| view.is_empty() || view.alignment() >= bytes)
+        })
     }
 
+    /// Allocates the scratch memory and queues the launches.
+    ///
     /// # Safety
     /// `args` must hold a memory of the planned descriptor for every operand, on the stream's
     /// device, with a writable destination, and the plan must [fit](Self::fits) them.
@@ -177,8 +196,8 @@ impl Plan {
                         access,
                     } => {
                         let view = match slot {
-                            Slot::Arg(arg) => device_view(args, arg)?,
-                            Slot::Scratch(index) => scratch[index].as_view(),
+                            MemorySlot::Arg(arg) => device_view(args, arg)?,
+                            MemorySlot::Scratch(index) => scratch[index].as_view(),
                         };
                         list.push_based(
                             if start == 0 {
@@ -190,6 +209,8 @@ impl Plan {
                         );
                     }
                     Parameter::Absent => {
+                        // Any empty view is passed as null, and dst is always there to cut one
+                        // from.
                         list.push_based(device_view(args, Arg::Dst)?.slice(..0)?, Access::Read);
                     }
                     Parameter::Value(ref value) => {
@@ -197,7 +218,8 @@ impl Plan {
                     }
                 }
             }
-            // SAFETY: `push` vouches for the kernel on memories that fit, and the caller for those.
+            // SAFETY: by `push`'s contract the kernel is sound on any memories that fit their
+            // descriptors, and by this function's contract these do.
             unsafe { stream.launch(&launch.kernel, launch.grid, &list)? };
         }
         Ok(())

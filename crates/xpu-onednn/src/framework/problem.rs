@@ -9,14 +9,15 @@ use crate::desc::post_ops::{PostOp, PostOps};
 use crate::error::{Result, ensure};
 use crate::runtime::args::Arg;
 
-/// Everything that a builder collects. It is the key of the primitive cache.
+/// One request for a primitive: the descriptors and settings that its builder collected. It is the
+/// key of the primitive cache.
 pub(crate) trait Problem: Clone + Eq + Hash + Send + Sync + 'static {
     /// oneDNN's name for the primitive.
     const KIND: &'static str;
     /// oneDNN's propagation kind, for verbose lines: `forward_inference`, or `undef` for a
     /// primitive that has none in oneDNN, such as matmul.
     const PROPAGATION: &'static str;
-    /// The preferred first. The last is the general one, which takes every valid problem.
+    /// Tried in order, so the fastest comes first. The last must take every valid problem.
     const IMPLEMENTATIONS: &'static [Implementation<Self>];
     /// Whether `Args::in_place` is allowed.
     const IN_PLACE: bool = false;
@@ -32,13 +33,16 @@ pub(crate) trait Problem: Clone + Eq + Hash + Send + Sync + 'static {
     fn describe(&self) -> Description;
 }
 
+/// One way to compute a problem.
 pub(crate) struct Implementation<P> {
-    /// As in verbose lines: `ocl:ref` is the general one.
+    /// Shown in verbose lines. The general implementation is always `ocl:ref`.
     pub name: &'static str,
-    /// Never called with an empty destination, nor with `any`. It need not write the destination's padding.
+    /// Never called with an empty destination, nor with `any`. It need not write the destination's
+    /// padding, which the framework zeroes afterwards.
     pub plan: fn(&P, &Target) -> Planned,
 }
 
+/// The role and descriptor of each memory that an execution must pass.
 #[must_use]
 pub(crate) struct Operands {
     pub inputs: Vec<(Arg, MemoryDesc)>,
@@ -53,26 +57,29 @@ impl Operands {
         }
     }
 
-    /// Takes a descriptor, or an `Option` of one.
+    /// Adds an input. `desc` may be an `Option`, and `None` adds nothing.
     pub(crate) fn input<'a>(mut self, arg: Arg, desc: impl Into<Option<&'a MemoryDesc>>) -> Self {
         self.inputs
             .extend(desc.into().map(|desc| (arg, desc.clone())));
         self
     }
 
+    /// Adds the operand of each binary post-op.
     pub(crate) fn post_ops(mut self, post_ops: &PostOps) -> Self {
         for (index, op) in post_ops.iter().enumerate() {
-            if let PostOp::Binary(_, operand) = op {
-                self = self.input(Arg::PostOp(index), operand);
+            match op {
+                PostOp::Binary(_, operand) => self = self.input(Arg::PostOp(index), operand),
+                PostOp::Eltwise(_) | PostOp::Sum(_) => {}
             }
         }
         self
     }
 }
 
+/// The fields of a verbose line that each primitive writes itself.
 #[derive(Default)]
 pub(crate) struct Description {
-    /// `PostOps::verbose`, scales.
+    /// The post-ops and scales: `attr-post-ops:eltwise_relu`.
     pub attributes: String,
     /// The algorithm and its settings: `alg:softmax_accurate axis:1`.
     pub auxiliary: String,
@@ -80,7 +87,8 @@ pub(crate) struct Description {
     pub problem: String,
 }
 
-/// The check and the layout of a destination that has its source's dimensions.
+/// Checks that `dst` has `src`'s dimensions, and returns it. If it is `any`, it gets `src`'s
+/// layout.
 pub(crate) fn dst_like(src: &MemoryDesc, dst: &MemoryDesc) -> Result<MemoryDesc> {
     ensure!(
         src.dims() == dst.dims(),

@@ -3,12 +3,14 @@
 use super::plan::Plan;
 use crate::error::Error;
 
+/// What planning returns: a plan or a part of one, or why there is none.
 pub(crate) type Planned<T = Plan> = Result<T, Refusal>;
 
 pub(crate) enum Refusal {
-    /// The next implementation is tried. `ONEDNN_VERBOSE=dispatch` prints the reason.
+    /// This implementation does not handle the problem, so the next is tried.
+    /// `ONEDNN_VERBOSE=dispatch` prints the reason.
     Unsuitable(String),
-    /// Creation fails.
+    /// A real error, such as a failed build. No other implementation is tried.
     Failed(Error),
 }
 
@@ -29,7 +31,7 @@ macro_rules! require {
 }
 pub(crate) use require;
 
-/// Takes the value, or passes the problem to the next implementation.
+/// Unwraps `value`. For `None`, passes the problem to the next implementation with this reason.
 pub(crate) fn suitable<T>(value: Option<T>, reason: &str) -> Planned<T> {
     value.ok_or_else(|| Refusal::Unsuitable(reason.to_owned()))
 }

@@ -1,26 +1,31 @@
-//! The device, as an implementation sees it while planning.
+//! The device as an implementation sees it while planning: what it can do, how to build a kernel
+//! for it, and which vector widths and work-group sizes to use.
 
 use xpu_core::{Device, DeviceType, Grid, Kernel};
 
+use super::plan::Alignment;
 use super::refusal::{Planned, require};
 use crate::error::Result;
 use crate::hardware::{Architecture, Processor, Shuffles};
 use crate::runtime::engine::{Dispatch, Engine};
 use crate::runtime::program::{Defines, ProgramCache, Source};
 
+/// A CPU runs a work-group as a loop on one thread, so small groups spread best over its cores.
+const CPU_GROUP_SIZE: usize = 8;
+
 pub(crate) struct Target {
     pub device: &'static Device,
     pub architecture: Architecture,
     pub dispatch: Dispatch,
-    /// Whether the plan may call `Plan::assume_aligned`. If it does, and an execution then passes
-    /// a memory that is not, the problem is planned once more with this false.
-    pub aligned: bool,
+    /// For `Plan::assume_aligned`. A problem is first planned for aligned memories. If an execution
+    /// then passes a misaligned one, it is planned again without that assumption.
+    pub aligned: Alignment,
     programs: &'static ProgramCache,
 }
 
 impl Target {
-    pub(super) fn new(engine: &Engine, aligned: bool) -> Result<Self> {
-        let (device, programs) = engine.parts()?;
+    pub(super) fn new(engine: &Engine, may_assume_aligned: bool) -> Result<Self> {
+        let (device, programs) = engine.device_and_programs()?;
         let dispatch = engine.dispatch();
         let processor = match dispatch {
             Dispatch::Gpu | Dispatch::EmulatedXmx { .. } => Processor::Gpu,
@@ -29,11 +34,15 @@ impl Target {
                 Processor::of(device.properties())
             }
         };
+        let architecture = Architecture::of(device.properties(), processor);
         Ok(Self {
             device,
-            architecture: Architecture::of(device.properties(), processor),
+            architecture,
             dispatch,
-            aligned,
+            aligned: Alignment {
+                bytes: architecture.gpu_vector_bytes,
+                of_args: may_assume_aligned,
+            },
             programs,
         })
     }
@@ -43,7 +52,8 @@ impl Target {
         self.architecture.processor == Processor::Gpu
     }
 
-    /// This target, but never a CPU's on a real GPU: for kernels whose CPU form needs a large stack.
+    /// This target, except that `Dispatch::Cpu` is ignored on a real GPU. It is for kernels whose
+    /// CPU form keeps whole tiles in private memory, of which a GPU's work-item has too little.
     pub(crate) fn never_cpu_on_gpu(&self) -> Self {
         let properties = self.device.properties();
         if properties.device_type != DeviceType::Gpu || self.is_gpu() {
@@ -61,7 +71,8 @@ impl Target {
         self.programs.kernel(self.device, source, name, defines)
     }
 
-    /// The lanes of `vec` in memory-bound kernels: 16 bytes on a GPU, a cache line on a CPU.
+    /// How many `f32` lanes `vec` has in a memory-bound kernel: as many as fill the widest load on
+    /// a GPU, or a cache line on a CPU.
     pub(crate) fn width(&self) -> usize {
         const CACHE_LINE: usize = 64;
         let bytes = match self.architecture.processor {
@@ -71,19 +82,22 @@ impl Target {
         bytes / size_of::<f32>()
     }
 
-    /// Defines `WIDTH`, and `WIDE_ITEMS` where a work-item's own vectors fill the SIMD unit.
+    /// The defines that `cl/types.cl` expects, for vectors of [`width`](Self::width) lanes.
     pub(crate) fn vector_defines(&self) -> Defines {
         self.defines_for_width(self.width())
     }
 
+    /// The same, for vectors of `width` lanes.
     pub(crate) fn defines_for_width(&self, width: usize) -> Defines {
         Defines::new()
             .set("WIDTH", width)
             .flag("WIDE_ITEMS", !self.is_gpu())
     }
 
-    /// Adds what `team.cl` needs to exchange values inside a sub-group, where the device can.
+    /// Adds the defines that `cl/team.cl` expects: the largest work-group, and which sub-group
+    /// shuffles the device has, if any.
     pub(crate) fn sub_group_defines(&self, defines: Defines) -> Defines {
+        let defines = defines.set("MAX_GROUP", self.architecture.gpu_group_size);
         match self.architecture.shuffles {
             Some(ptx @ Shuffles::Ptx) => defines.set("SUB_GROUP", ptx.lanes()).flag("PTX", true),
             Some(intel @ Shuffles::Intel) => defines.set("SUB_GROUP", intel.lanes()),
@@ -91,7 +105,8 @@ impl Target {
         }
     }
 
-    /// The settings of a vector kernel that, with `TEAMS`, shares a reduction among work-items.
+    /// The defines of a vector kernel that reduces. On a GPU they include `TEAMS`: several
+    /// work-items share each reduction. On a CPU, each work-item does one alone.
     pub(crate) fn team_defines(&self) -> Defines {
         let defines = self.vector_defines();
         if self.is_gpu() {
@@ -101,10 +116,11 @@ impl Target {
         }
     }
 
-    /// The largest team of a kernel that was built with [`team_defines`](Self::team_defines).
+    /// The most work-items that can share one reduction, in a kernel that was built with
+    /// [`team_defines`](Self::team_defines).
     pub(crate) fn largest_team(&self, kernel: &Kernel) -> Planned<usize> {
         let group = self.group_size(kernel);
-        // Exchanges between registers need every lane of a sub-group.
+        // A shuffle is undefined unless every lane of the sub-group takes part.
         require!(
             !self.is_gpu() || group >= self.architecture.coalesced_items,
             "work-groups are smaller than a sub-group"
@@ -118,7 +134,7 @@ impl Target {
         let wanted = if self.is_gpu() {
             self.architecture.gpu_group_size
         } else {
-            8
+            CPU_GROUP_SIZE
         };
         let limit = kernel
             .max_work_group_size()
@@ -132,8 +148,8 @@ impl Target {
         Grid::groups([items.div_ceil(group), 1, 1], [group, 1, 1])
     }
 
-    /// A grid for a kernel that loops by `FOR_EACH_ITEM`. It stays within every driver's 32-bit
-    /// limit however many items there are.
+    /// A grid for a kernel with a grid-stride loop (`FOR_EACH_ITEM`). Drivers may count work-items
+    /// in 32 bits, so it has at most 2^30, and each takes several items if there are more.
     pub(crate) fn looping_grid(&self, kernel: &Kernel, items: usize) -> Grid {
         self.grid(kernel, items.min(1 << 30))
     }

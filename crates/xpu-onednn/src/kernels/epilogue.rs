@@ -1,4 +1,5 @@
-//! Post-ops inside another primitive's kernel: the host side of `cl/post_ops.cl`.
+//! Fuses a bias and post-ops into the end of another primitive's kernel. This is the host's side of
+//! `cl/post_ops.cl`.
 
 use std::fmt::Write;
 use std::ops::Range;
@@ -10,9 +11,13 @@ use crate::kernels::pointwise;
 use crate::runtime::args::Arg;
 use crate::runtime::program::Defines;
 
-enum Step {
+/// What the kernel is passed for one post-op.
+enum StepArguments {
+    /// Alpha and beta.
     Eltwise([f32; 2]),
+    /// The operand, and its stride along each of the three coordinates.
     Binary(Tensor, [u64; 3]),
+    /// The scale.
     Sum(f32),
 }
 
@@ -20,14 +25,16 @@ enum Step {
 pub(crate) struct Epilogue {
     /// The body of the kernel's `POST_OPS` macro.
     chain: String,
-    steps: Vec<Step>,
+    steps: Vec<StepArguments>,
     reads_dst: bool,
 }
 
 impl Epilogue {
-    /// Prepares a bias and a resolved chain for a kernel that knows a position as three coordinates.
-    /// Each is a row-major index over one of `groups` of axes, which may be empty: batch, row and
-    /// column, or image, channel and pixel.
+    /// Prepares `bias`, and then the resolved `post_ops`.
+    ///
+    /// The kernel locates a result by three coordinates, and `groups` says which axes of `dst` each
+    /// one flattens. `[0..1, 1..2, 2..4]` is a 2D convolution's image, channel and pixel. A group
+    /// may be empty, as a single matmul's batch is.
     ///
     /// An operand that three strides cannot describe is first copied to scratch memory.
     pub(crate) fn new(
@@ -41,9 +48,9 @@ impl Epilogue {
         let mut chain = String::new();
         let mut steps = Vec::new();
         if let Some(bias) = bias {
-            chain = format!("BINARY(_bias, ADD, {})", bias.desc.data_type() as u32);
-            let (bias, strides) = grouped(plan, target, bias, dst, &groups)?;
-            steps.push(Step::Binary(bias, strides));
+            chain = format!("BINARY(_bias, ADD, {})", bias.desc.data_type().code());
+            let (bias, strides) = with_group_strides(plan, target, bias, dst, &groups)?;
+            steps.push(StepArguments::Binary(bias, strides));
         }
         for (index, op) in post_ops.iter().enumerate() {
             // Writing to a `String` cannot fail.
@@ -51,22 +58,23 @@ impl Epilogue {
                 PostOp::Eltwise(op) => {
                     let _ = write!(chain, " ELTWISE({index}, {})", op.code());
                     let (_, alpha, beta) = op.parts();
-                    Step::Eltwise([alpha, beta])
+                    StepArguments::Eltwise([alpha, beta])
                 }
                 PostOp::Binary(op, desc) => {
                     let _ = write!(
                         chain,
                         " BINARY({index}, {}, {})",
-                        *op as u32,
-                        desc.data_type() as u32
+                        op.code(),
+                        desc.data_type().code()
                     );
                     let operand = Tensor::new(Arg::PostOp(index), desc);
-                    let (operand, strides) = grouped(plan, target, &operand, dst, &groups)?;
-                    Step::Binary(operand, strides)
+                    let (operand, strides) =
+                        with_group_strides(plan, target, &operand, dst, &groups)?;
+                    StepArguments::Binary(operand, strides)
                 }
                 PostOp::Sum(scale) => {
                     let _ = write!(chain, " SUM({index})");
-                    Step::Sum(scale.get())
+                    StepArguments::Sum(scale.get())
                 }
             });
         }
@@ -77,7 +85,8 @@ impl Epilogue {
         })
     }
 
-    /// Adds the chain's operations and types. Its factors and strides are run-time values.
+    /// Adds the defines that `cl/post_ops.cl` expects. Only operations and types are compiled in,
+    /// so a new alpha, scale or stride needs no new build.
     pub(crate) fn define(&self, defines: Defines) -> Defines {
         defines
             .set("POST_OPS(ELTWISE, BINARY, SUM)", &self.chain)
@@ -87,23 +96,25 @@ impl Epilogue {
     /// Appends the kernel's `POST_OP_PARAMETERS`.
     pub(crate) fn bind(&self, launch: Launch) -> Launch {
         self.steps.iter().fold(launch, |launch, step| match step {
-            Step::Eltwise(factors) => launch.value(*factors),
-            Step::Binary(operand, strides) => launch.read(operand).value(*strides),
-            Step::Sum(scale) => launch.value(*scale),
+            StepArguments::Eltwise(factors) => launch.value(*factors),
+            StepArguments::Binary(operand, strides) => launch.read(operand).value(*strides),
+            StepArguments::Sum(scale) => launch.value(*scale),
         })
     }
 }
 
-/// `operand`, or a copy of it, with a stride for each group of `dst`'s axes.
-fn grouped(
+/// `operand`, with one stride for each group of `dst`'s axes. If it has none for some group,
+/// because it is blocked or broadcast along only part of the group, this gives a dense copy
+/// instead.
+fn with_group_strides(
     plan: &mut Plan,
     target: &Target,
     operand: &Tensor,
     dst: &MemoryDesc,
     groups: &[Range<usize>; 3],
 ) -> Planned<(Tensor, [u64; 3])> {
-    let spread = operand.desc.broadcast(dst.dims())?;
-    if let [Some(i), Some(j), Some(k)] = groups.clone().map(|axes| spread.merged_stride(axes)) {
+    let broadcast = operand.desc.broadcast(dst.dims())?;
+    if let [Some(i), Some(j), Some(k)] = groups.clone().map(|axes| broadcast.merged_stride(axes)) {
         return Ok((operand.clone(), [i as u64, j as u64, k as u64]));
     }
     let mut dims = Dims::from(operand.desc.dims());
@@ -115,5 +126,5 @@ fn grouped(
     // Each group of this copy is dense or constant, so the recursion ends.
     let dense = MemoryDesc::contiguous(dims, operand.desc.data_type())?;
     let copy = pointwise::staged(plan, target, operand, &dense)?;
-    grouped(plan, target, &copy, dst, groups)
+    with_group_strides(plan, target, &copy, dst, groups)
 }

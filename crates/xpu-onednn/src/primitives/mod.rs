@@ -1,4 +1,4 @@
-//! The public primitives, one to a folder: its builder, its checks and its implementations.
+//! The public primitives, one to a folder, each with its builder, checks and implementations.
 
 pub(crate) mod attention;
 pub(crate) mod binary;

@@ -1,3 +1,5 @@
+//! The memories that one execution of a primitive is given, each under its role.
+
 use std::fmt;
 
 use smallvec::SmallVec;
@@ -77,11 +79,13 @@ impl fmt::Display for Arg {
 #[must_use]
 pub struct Args<'a> {
     pub(crate) inputs: SmallVec<[(Arg, &'a Memory<'a>); 8]>,
-    /// Held shared, but only ever made from an exclusive borrow that lasts as long.
+    /// A shared reference, so that it can also serve as the source when running in place. It is
+    /// only ever made from a `&'a mut`, so nothing else can use the memory meanwhile.
     pub(crate) dst: Option<&'a Memory<'a>>,
     pub(crate) in_place: bool,
 }
 
+/// Declares a method that passes each of these roles.
 macro_rules! inputs {
     ($($method:ident => $arg:ident),*) => {$(
         #[doc = concat!("Passes [`Arg::", stringify!($arg), "`].")]
@@ -146,6 +150,7 @@ impl<'a> Args<'a> {
         self
     }
 
+    /// The memory passed as `arg`. In place, the first source is the destination.
     pub(crate) fn get(&self, arg: Arg) -> Option<&'a Memory<'a>> {
         if arg == Arg::Dst || (self.in_place && arg == Arg::Src(0)) {
             return self.dst;

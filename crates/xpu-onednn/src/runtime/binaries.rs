@@ -1,4 +1,4 @@
-//! Kernels from SPIR-V and native binaries.
+//! Makes kernels from a user's SPIR-V or native binary.
 
 use xpu_core::{BuildOptions, Kernel, Program};
 
@@ -6,7 +6,7 @@ use crate::error::{Result, ensure};
 use crate::runtime::engine::Engine;
 
 /// Builds one program from SPIR-V or a native binary, and returns a kernel for each name, in order.
-/// A `None` among the names is a deliberate hole, and stays one.
+/// A `None` among the names gives a `None` at the same position.
 ///
 /// [`Program::binary`] gives a native binary for a later run.
 ///
@@ -55,7 +55,7 @@ pub unsafe fn make_kernel(engine: &Engine, name: &str, binary: &[u8]) -> Result<
 /// # Safety
 /// As [`make_kernels`].
 unsafe fn load(engine: &Engine, binary: &[u8]) -> Result<Program> {
-    let (device, _) = engine.parts()?;
+    let (device, _) = engine.device_and_programs()?;
     // SAFETY: the caller vouches for the binary.
     Ok(unsafe {
         if xpu_core::is_spirv(binary) {

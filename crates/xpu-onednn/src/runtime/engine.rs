@@ -1,3 +1,5 @@
+//! Engines: one for each device, holding the programs built for it, and one for the host.
+
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Mutex;
@@ -21,7 +23,8 @@ pub enum Dispatch {
     Gpu,
     /// What a CPU would get.
     Cpu,
-    /// For this crate's tests: what an Intel GPU with XMX would get, with the instruction emulated.
+    /// For this crate's tests: what an Intel GPU with XMX would get, with the instruction emulated
+    /// at this sub-group size. A `faulty` one gives wrong results, for the self-check to catch.
     #[doc(hidden)]
     EmulatedXmx { lanes: u32, faulty: bool },
     /// For this crate's tests: XMX without its self-check, on a driver that builds but cannot run.
@@ -29,13 +32,14 @@ pub enum Dispatch {
     UncheckedXmx,
 }
 
-struct OnDevice {
+/// What all handles to one device's engine share.
+struct DeviceEngine {
     device: Device,
     programs: ProgramCache,
 }
 
 /// Like devices, engines last as long as the process, so their kernels are built only once.
-static ENGINES: Mutex<Vec<&'static OnDevice>> = Mutex::new(Vec::new());
+static ENGINES: Mutex<Vec<&'static DeviceEngine>> = Mutex::new(Vec::new());
 
 /// Where memory lives and primitives run: a device, or the host for plain CPU memory.
 ///
@@ -51,7 +55,8 @@ static ENGINES: Mutex<Vec<&'static OnDevice>> = Mutex::new(Vec::new());
 /// ```
 #[derive(Clone)]
 pub struct Engine {
-    on_device: Option<&'static OnDevice>,
+    /// `None` for the host engine.
+    shared: Option<&'static DeviceEngine>,
     dispatch: Dispatch,
 }
 
@@ -64,8 +69,8 @@ impl Engine {
             .iter()
             .copied()
             .find(|engine| engine.device == *device);
-        let on_device = known.unwrap_or_else(|| {
-            let new = OnDevice {
+        let shared = known.unwrap_or_else(|| {
+            let new = DeviceEngine {
                 device: device.clone(),
                 programs: ProgramCache::default(),
             };
@@ -74,7 +79,7 @@ impl Engine {
             new
         });
         Self {
-            on_device: Some(on_device),
+            shared: Some(shared),
             dispatch: Dispatch::Auto,
         }
     }
@@ -90,14 +95,14 @@ impl Engine {
     /// The engine of plain CPU memory. Streams copy to and from it; it runs no primitives.
     pub fn host() -> Self {
         Self {
-            on_device: None,
+            shared: None,
             dispatch: Dispatch::Auto,
         }
     }
 
     /// The device, or `None` for the host engine.
     pub fn device(&self) -> Option<&Device> {
-        self.on_device.map(|engine| &engine.device)
+        self.shared.map(|engine| &engine.device)
     }
 
     /// The same engine, choosing implementations differently: for tests and comparisons.
@@ -114,26 +119,26 @@ impl Engine {
     /// How many programs the primitives have asked the driver for. Shapes are run-time arguments,
     /// so a new shape rarely adds one.
     pub fn program_count(&self) -> usize {
-        self.on_device.map_or(0, |engine| engine.programs.len())
+        self.shared.map_or(0, |engine| engine.programs.len())
     }
 
     /// For this crate's tests: the name, settings and result of each build so far.
     #[doc(hidden)]
     pub fn programs(&self) -> Vec<(&'static str, String, xpu_core::Program)> {
-        self.on_device
+        self.shared
             .map_or_else(Vec::new, |engine| engine.programs.list())
     }
 
-    /// The device and its programs, for work that the host engine cannot do.
-    pub(crate) fn parts(&self) -> Result<(&'static Device, &'static ProgramCache)> {
-        let engine = self.on_device.ok_or_else(|| {
+    /// The device and its program cache. The host engine has neither, and gives an error.
+    pub(crate) fn device_and_programs(&self) -> Result<(&'static Device, &'static ProgramCache)> {
+        let engine = self.shared.ok_or_else(|| {
             Error::unsupported("the host engine only holds memory: use a device's engine")
         })?;
         Ok((&engine.device, &engine.programs))
     }
 
-    fn address(&self) -> Option<*const OnDevice> {
-        self.on_device.map(std::ptr::from_ref)
+    fn address(&self) -> Option<*const DeviceEngine> {
+        self.shared.map(std::ptr::from_ref)
     }
 }
 

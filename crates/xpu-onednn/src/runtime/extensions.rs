@@ -1,9 +1,11 @@
+//! A device's OpenCL extensions, as oneDNN's bit mask.
+
 use std::fmt;
 use std::ops::BitOr;
 
 use crate::runtime::engine::Engine;
 
-/// Each extension's bit in oneDNN's mask, and its name after `cl_`.
+/// Declares the extensions from rows of: bit in oneDNN's mask, constant, and name without `cl_`.
 macro_rules! extensions {
     ($($bit:literal $constant:ident $name:literal,)*) => {
         impl Extensions {$(

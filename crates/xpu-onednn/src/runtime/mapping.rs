@@ -1,4 +1,4 @@
-//! Memory of any engine as a host slice.
+//! Maps a memory object, on a device or on the host, as a slice that the host can use.
 
 use std::ops::{Deref, DerefMut};
 
@@ -7,19 +7,20 @@ use crate::error::Result;
 use crate::runtime::memory::{Bytes, BytesMut, Memory, check_type};
 use crate::runtime::stream::Stream;
 
+/// A mapping made by the driver, or host memory, which needs none.
 #[derive(Debug)]
-enum Place<D, H> {
+enum Mapped<D, H> {
     Device(D),
     Host(H),
 }
 
 /// A memory's span as a slice, from [`Memory::map`]. Dropping it unmaps.
 #[derive(Debug)]
-pub struct Mapping<'a, T: Element>(Place<xpu_core::Mapping<'a, T>, &'a [T]>);
+pub struct Mapping<'a, T: Element>(Mapped<xpu_core::Mapping<'a, T>, &'a [T]>);
 
 /// A memory's span as a mutable slice, from [`Memory::map_mut`]. Dropping it unmaps.
 #[derive(Debug)]
-pub struct MappingMut<'a, T: Element>(Place<xpu_core::MappingMut<'a, T>, &'a mut [T]>);
+pub struct MappingMut<'a, T: Element>(Mapped<xpu_core::MappingMut<'a, T>, &'a mut [T]>);
 
 impl Memory<'_> {
     /// Waits for pending writes and this thread's dependencies, and shows the [span](Self) to the
@@ -32,11 +33,11 @@ impl Memory<'_> {
         stream.finish_dependencies()?;
         Ok(Mapping(match self.prefix(self.span().len())? {
             Bytes::Device(view) if !view.is_empty() => {
-                Place::Device(stream.runtime().map(view.cast()?)?)
+                Mapped::Device(stream.runtime().map(view.cast()?)?)
             }
-            Bytes::Host(slice) if !slice.is_empty() => Place::Host(bytemuck::cast_slice(slice)),
-            // Empty storage need not be aligned.
-            _ => Place::Host(&[]),
+            Bytes::Host(slice) if !slice.is_empty() => Mapped::Host(bytemuck::cast_slice(slice)),
+            // Empty storage may be misaligned for `T`, so casting it could fail.
+            _ => Mapped::Host(&[]),
         }))
     }
 
@@ -59,12 +60,12 @@ impl Memory<'_> {
         stream.finish_dependencies()?;
         Ok(MappingMut(match self.prefix_mut(self.span().len())? {
             BytesMut::Device(view) if !view.is_empty() => {
-                Place::Device(stream.runtime().map_mut(view.cast()?)?)
+                Mapped::Device(stream.runtime().map_mut(view.cast()?)?)
             }
             BytesMut::Host(slice) if !slice.is_empty() => {
-                Place::Host(bytemuck::cast_slice_mut(slice))
+                Mapped::Host(bytemuck::cast_slice_mut(slice))
             }
-            _ => Place::Host(&mut []),
+            _ => Mapped::Host(&mut []),
         }))
     }
 }
@@ -76,13 +77,13 @@ impl<T: Element> MappingMut<'_, T> {
     /// The driver could not take the changes back.
     pub fn unmap(self) -> Result<()> {
         match self.0 {
-            Place::Device(mapping) => Ok(mapping.unmap()?),
-            Place::Host(_) => Ok(()),
+            Mapped::Device(mapping) => Ok(mapping.unmap()?),
+            Mapped::Host(_) => Ok(()),
         }
     }
 }
 
-impl<T, D: Deref<Target = [T]>, H: Deref<Target = [T]>> Place<D, H> {
+impl<T, D: Deref<Target = [T]>, H: Deref<Target = [T]>> Mapped<D, H> {
     fn slice(&self) -> &[T] {
         match self {
             Self::Device(mapping) => mapping,
@@ -110,8 +111,8 @@ impl<T: Element> Deref for MappingMut<'_, T> {
 impl<T: Element> DerefMut for MappingMut<'_, T> {
     fn deref_mut(&mut self) -> &mut [T] {
         match &mut self.0 {
-            Place::Device(mapping) => mapping,
-            Place::Host(slice) => slice,
+            Mapped::Device(mapping) => mapping,
+            Mapped::Host(slice) => slice,
         }
     }
 }

@@ -1,3 +1,5 @@
+//! Memory objects: a descriptor with owned or borrowed storage that is checked to fit it.
+
 use std::fmt;
 use std::ops::Range;
 
@@ -9,19 +11,22 @@ use crate::error::{Error, Result, ensure};
 use crate::runtime::engine::Engine;
 use crate::runtime::stream::Stream;
 
+/// Storage borrowed for reading, wherever it lies.
 pub(crate) enum Bytes<'a> {
     Device(View<'a, u8>),
     Host(&'a [u8]),
 }
 
+/// Storage borrowed for writing.
 pub(crate) enum BytesMut<'a> {
     Device(ViewMut<'a, u8>),
     Host(&'a mut [u8]),
 }
 
 enum Storage<'a> {
+    /// Owned, on a device.
     Buffer(Buffer<u8>),
-    /// Words, so that it is aligned for every data type.
+    /// Owned, on the host. A `Vec<u8>` need not be aligned for the widest data type, but this is.
     Vec(Vec<u32>),
     Shared(Bytes<'a>),
     Exclusive(BytesMut<'a>),
@@ -83,7 +88,7 @@ impl Memory<'static> {
     /// Takes over a runtime buffer of the descriptor's type, or of bytes.
     ///
     /// # Errors
-    /// As [`from_view`](Self::from_view), which can tell without giving the buffer up.
+    /// As [`from_view`](Self::from_view). The buffer is then dropped: to keep it, try that first.
     pub fn from_buffer<T: Element>(desc: &MemoryDesc, buffer: Buffer<T>) -> Result<Self> {
         check_type_or_bytes::<T>(desc)?;
         Self::new(desc, Storage::Buffer(buffer.into_bytes()))
@@ -252,7 +257,9 @@ impl<'a> Memory<'a> {
             Storage::Buffer(buffer) => Some(buffer.device()),
             Storage::Shared(Bytes::Device(view)) => Some(view.device()),
             Storage::Exclusive(BytesMut::Device(view)) => Some(view.device()),
-            _ => None,
+            Storage::Vec(_)
+            | Storage::Shared(Bytes::Host(_))
+            | Storage::Exclusive(BytesMut::Host(_)) => None,
         }
     }
 
@@ -289,7 +296,7 @@ impl<'a> Memory<'a> {
     /// The bytes of the storage from the first element to the end of the last.
     pub(crate) fn span(&self) -> Range<usize> {
         let (desc, end) = (&self.desc, self.desc.size_in_bytes());
-        // An empty sub-view has an offset, and no storage.
+        // An empty sub-view has size 0 but may have an offset, which must not pass the end.
         end.min(desc.offset() * desc.data_type().size_in_bytes())..end
     }
 
@@ -340,13 +347,16 @@ pub(crate) fn check_type<T: Element>(desc: &MemoryDesc) -> Result<()> {
     Ok(())
 }
 
+/// Like [`check_type`], but raw bytes may hold any type.
 fn check_type_or_bytes<T: Element>(desc: &MemoryDesc) -> Result<()> {
-    match T::DATA_TYPE {
-        DataType::U8 => Ok(()),
-        _ => check_type::<T>(desc),
+    if T::DATA_TYPE == DataType::U8 {
+        return Ok(());
     }
+    check_type::<T>(desc)
 }
 
+/// Checks that `data` has `desc`'s type and is `bytes` long. `any` has no size to compare with:
+/// [`Memory::new`] refuses it with a better message.
 pub(crate) fn check_slice<T: Element>(desc: &MemoryDesc, data: &[T], bytes: usize) -> Result<()> {
     check_type::<T>(desc)?;
     let (needed, given) = (bytes / size_of::<T>(), data.len());

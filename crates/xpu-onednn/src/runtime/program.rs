@@ -85,7 +85,8 @@ impl ProgramCache {
                     device = device.name(),
                     "building kernels"
                 );
-                // PoCL prints its count of warnings, here about wide vectors' ABI, on standard error.
+                // PoCL prints its count of warnings, here about wide vectors' ABI, on standard
+                // error.
                 let options = BuildOptions::new().flag("-w");
                 let program =
                     device.compile_with(&(defines.0.clone() + &source.files.concat()), &options)?;

@@ -1,3 +1,5 @@
+//! Streams, and the events that each thread's next submission to one must wait for.
+
 use std::cell::RefCell;
 use std::hash::{Hash, Hasher};
 
@@ -6,15 +8,16 @@ use xpu_core::{Device, Event, Span, WeakStream};
 use crate::error::Result;
 use crate::runtime::engine::Engine;
 
-/// One thread's dependencies on one stream.
-struct Context {
+/// The events that one thread's next submission to one stream must wait for.
+struct DependencyContext {
     stream_id: u64,
+    /// Weak, so that events which are never waited for do not keep the stream alive.
     stream: WeakStream,
     events: Vec<Event>,
 }
 
 thread_local! {
-    static CONTEXTS: RefCell<Vec<Context>> = const { RefCell::new(Vec::new()) };
+    static CONTEXTS: RefCell<Vec<DependencyContext>> = const { RefCell::new(Vec::new()) };
 }
 
 /// An in-order queue for primitives, copies and fills: a runtime stream with its engine.
@@ -78,7 +81,7 @@ impl Stream {
                 Some(context) => context.events.push(event.clone()),
                 None => {
                     let (stream, events) = (self.runtime.downgrade(), vec![event.clone()]);
-                    contexts.push(Context {
+                    contexts.push(DependencyContext {
                         stream_id,
                         stream,
                         events,
@@ -86,7 +89,8 @@ impl Stream {
                 }
             }
         });
-        // A thread that is exiting has no context, so the stream waits at once.
+        // A thread that is exiting may have dropped its thread-locals. With nowhere to keep the
+        // event, queue the wait right away.
         if let Some(Err(error)) = kept.is_err().then(|| self.runtime.wait(event)) {
             tracing::warn!(%error, "cannot add a dependency");
         }
@@ -160,7 +164,8 @@ impl Stream {
         self.for_each_dependency(Event::wait)
     }
 
-    /// A failed wait does not cancel the others, which later work still relies on.
+    /// Takes the dependencies and calls `wait` on each. It goes on after a failure, because later
+    /// work must still be ordered after the other events, and then returns the first error.
     fn for_each_dependency(&self, wait: impl Fn(&Event) -> xpu_core::Result<()>) -> Result<()> {
         let outcomes: Vec<_> = self.take_dependencies().iter().map(wait).collect();
         Ok(outcomes.into_iter().collect::<xpu_core::Result<()>>()?)

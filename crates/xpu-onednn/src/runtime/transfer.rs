@@ -12,8 +12,8 @@ impl Stream {
     /// this thread's context. Either memory may be of any kind, on the host, or on another engine.
     /// Types and layouts play no part: to copy elements, use a [`Reorder`](crate::Reorder).
     ///
-    /// The event covers the copy and its dependencies, even at size 0. Host memory is done with
-    /// when the call returns.
+    /// The event covers the copy and its dependencies, even at size 0. Host memory may be
+    /// reused as soon as the call returns.
     ///
     /// # Errors
     /// `size` is past the end of either memory, `dst` is read-only, or the driver failed.
@@ -35,7 +35,8 @@ impl Stream {
         self.barrier()
     }
 
-    /// Sets the first `size` bytes of `dst`'s [span](Memory) to `byte`, as [`copy`](Self::copy) would.
+    /// Sets the first `size` bytes of `dst`'s [span](Memory) to `byte`, as [`copy`](Self::copy)
+    /// would.
     ///
     /// # Errors
     /// `size` is past the end of `dst`, it is read-only, or the driver failed.
@@ -95,8 +96,8 @@ impl Memory<'_> {
     }
 }
 
-/// What the stream cannot reach directly passes through its device, so that every pairing is
-/// ordered and profiled alike.
+/// Queues a copy. One between the host and another device than the stream's, or within the host,
+/// goes through a buffer on the stream's device, so that it too is ordered and profiled there.
 fn copy(stream: &xpu_core::Stream, src: Bytes<'_>, dst: BytesMut<'_>) -> Result<()> {
     match (src, dst) {
         (Bytes::Device(src), BytesMut::Device(mut dst)) => stream.copy(&src, &mut dst)?,
@@ -117,7 +118,7 @@ fn copy(stream: &xpu_core::Stream, src: Bytes<'_>, dst: BytesMut<'_>) -> Result<
     Ok(())
 }
 
-/// A buffer that `write_all` has filled from end to end.
+/// A staging buffer of `size` bytes. `write_all` must write every one of them.
 fn staged(
     stream: &xpu_core::Stream,
     size: usize,

@@ -1,4 +1,4 @@
-//! Tracing on standard output, in oneDNN's format.
+//! `ONEDNN_VERBOSE`: which topics are traced, and printing their lines on standard output.
 
 use std::fmt;
 use std::io::Write;
@@ -79,7 +79,7 @@ pub(crate) fn print(line: fmt::Arguments<'_>) {
     );
 }
 
-/// Passes on an error of the primitive `kind`, after printing it if that is asked for.
+/// Returns `error`, after printing it as one of the primitive `kind` if errors are traced.
 pub(crate) fn reported(kind: &str, error: Error) -> Error {
     if enabled(Topics::ERROR) {
         print(format_args!(

@@ -21,7 +21,8 @@ pub(crate) const MAX_BLOCKS: usize = 8;
 
 pub(crate) type Dims = SmallVec<[usize; 6]>;
 
-/// An inner block: `size` neighbours along `axis` are stored together.
+/// An inner block: `size` neighbours along `axis` are stored together. The `16c` of `nChw16c` is
+/// a block of size 16 along axis 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Block {
     pub axis: usize,
@@ -29,7 +30,8 @@ pub(crate) struct Block {
 }
 
 impl Block {
-    /// The axis of a block that broadcasting took out of use. Users never see such a descriptor.
+    /// The `axis` of a block whose axis was broadcast. No index steps through such a block, but it
+    /// still takes up room. Users never see such a descriptor.
     pub(crate) const UNUSED: usize = MAX_RANK;
 }
 
@@ -47,12 +49,13 @@ impl Block {
 #[derive(Clone)]
 pub struct MemoryDesc(Arc<Checked>);
 
-/// A descriptor's own facts, before they are checked.
+/// The fields that define a descriptor. [`finish`](Self::finish) checks that its size is
+/// addressable.
 #[derive(Clone)]
-struct Parts {
+struct Unchecked {
     data_type: DataType,
     dims: Dims,
-    /// Between whole blocks, in elements.
+    /// In elements. Along a blocked axis, the stride is from one block to the next.
     strides: Dims,
     /// Outer to inner.
     blocks: SmallVec<[Block; 2]>,
@@ -60,15 +63,16 @@ struct Parts {
     any: bool,
 }
 
+/// A checked descriptor, with what is worth computing only once.
 struct Checked {
-    parts: Parts,
+    parts: Unchecked,
     padded_dims: Dims,
     size_in_bytes: usize,
     /// Kept so that a look-up in the primitive cache hashes one word per descriptor.
     hash: u64,
 }
 
-impl Parts {
+impl Unchecked {
     fn new(dims: &[usize], data_type: DataType) -> Result<Self> {
         let rank = dims.len();
         ensure!(
@@ -93,6 +97,7 @@ impl Parts {
             .product()
     }
 
+    /// The elements in all inner blocks together: 256 for `16i16o`.
     fn block_volume(&self) -> usize {
         self.blocks.iter().map(|block| block.size).product()
     }
@@ -104,7 +109,8 @@ impl Parts {
         ))
     }
 
-    /// The strides that tell layouts apart: none is ever taken along an axis of one block.
+    /// The strides that affect an offset, and so count in comparisons. That of an axis of size 1,
+    /// or of a single block, is only ever multiplied by 0: `ab` and `ba` are the same 1x4 layout.
     fn used_strides(&self) -> impl Iterator<Item = usize> {
         let used = |&axis: &usize| self.dims[axis] > self.block_size(axis);
         (0..self.dims.len())
@@ -120,7 +126,8 @@ impl Parts {
         for (axis, (&dim, &stride)) in self.dims.iter().zip(&self.strides).enumerate() {
             let block = self.block_size(axis);
             let padded = dim.checked_next_multiple_of(block)?;
-            // Zeros count as ones, so that the product of any of the dimensions fits.
+            // Count 0 as 1. Otherwise `[0, huge, huge]` would pass, and code that multiplies only
+            // some of the dimensions would overflow.
             volume = volume.checked_mul(padded.max(1))?;
             end = end.checked_add(stride.checked_mul((padded / block).saturating_sub(1))?)?;
             padded_dims.push(padded);
@@ -159,6 +166,7 @@ impl Parts {
         })))
     }
 
+    /// Gives the descriptor the dense strides and the blocks of `tag`.
     fn laid_out(mut self, tag: Tag) -> Result<MemoryDesc> {
         self.blocks = tag.blocks;
         let mut stride = self.block_volume();
@@ -184,7 +192,7 @@ impl MemoryDesc {
         if tag.trim().eq_ignore_ascii_case("any") {
             return Self::any(dims, data_type);
         }
-        let parts = Parts::new(dims.as_ref(), data_type)?;
+        let parts = Unchecked::new(dims.as_ref(), data_type)?;
         let tag = Tag::parse(tag, parts.dims.len())?;
         parts.laid_out(tag)
     }
@@ -194,7 +202,7 @@ impl MemoryDesc {
     /// # Errors
     /// The rank is not 1 to [`MAX_RANK`], or the tensor is too large to address.
     pub fn contiguous(dims: impl AsRef<[usize]>, data_type: DataType) -> Result<Self> {
-        let parts = Parts::new(dims.as_ref(), data_type)?;
+        let parts = Unchecked::new(dims.as_ref(), data_type)?;
         let tag = Tag {
             order: (0..parts.dims.len()).collect(),
             blocks: SmallVec::new(),
@@ -212,10 +220,10 @@ impl MemoryDesc {
         strides: impl AsRef<[usize]>,
     ) -> Result<Self> {
         let (dims, strides) = (dims.as_ref(), strides.as_ref());
-        let parts = Parts::new(dims, data_type)?;
+        let parts = Unchecked::new(dims, data_type)?;
         let (rank, given) = (dims.len(), strides.len());
         ensure!(rank == given, "{dims:?} needs {rank} strides, not {given}");
-        let desc = Parts {
+        let desc = Unchecked {
             strides: strides.into(),
             ..parts
         }
@@ -223,6 +231,7 @@ impl MemoryDesc {
         if desc.is_empty() {
             return Ok(desc);
         }
+        // From the innermost axis out, each stride must pass the last offset of the axes inside.
         let mut reach = 0;
         for axis in desc.axis_order().into_iter().rev() {
             if dims[axis] > 1 && strides[axis] > 0 {
@@ -242,9 +251,9 @@ impl MemoryDesc {
     /// # Errors
     /// The rank is not 1 to [`MAX_RANK`], or the tensor is too large to address.
     pub fn any(dims: impl AsRef<[usize]>, data_type: DataType) -> Result<Self> {
-        Parts {
+        Unchecked {
             any: true,
-            ..Parts::new(dims.as_ref(), data_type)?
+            ..Unchecked::new(dims.as_ref(), data_type)?
         }
         .finish()
     }
@@ -345,7 +354,8 @@ impl MemoryDesc {
     /// The axes from the outermost in memory to the innermost.
     pub(crate) fn axis_order(&self) -> Dims {
         let mut order: Dims = (0..self.rank()).collect();
-        // An axis of one block shares its stride with the axis just outside it.
+        // An axis of size 1, or of a single block, has the same stride as the axis just outside it.
+        // In such a tie, the axis with more than one step is the outer one.
         let steps = |axis: usize| self.dims()[axis] > self.block_size(axis);
         order.sort_by_key(|&axis| std::cmp::Reverse((self.strides()[axis], steps(axis))));
         order
@@ -365,12 +375,13 @@ impl MemoryDesc {
         }
     }
 
-    /// Resolves `any` to a dense layout with the axis order and blocks of `model`.
+    /// Resolves `any` to a dense layout with the axis order and blocks of `model`, or to row-major
+    /// if `model` is broadcast or of another rank. Any other descriptor stays as it is.
     pub(crate) fn or_like(&self, model: &Self) -> Result<Self> {
         if !self.is_any() || model.rank() != self.rank() || model.repeats_elements() {
             return self.or_tag("abx");
         }
-        Parts::new(self.dims(), self.data_type())?.laid_out(model.tag())
+        Unchecked::new(self.dims(), self.data_type())?.laid_out(model.tag())
     }
 
     fn tag(&self) -> Tag {

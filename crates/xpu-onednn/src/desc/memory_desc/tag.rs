@@ -1,4 +1,4 @@
-//! Format tags: `acdb`, `nChw16c`, `aBx8b`.
+//! Parses and prints format tags, oneDNN's names for dense layouts: `acdb`, `nChw16c`, `aBx8b`.
 
 use std::fmt;
 
@@ -8,7 +8,7 @@ use super::{Block, Dims, MAX_BLOCKS};
 use crate::error::{Error, Result, ensure};
 
 const AXES: &str = "abcdefghijkl";
-/// The letters of each family of aliases, in logical order.
+/// Other letters for the axes, in logical order. With `nchw` for `abcd`, `nhwc` means `acdb`.
 const ALIASES: [&str; 17] = [
     "nc", "ncw", "nchw", "ncdhw", "oi", "oiw", "oihw", "oidhw", "goiw", "goihw", "goidhw", "tn",
     "tnc", "ldnc", "ldio", "ldgo", "ldigo",
@@ -46,11 +46,12 @@ impl Tag {
             "it has {} dimensions, and the tensor {rank}",
             lower.len()
         );
-        let spells = |names: &&str| names.len() == rank && names.chars().all(|c| lower.contains(c));
+        let has_same_letters =
+            |names: &&str| names.len() == rank && names.chars().all(|c| lower.contains(c));
         let names = ALIASES
             .into_iter()
             .chain([&AXES[..rank]])
-            .find(spells)
+            .find(has_same_letters)
             .ok_or_else(|| {
                 Error::invalid(format!(
                     "expected each of `{}` once, or an alias",
@@ -74,7 +75,8 @@ impl Tag {
     }
 }
 
-/// `x` stands for the axes that are not named. Named axes past the rank are dropped.
+/// Replaces `x` by the axes that are not named: at rank 4, `axb` is `acdb`. Named axes past the
+/// rank are dropped: at rank 1, `abx` is `a`.
 fn expand_wildcard(outer: &str, rank: usize) -> String {
     if !outer.contains('x') {
         return outer.to_owned();
@@ -89,6 +91,7 @@ fn expand_wildcard(outer: &str, rank: usize) -> String {
         .replace('x', &rest)
 }
 
+/// Parses the end of a tag, such as `16i16o`. `names` has the axes' letters in logical order.
 fn parse_blocks(text: &str, names: &str) -> Result<SmallVec<[Block; 2]>> {
     let mut blocks = SmallVec::new();
     let mut volume = 1usize;

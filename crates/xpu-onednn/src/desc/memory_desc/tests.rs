@@ -1,3 +1,5 @@
+//! Tests of format tags, strides and views.
+
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 

@@ -28,7 +28,7 @@ impl MemoryDesc {
         )
     }
 
-    /// The strides, unless the tag implies them.
+    /// The strides as text, or `None` if the layout is dense, so that the tag alone describes it.
     fn unusual_strides(&self) -> Option<String> {
         let dense = self.0.parts.clone().laid_out(self.tag());
         (!dense.is_ok_and(|dense| dense == *self)).then(|| shape_text(self.strides()))

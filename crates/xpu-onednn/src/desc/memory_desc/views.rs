@@ -1,6 +1,6 @@
-//! Descriptors that see the same memory differently.
+//! Descriptors for other views of the same memory: parts, permutations, reshapes and broadcasts.
 
-use super::{Block, Dims, MemoryDesc, Parts};
+use super::{Block, Dims, MemoryDesc, Unchecked};
 use crate::error::{Error, Result, ensure};
 
 impl MemoryDesc {
@@ -21,7 +21,7 @@ impl MemoryDesc {
         if dims.len() != self.rank() || origin.len() != self.rank() {
             return Err(refuse("the ranks differ"));
         }
-        let mut parts = Parts {
+        let mut parts = Unchecked {
             dims: dims.into(),
             ..self.0.parts.clone()
         };
@@ -31,7 +31,8 @@ impl MemoryDesc {
             if end > whole {
                 return Err(refuse(&format!("axis {axis} ends at {whole}")));
             }
-            // A view that ended inside a block would take its neighbours for padding.
+            // If a view ended inside a block, the rest of that block would count as its padding,
+            // and a primitive that writes the view would zero those neighbouring elements.
             if start % block != 0 || (end % block != 0 && end != whole) {
                 return Err(refuse(&format!(
                     "axis {axis} is stored in blocks of {block}"
@@ -62,7 +63,7 @@ impl MemoryDesc {
             axis: inverse.get(block.axis).copied().unwrap_or(Block::UNUSED),
             size: block.size,
         };
-        Parts {
+        Unchecked {
             dims: axes.iter().map(|&axis| self.dims()[axis]).collect(),
             strides: axes.iter().map(|&axis| self.strides()[axis]).collect(),
             blocks: self.blocks().iter().map(moved).collect(),
@@ -97,8 +98,11 @@ impl MemoryDesc {
         parts.finish()
     }
 
-    /// Pairs runs of old and new axes that hold equally many elements, innermost first.
-    fn regroup(&self, dims: &[usize]) -> Option<Parts> {
+    /// Finds strides for `dims` that move no element, if there are any. From the innermost axis
+    /// out, it pairs runs of old and new axes that hold equally many elements: `[6, 4]` to
+    /// `[2, 3, 4]` pairs 4 with 4, and 6 with 2x3. A blocked axis must pair with one new axis of
+    /// its size.
+    fn regroup(&self, dims: &[usize]) -> Option<Unchecked> {
         let mut parts = self.0.parts.clone();
         parts.dims = dims.into();
         parts.strides = dims.iter().map(|_| 1).collect();
@@ -107,27 +111,27 @@ impl MemoryDesc {
             .filter(|&axis| self.padded_dims()[axis] > 1);
         let mut new_axes = (0..dims.len()).rev();
         while let Some(old) = old_axes.next() {
-            let (mut held, stride) = (self.dims()[old], self.strides()[old]);
+            let (mut old_count, stride) = (self.dims()[old], self.strides()[old]);
             if self.block_size(old) > 1 {
-                let new = new_axes.find(|&new| dims[new] > 1 || held == 1)?;
-                (dims[new] == held).then_some(())?;
+                let new = new_axes.find(|&new| dims[new] > 1 || old_count == 1)?;
+                (dims[new] == old_count).then_some(())?;
                 parts.strides[new] = stride;
                 for (block, was) in parts.blocks.iter_mut().zip(self.blocks()) {
                     block.axis = if was.axis == old { new } else { block.axis };
                 }
                 continue;
             }
-            let mut placed = 1;
-            while placed != held {
-                if placed < held {
+            let mut new_count = 1;
+            while new_count != old_count {
+                if new_count < old_count {
                     let new = new_axes.next()?;
-                    parts.strides[new] = stride.checked_mul(placed)?;
-                    placed *= dims[new];
+                    parts.strides[new] = stride.checked_mul(new_count)?;
+                    new_count *= dims[new];
                 } else {
                     let outer = old_axes.next()?;
-                    let dense = Some(self.strides()[outer]) == stride.checked_mul(held);
+                    let dense = Some(self.strides()[outer]) == stride.checked_mul(old_count);
                     (dense && self.block_size(outer) == 1).then_some(())?;
-                    held *= self.dims()[outer];
+                    old_count *= self.dims()[outer];
                 }
             }
         }
@@ -145,13 +149,14 @@ impl MemoryDesc {
                     .all(|(&own, &to)| own == to || own == 1),
             "{self} does not broadcast to {dims:?}: the ranks must be equal, and each dimension equal or 1"
         );
-        let mut parts = Parts {
+        let mut parts = Unchecked {
             dims: dims.into(),
             ..self.0.parts.clone()
         };
         for axis in (0..dims.len()).filter(|&axis| self.dims()[axis] != dims[axis]) {
             parts.strides[axis] = 0;
-            // The blocks still space their neighbours out, but no index may step into them.
+            // Keep the axis's blocks, since the other axes' offsets depend on their sizes, but stop
+            // this axis from stepping through them.
             for block in parts.blocks.iter_mut().filter(|block| block.axis == axis) {
                 block.axis = Block::UNUSED;
             }
@@ -159,7 +164,8 @@ impl MemoryDesc {
         parts.finish()
     }
 
-    /// The stride of `axes` taken as one row-major axis, if they can be.
+    /// The one stride that steps through all of `axes` in row-major order, if there is one: 4 for
+    /// the first two axes of a contiguous `[2, 3, 4]`. It is 0 if they hold a single element.
     pub(crate) fn merged_stride(&self, axes: std::ops::Range<usize>) -> Option<usize> {
         let mut stepped = axes.rev().filter(|&axis| self.dims()[axis] > 1).peekable();
         let stride = stepped.peek().map_or(0, |&axis| self.strides()[axis]);

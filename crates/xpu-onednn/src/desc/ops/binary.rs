@@ -13,7 +13,6 @@ use crate::error::{Error, Result};
 /// assert_eq!("max".parse::<BinaryOp>()?, BinaryOp::Max);
 /// # Ok::<(), xpu_onednn::Error>(())
 /// ```
-// The discriminants are the codes of `cl/maths.cl`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum BinaryOp {
@@ -43,6 +42,32 @@ pub enum BinaryOp {
     Ne,
 }
 
+impl BinaryOp {
+    pub(crate) const ALL: [Self; 12] = {
+        use BinaryOp::*;
+        [Add, Sub, Mul, Div, Max, Min, Ge, Gt, Le, Lt, Eq, Ne]
+    };
+
+    /// The number that stands for this operation in kernels: its value in the enum of
+    /// `cl/maths.cl`. A new one also needs a case in `binary` there, and a place in [`Self::ALL`].
+    pub(crate) fn code(self) -> u32 {
+        match self {
+            Self::Add => 0,
+            Self::Sub => 1,
+            Self::Mul => 2,
+            Self::Div => 3,
+            Self::Max => 4,
+            Self::Min => 5,
+            Self::Ge => 6,
+            Self::Gt => 7,
+            Self::Le => 8,
+            Self::Lt => 9,
+            Self::Eq => 10,
+            Self::Ne => 11,
+        }
+    }
+}
+
 impl fmt::Display for BinaryOp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "binary_{}", format!("{self:?}").to_ascii_lowercase())
@@ -53,10 +78,9 @@ impl FromStr for BinaryOp {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        use BinaryOp::*;
         let name = text.trim().to_ascii_lowercase();
         let name = format!("binary_{}", name.trim_start_matches("binary_"));
-        [Add, Sub, Mul, Div, Max, Min, Ge, Gt, Le, Lt, Eq, Ne]
+        Self::ALL
             .into_iter()
             .find(|op| op.to_string() == name)
             .ok_or_else(|| Error::invalid(format!("unknown binary operation {text:?}")))

@@ -66,8 +66,8 @@ pub enum EltwiseOp {
 }
 
 impl EltwiseOp {
-    /// Every operation, in the order of the codes in `cl/maths.cl`.
-    fn all(alpha: f32, beta: f32) -> [Self; 21] {
+    /// Every operation, with these parameters where it takes any.
+    pub(crate) fn all(alpha: f32, beta: f32) -> [Self; 21] {
         use EltwiseOp::*;
         [
             Relu,
@@ -124,32 +124,76 @@ impl EltwiseOp {
         }
     }
 
+    /// The number that stands for this operation in kernels: its value in the enum of
+    /// `cl/maths.cl`. A new one also needs a case in `eltwise` there, and a place in [`Self::all`].
     pub(crate) fn code(self) -> u32 {
-        let same = |op: &Self| std::mem::discriminant(op) == std::mem::discriminant(&self);
-        Self::all(0.0, 0.0)
-            .iter()
-            .take_while(|op| !same(op))
-            .count() as u32
+        match self {
+            Self::Relu => 0,
+            Self::LeakyRelu { .. } => 1,
+            Self::Tanh => 2,
+            Self::Elu { .. } => 3,
+            Self::Square => 4,
+            Self::Abs => 5,
+            Self::Sqrt => 6,
+            Self::Linear { .. } => 7,
+            Self::SoftRelu { .. } => 8,
+            Self::Logistic => 9,
+            Self::Exp => 10,
+            Self::GeluTanh => 11,
+            Self::GeluErf => 12,
+            Self::Swish { .. } => 13,
+            Self::Log => 14,
+            Self::Clip { .. } => 15,
+            Self::Pow { .. } => 16,
+            Self::Round => 17,
+            Self::Mish => 18,
+            Self::HardSigmoid { .. } => 19,
+            Self::HardSwish { .. } => 20,
+        }
     }
 
+    /// Refuses parameters for which the function is not defined.
     pub(crate) fn check(self) -> Result<()> {
         let (name, alpha, beta) = self.parts();
         ensure!(
             !alpha.is_nan() && !beta.is_nan(),
             "{name} has a NaN parameter"
         );
-        ensure!(
-            name != "clip" || alpha <= beta,
-            "clip's minimum {alpha} is above its maximum {beta}"
-        );
-        ensure!(
-            name != "soft_relu" || alpha != 0.0,
-            "soft_relu divides by alpha, which is 0"
-        );
+        match self {
+            Self::Clip { min, max } => {
+                ensure!(
+                    min <= max,
+                    "clip's minimum {min} is above its maximum {max}"
+                );
+            }
+            Self::SoftRelu { alpha } => {
+                ensure!(alpha != 0.0, "soft_relu divides by alpha, which is 0");
+            }
+            Self::Relu
+            | Self::LeakyRelu { .. }
+            | Self::Tanh
+            | Self::Elu { .. }
+            | Self::Square
+            | Self::Abs
+            | Self::Sqrt
+            | Self::Linear { .. }
+            | Self::Logistic
+            | Self::Exp
+            | Self::GeluTanh
+            | Self::GeluErf
+            | Self::Swish { .. }
+            | Self::Log
+            | Self::Pow { .. }
+            | Self::Round
+            | Self::Mish
+            | Self::HardSigmoid { .. }
+            | Self::HardSwish { .. } => {}
+        }
         Ok(())
     }
 
-    fn identity(&self) -> (std::mem::Discriminant<Self>, FloatBits, FloatBits) {
+    /// What `Eq` and `Hash` compare. They cannot be derived, because the parameters are floats.
+    fn key(&self) -> (std::mem::Discriminant<Self>, FloatBits, FloatBits) {
         let (_, alpha, beta) = self.parts();
         (std::mem::discriminant(self), alpha.into(), beta.into())
     }
@@ -157,7 +201,7 @@ impl EltwiseOp {
 
 impl PartialEq for EltwiseOp {
     fn eq(&self, other: &Self) -> bool {
-        self.identity() == other.identity()
+        self.key() == other.key()
     }
 }
 
@@ -165,7 +209,7 @@ impl Eq for EltwiseOp {}
 
 impl Hash for EltwiseOp {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.identity().hash(state);
+        self.key().hash(state);
     }
 }
 
@@ -190,7 +234,8 @@ impl FromStr for EltwiseOp {
             .next()
             .unwrap_or_default()
             .trim_start_matches("eltwise_");
-        // These differ only in what a backward pass would need.
+        // benchdnn's `relu_dst` and `clip_v2` differ from `relu` and `clip` only in the backward
+        // pass, which this crate does not have.
         let name = name.trim_end_matches("_dst").trim_end_matches("_v2");
         let mut number = || {
             let parsed = fields.next().map_or(Ok(0.0), str::parse::<f32>);

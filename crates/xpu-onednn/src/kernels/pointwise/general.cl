@@ -1,16 +1,19 @@
-// One element at a time, in any layouts and types. Operand 0 is the destination.
+// The general pointwise kernel, for any layouts and types. A work-item computes one element at a
+// time. Operand 0 is the destination.
+//
+// Defines: those of formula.cl.
 
 typedef struct {
     Shape shape;
-    // The inputs land this far along one axis of the destination.
+    // The destination's index along `shifted_axis` is the inputs' plus `shift`, for concatenation.
     ulong shifted_axis, shift;
-    Formula formula;
+    FormulaParams formula;
     Layout layouts[1 + INPUTS];
-} General;
+} GeneralPointwiseParams;
 
 #define READ(name, operand) load(p.layouts[operand].type, START(name), offsets[operand])
 
-kernel void pointwise(OUTPUT(dst), INPUT_PARAMETERS, General p) {
+kernel void pointwise(OUTPUT(dst), INPUT_PARAMETERS, GeneralPointwiseParams p) {
     FOR_EACH_ITEM(item, p.shape.count) {
         ulong rest = item, offsets[4] = {0, 0, 0, 0};
         for (uint axis = p.shape.rank; axis-- > 0;) {

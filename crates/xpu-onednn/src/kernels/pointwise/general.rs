@@ -1,6 +1,8 @@
+//! Plans `general.cl`, the slow kernel that takes any pointwise operation.
+
 use bytemuck::{Pod, Zeroable};
 
-use super::work::{FORMULA_SOURCE, FormulaValues, Pointwise};
+use super::work::{FORMULA_SOURCE, FormulaParams, Pointwise};
 use crate::cl::{self, Layout, Shape};
 use crate::desc::Dims;
 use crate::framework::{Launch, Plan, Planned, Target};
@@ -17,25 +19,27 @@ const SOURCE: Source = Source {
     ],
 };
 
+/// The fields whose size does not depend on the number of inputs.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Header {
+struct FixedParams {
     shape: Shape,
     shifted_axis: u64,
     shift: u64,
-    formula: FormulaValues,
+    formula: FormulaParams,
 }
 
-/// `General` of the kernel. Packing moves nothing, since every field is a multiple of 8 bytes.
+/// The struct of the same name in `general.cl`. A generic struct must be `packed` to derive `Pod`.
+/// That moves no field, since each is a multiple of 8 bytes.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, packed)]
-struct General<Layouts> {
-    header: Header,
+struct GeneralPointwiseParams<Layouts> {
+    fixed: FixedParams,
     layouts: Layouts,
 }
 
 pub(super) fn plan(plan: &mut Plan, target: &Target, work: &Pointwise) -> Planned<()> {
-    // Neighbouring work-items then write neighbouring elements.
+    // Go through the axes in the destination's memory order, so that writes are coalesced.
     let order = work.operands[0].desc.axis_order();
     let mut layouts = Vec::new();
     for (operand, data_type) in work.operands.iter().zip(work.type_codes()) {
@@ -45,29 +49,29 @@ pub(super) fn plan(plan: &mut Plan, target: &Target, work: &Pointwise) -> Planne
     }
     let dims: Dims = order.iter().map(|&axis| work.dims()[axis]).collect();
     let (axis, shift) = work.shift.unwrap_or_default();
-    let header = Header {
+    let fixed = FixedParams {
         shape: Shape::new(&dims),
         shifted_axis: order.iter().take_while(|&&other| other != axis).count() as u64,
         shift: shift as u64,
-        formula: work.formula_values(),
+        formula: work.formula_params(),
     };
 
     let kernel = target.kernel(&SOURCE, "pointwise", &work.formula_defines(Defines::new()))?;
     let grid = target.looping_grid(&kernel, dims.iter().product());
-    let with_values = match layouts.len() {
-        2 => with_values::<2>,
-        3 => with_values::<3>,
-        _ => with_values::<4>,
+    let with_params = match layouts.len() {
+        2 => with_params::<2>,
+        3 => with_params::<3>,
+        _ => with_params::<4>,
     };
     // SAFETY: every operand is indexed by its own layout within its dimensions, and each item
     // writes the one element whose inputs it read.
-    unsafe { plan.push(with_values(work.launch(kernel, grid), header, &layouts)) };
+    unsafe { plan.push(with_params(work.launch(kernel, grid), fixed, &layouts)) };
     Ok(())
 }
 
-fn with_values<const N: usize>(launch: Launch, header: Header, layouts: &[Layout]) -> Launch {
-    launch.value(General {
-        header,
+fn with_params<const N: usize>(launch: Launch, fixed: FixedParams, layouts: &[Layout]) -> Launch {
+    launch.value(GeneralPointwiseParams {
+        fixed,
         layouts: std::array::from_fn::<_, N, _>(|index| layouts[index]),
     })
 }

@@ -13,27 +13,29 @@ use crate::framework::{Implementation, Operands, Plan, Planned, Problem, Refusal
 use crate::runtime::args::Arg;
 use crate::runtime::engine::Dispatch;
 
-/// A problem that is one formula of its inputs, in the order of its operands.
+/// A problem that one pointwise kernel computes. Its operands, in order, are the formula's inputs
+/// `a`, `b` and `c`. The constants are implementations for it to list.
 pub(crate) trait PointwiseProblem: Problem {
     const TRANSPOSE: Implementation<Self> = Implementation {
         name: "ocl:transpose",
-        plan: |p, target| alone(p, target, transpose::plan),
+        plan: |p, target| plan_with(p, target, transpose::plan),
     };
     const VECTOR: Implementation<Self> = Implementation {
         name: "ocl:vector",
-        plan: |p, target| alone(p, target, vector::plan),
+        plan: |p, target| plan_with(p, target, vector::plan),
     };
     const GENERAL: Implementation<Self> = Implementation {
         name: "ocl:ref",
-        plan: |p, target| alone(p, target, general::plan),
+        plan: |p, target| plan_with(p, target, general::plan),
     };
 
     fn formula(&self) -> Formula;
 }
 
-type Planner = fn(&mut Plan, &Target, &Pointwise) -> Planned<()>;
+type KernelPlanner = fn(&mut Plan, &Target, &Pointwise) -> Planned<()>;
 
-fn alone(problem: &impl PointwiseProblem, target: &Target, planner: Planner) -> Planned {
+/// The plan of a whole problem, as one launch of `planner`'s kernel.
+fn plan_with(problem: &impl PointwiseProblem, target: &Target, planner: KernelPlanner) -> Planned {
     let mut plan = Plan::new();
     let Operands { inputs, dst } = problem.operands();
     let inputs: Vec<_> = inputs
@@ -70,7 +72,8 @@ pub(crate) fn copy(plan: &mut Plan, target: &Target, src: &Tensor, dst: &Tensor)
     )
 }
 
-/// A copy of `src` in scratch memory, as `desc`. It leaves padding unwritten: do not read any.
+/// Appends a copy of `src` to scratch memory that has the layout and type of `desc`, and returns
+/// that. If `desc` is blocked, its padding stays uninitialised, and must not be read.
 pub(crate) fn staged(
     plan: &mut Plan,
     target: &Target,
@@ -82,7 +85,7 @@ pub(crate) fn staged(
     Ok(scratch)
 }
 
-/// `src` itself if strides describe it, else a row-major copy in scratch memory.
+/// `src` itself if it is not blocked, else a row-major copy in scratch memory.
 pub(crate) fn unblocked(plan: &mut Plan, target: &Target, src: &Tensor) -> Planned<Tensor> {
     if src.desc.is_plain() {
         return Ok(src.clone());

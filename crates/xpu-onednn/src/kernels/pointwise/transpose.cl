@@ -1,19 +1,23 @@
-// A copy whose source is dense along "x" and whose destination is dense along "y". A work-group
-// passes a square tile through local memory, so that both sides see whole cache lines.
+// A tiled transpose: a copy whose source is contiguous along one axis, x, and whose destination is
+// contiguous along another, y. Each work-group reads one square tile along x into local memory, and
+// writes it out along y, so that both reads and writes are coalesced.
 //
-// Settings: TYPE_0 (destination), TYPE_1 (source), TILE, and GROUP, which divides TILE * SPAN.
+// Defines: those of types.cl; TYPE_0 and TYPE_1, the types of dst and src; TILE, a tile's side; and
+// GROUP, the work-group size, which must divide the number of vectors in a tile.
 
-#define SPAN (TILE / WIDTH)
-#define STEPS (TILE * SPAN / GROUP)
+#define ROW_VECTORS (TILE / WIDTH)
+// The vectors that each work-item moves.
+#define STEPS (TILE * ROW_VECTORS / GROUP)
 
 typedef struct {
+    // The other axes: each iteration is one matrix to transpose.
     Loops outer;
     ulong src_y_stride, dst_x_stride;
     uint x_size, y_size, x_tiles, y_tiles;
-} Transpose;
+} TransposeParams;
 
-VECTOR_KERNEL void transpose(OUTPUT(dst), INPUT(src), Transpose p) {
-    // The odd row length spreads a column over the banks.
+VECTOR_KERNEL void transpose(OUTPUT(dst), INPUT(src), TransposeParams p) {
+    // The extra element puts each row of a column in another bank, which avoids bank conflicts.
     local float tile[TILE][TILE + 1];
     uint group = get_group_id(0), id = get_local_id(0);
     uint y0 = group % p.y_tiles * TILE, x0 = group / p.y_tiles % p.x_tiles * TILE;
@@ -23,17 +27,18 @@ VECTOR_KERNEL void transpose(OUTPUT(dst), INPUT(src), Transpose p) {
 
     if (!WIDE_ITEMS && width == TILE && height == TILE && p.src_y_stride % WIDTH == 0
         && is_vector_aligned(TYPE_1, START(src), from)) {
-        // With no branch between them, all of a work-item's loads are in flight together.
+        // A full, aligned tile on a GPU. Issue all loads before the first store, with no branch
+        // between them, so that their latencies overlap.
         vec held[STEPS];
         UNROLL for (uint step = 0; step < STEPS; step++) {
-            uint y = (step * GROUP + id) / SPAN, x = (step * GROUP + id) % SPAN * WIDTH;
+            uint y = (step * GROUP + id) / ROW_VECTORS, x = (step * GROUP + id) % ROW_VECTORS * WIDTH;
             held[step] = load_vector(TYPE_1, START(src), from + y * p.src_y_stride + x);
         }
         UNROLL for (uint step = 0; step < STEPS; step++)
-            VEC(vstore)(held[step], (step * GROUP + id) % SPAN, tile[(step * GROUP + id) / SPAN]);
+            VEC(vstore)(held[step], (step * GROUP + id) % ROW_VECTORS, tile[(step * GROUP + id) / ROW_VECTORS]);
     } else {
-        for (uint slot = id; slot < TILE * SPAN; slot += GROUP) {
-            uint y = slot / SPAN, x = slot % SPAN * WIDTH;
+        for (uint slot = id; slot < TILE * ROW_VECTORS; slot += GROUP) {
+            uint y = slot / ROW_VECTORS, x = slot % ROW_VECTORS * WIDTH;
             vec part = 0.0f;
             if (y < height && x < width)
                 part = load_lanes(TYPE_1, START(src), from + y * p.src_y_stride + x, 1, lanes_in(width - x));
@@ -42,8 +47,8 @@ VECTOR_KERNEL void transpose(OUTPUT(dst), INPUT(src), Transpose p) {
     }
     barrier(CLK_LOCAL_MEM_FENCE);
 
-    for (uint slot = id; slot < TILE * SPAN; slot += GROUP) {
-        uint x = slot / SPAN, y = slot % SPAN * WIDTH;
+    for (uint slot = id; slot < TILE * ROW_VECTORS; slot += GROUP) {
+        uint x = slot / ROW_VECTORS, y = slot % ROW_VECTORS * WIDTH;
         if (x < width && y < height) {
             Lanes column;
             UNROLL for (uint lane = 0; lane < WIDTH; lane++) column.each[lane] = tile[y + lane][x];

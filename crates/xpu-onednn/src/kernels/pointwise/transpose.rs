@@ -1,3 +1,6 @@
+//! Plans `transpose.cl`, for copies between layouts whose innermost axes differ, such as `nchw` to
+//! `nhwc`.
+
 use bytemuck::{Pod, Zeroable};
 use xpu_core::Grid;
 
@@ -11,12 +14,13 @@ const SOURCE: Source = Source {
     files: &[cl::TYPES, cl::LOOPS, include_str!("transpose.cl")],
 };
 
-/// Below this, most of a tile is empty, and the caches serve a strided copy as well.
+/// With a shorter axis most of each tile is empty, and `vector.cl`'s strided copy is as fast.
 const MIN_SIDE: usize = 24;
 
+/// The struct of the same name in `transpose.cl`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Transpose {
+struct TransposeParams {
     outer: Loops,
     src_y_stride: u64,
     dst_x_stride: u64,
@@ -29,11 +33,12 @@ struct Transpose {
 pub(super) fn plan(plan: &mut Plan, target: &Target, work: &Pointwise) -> Planned<()> {
     require!(work.formula == Formula::Copy, "it has scales");
     let mut nest = work.nest()?;
+    // Strides are indexed by operand: 0 is dst, which must be contiguous along y, and 1 is src.
     let y = nest.take(0);
-    let across = nest.levels().iter().position(|level| level.strides[1] == 1);
-    let across = across.filter(|_| y.strides[0] == 1);
+    let src_inner = nest.levels().iter().position(|level| level.strides[1] == 1);
+    let src_inner = src_inner.filter(|_| y.strides[0] == 1);
     let x = nest.take(suitable(
-        across,
+        src_inner,
         "src and dst are not dense along two different axes",
     )?);
     require!(
@@ -57,7 +62,7 @@ pub(super) fn plan(plan: &mut Plan, target: &Target, work: &Pointwise) -> Planne
         local_memory <= target.architecture.local_memory,
         "local memory is too small"
     );
-    let values = Transpose {
+    let params = TransposeParams {
         outer: suitable(nest.loops(), "too many axes do not merge")?,
         src_y_stride: y.strides[1] as u64,
         dst_x_stride: x.strides[0] as u64,
@@ -78,6 +83,6 @@ pub(super) fn plan(plan: &mut Plan, target: &Target, work: &Pointwise) -> Planne
     let grid = Grid::groups([groups, 1, 1], [group, 1, 1]);
     // SAFETY: the tiles partition each matrix of the nest and are clipped to it, and groups have
     // the size that the kernel was built for.
-    unsafe { plan.push(work.launch(kernel, grid).value(values)) };
+    unsafe { plan.push(work.launch(kernel, grid).value(params)) };
     Ok(())
 }

@@ -1,19 +1,22 @@
-// Each work-item takes a piece of the innermost loop: one vector on a GPU, a long run on a CPU.
-// Operand 0 is the destination.
+// The fast pointwise kernel. A row is one run of the innermost loop, and each work-item takes one
+// piece of a row: a single vector on a GPU, a long run on a CPU. Operand 0 is the destination.
 //
-// Settings: TYPE_0 to TYPE_3, and PIECE in elements.
+// Defines: those of types.cl and formula.cl; TYPE_0 to TYPE_3, the operands' types; and PIECE, the
+// elements in a piece.
 
 typedef struct {
     Loops outer;
+    // A row's length, and each operand's stride along it.
     ulong length, strides[MAX_OPERANDS];
+    // The pieces in a row, and in all rows together.
     uint pieces, items;
-    Formula formula;
-} Vector;
+    FormulaParams formula;
+} VectorPointwiseParams;
 
 #define READ(name, operand) \
     load_lanes(TYPE_##operand, START(name), row.of[operand] + at * p.strides[operand], p.strides[operand], count)
 
-VECTOR_KERNEL void pointwise(OUTPUT(dst), INPUT_PARAMETERS, Vector p) {
+VECTOR_KERNEL void pointwise(OUTPUT(dst), INPUT_PARAMETERS, VectorPointwiseParams p) {
     uint item = get_global_id(0);
     if (item >= p.items) return;
     uint row_index = p.outer.levels > 0 ? item / p.pieces : 0;

@@ -1,6 +1,8 @@
+//! Plans `vector.cl`, the fast kernel for operands whose layouts simplify to a few loops.
+
 use bytemuck::{Pod, Zeroable};
 
-use super::work::{FORMULA_SOURCE, FormulaValues, Pointwise};
+use super::work::{FORMULA_SOURCE, FormulaParams, Pointwise};
 use crate::cl::{self, Loops};
 use crate::framework::{Plan, Planned, Target, require, suitable};
 use crate::runtime::program::Source;
@@ -16,18 +18,20 @@ const SOURCE: Source = Source {
     ],
 };
 
-/// Long enough to hide a CPU's cost per work-item, short enough to share out a small tensor.
+/// The elements that a CPU's work-item computes: enough to outweigh the cost of starting one, and
+/// few enough that a small tensor still spreads over the cores.
 const CPU_PIECE: usize = 1024;
 
+/// The struct of the same name in `vector.cl`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Vector {
+struct VectorPointwiseParams {
     outer: Loops,
     length: u64,
     strides: [u64; 4],
     pieces: u32,
     items: u32,
-    formula: FormulaValues,
+    formula: FormulaParams,
 }
 
 pub(super) fn plan(plan: &mut Plan, target: &Target, work: &Pointwise) -> Planned<()> {
@@ -41,19 +45,19 @@ pub(super) fn plan(plan: &mut Plan, target: &Target, work: &Pointwise) -> Planne
     let pieces = inner.size.div_ceil(piece);
     let items = pieces * nest.count();
     require!(items <= 1 << 31, "it needs more than 2^31 work-items");
-    let values = Vector {
+    let params = VectorPointwiseParams {
         outer: suitable(nest.loops(), "too many axes do not merge")?,
         length: inner.size as u64,
         strides: cl::widen(&inner.strides),
         pieces: pieces as u32,
         items: items as u32,
-        formula: work.formula_values(),
+        formula: work.formula_params(),
     };
     let defines = work.type_defines(work.formula_defines(target.vector_defines()));
     let kernel = target.kernel(&SOURCE, "pointwise", &defines.set("PIECE", piece))?;
     let grid = target.grid(&kernel, items);
     // SAFETY: the nest visits each element once, inside every operand, and the kernel makes a
     // vector access only where it is whole and aligned.
-    unsafe { plan.push(work.launch(kernel, grid).value(values)) };
+    unsafe { plan.push(work.launch(kernel, grid).value(params)) };
     Ok(())
 }

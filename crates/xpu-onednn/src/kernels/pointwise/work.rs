@@ -1,9 +1,10 @@
-//! What a pointwise kernel computes, and on what.
+//! One pointwise operation, as a formula and its operands, and the defines and arguments that all
+//! three kernels derive from it.
 
 use bytemuck::{Pod, Zeroable};
 use xpu_core::{Grid, Kernel};
 
-use crate::cl::Nest;
+use crate::cl::{self, Nest};
 use crate::desc::data_type::DataType;
 use crate::desc::ops::{BinaryOp, EltwiseOp};
 use crate::error::Result;
@@ -11,8 +12,6 @@ use crate::framework::{Launch, Planned, Tensor, require, suitable};
 use crate::runtime::program::Defines;
 
 pub(super) const FORMULA_SOURCE: &str = include_str!("formula.cl");
-/// The code in `types.cl` that carries 16 bits through a `float` unchanged.
-const U16: u32 = 6;
 
 /// A function of the inputs `a`, `b` and `c`.
 #[derive(Clone, Copy, PartialEq)]
@@ -26,10 +25,10 @@ pub(crate) enum Formula {
     Select,
 }
 
-/// `Formula` of `formula.cl`.
+/// The struct of the same name in `formula.cl`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct FormulaValues {
+pub(super) struct FormulaParams {
     op: u32,
     alpha: f32,
     beta: f32,
@@ -40,12 +39,14 @@ pub(crate) struct Pointwise {
     pub(super) formula: Formula,
     /// The destination, then the inputs.
     pub(super) operands: Vec<Tensor>,
-    /// An axis of the destination, and how far along it the inputs land.
+    /// An axis, and what to add to the destination's index along it. Only a concatenation that cuts
+    /// through a block has one, and only the general kernel can apply it.
     pub(super) shift: Option<(usize, usize)>,
 }
 
 impl Pointwise {
-    /// The inputs, as many as the formula has, are broadcast to the destination.
+    /// `dst = formula(inputs)`. Pass as many inputs as the formula uses. They are broadcast to
+    /// `dst`.
     pub(crate) fn new(formula: Formula, inputs: &[Tensor], dst: &Tensor) -> Result<Self> {
         let mut operands = vec![dst.clone()];
         for input in inputs {
@@ -63,7 +64,8 @@ impl Pointwise {
         let origin: Vec<_> = (0..dst.desc.rank())
             .map(|a| if a == axis { start } else { 0 })
             .collect();
-        // Only a part that cuts through a block has no descriptor of its own.
+        // A sub-view lets the fast kernels do the copy. There is none for a part that starts or
+        // ends inside a block, so the index is shifted instead.
         let (dst, shift) = match dst.desc.sub_view(src.desc.dims(), origin) {
             Ok(part) => (dst.viewed(part), None),
             Err(_) => (dst.clone(), Some((axis, start))),
@@ -75,10 +77,12 @@ impl Pointwise {
         }
     }
 
+    /// The dimensions to loop over. They are an input's, since a shifted destination is larger.
     pub(super) fn dims(&self) -> &[usize] {
         self.operands[1].desc.dims()
     }
 
+    /// The loops over all operands, for the fast kernels.
     pub(super) fn nest(&self) -> Planned<Nest> {
         require!(
             self.shift.is_none(),
@@ -91,28 +95,25 @@ impl Pointwise {
         )
     }
 
-    /// Each operand's code in `types.cl`. Elements that only move keep their bits: NaN payloads,
-    /// and integers that a `float` cannot hold.
+    /// The type code by which the kernel reads or writes each operand. Where elements only move,
+    /// with no change of type, it is [`bit_copy_code`].
     pub(super) fn type_codes(&self) -> [u32; 4] {
-        let mut codes = [DataType::F32 as u32; 4];
+        let mut codes = [DataType::F32.code(); 4];
         for (code, operand) in codes.iter_mut().zip(&self.operands) {
-            *code = operand.desc.data_type() as u32;
+            *code = operand.desc.data_type().code();
         }
         let moved = match self.formula {
             Formula::Copy => &mut codes[..2],
             Formula::Select => &mut codes[..3],
-            _ => return codes,
+            Formula::Eltwise(_) | Formula::Binary(_) | Formula::Rescale => return codes,
         };
         if moved.iter().all(|&code| code == moved[0]) {
-            moved.fill(match self.operands[0].desc.data_type().size_in_bytes() {
-                1 => DataType::U8 as u32,
-                2 => U16,
-                _ => DataType::F32 as u32,
-            });
+            moved.fill(bit_copy_code(self.operands[0].desc.data_type()));
         }
         codes
     }
 
+    /// Adds the defines that `formula.cl` expects.
     pub(super) fn formula_defines(&self, defines: Defines) -> Defines {
         let name = match self.formula {
             Formula::Copy => "COPY",
@@ -126,6 +127,7 @@ impl Pointwise {
             .set("INPUTS", self.operands.len() - 1)
     }
 
+    /// Adds `TYPE_0` to `TYPE_3`, the operands' types.
     pub(super) fn type_defines(&self, defines: Defines) -> Defines {
         let codes = self.type_codes().into_iter().enumerate();
         codes.fold(defines, |defines, (index, code)| {
@@ -133,23 +135,24 @@ impl Pointwise {
         })
     }
 
-    /// The operation is a run-time value: memory sets the pace, and one build serves them all.
-    pub(super) fn formula_values(&self) -> FormulaValues {
+    /// Which eltwise or binary operation to apply is an argument, so that one build serves them
+    /// all. The kernels are memory-bound, which hides the cost of the `switch`.
+    pub(super) fn formula_params(&self) -> FormulaParams {
         match self.formula {
             Formula::Eltwise(op) => {
                 let (_, alpha, beta) = op.parts();
-                FormulaValues {
+                FormulaParams {
                     op: op.code(),
                     alpha,
                     beta,
                     unused: 0,
                 }
             }
-            Formula::Binary(op) => FormulaValues {
-                op: op as u32,
+            Formula::Binary(op) => FormulaParams {
+                op: op.code(),
                 ..Zeroable::zeroed()
             },
-            _ => Zeroable::zeroed(),
+            Formula::Copy | Formula::Rescale | Formula::Select => Zeroable::zeroed(),
         }
     }
 
@@ -159,5 +162,15 @@ impl Pointwise {
         self.operands[1..]
             .iter()
             .fold(launch, |launch, input| launch.read(input))
+    }
+}
+
+/// A type of the same size whose load and store change no bit. Kernels carry every element in a
+/// `float`, and a real conversion would round an `s32` above 2^24, or alter an `f16` NaN's payload.
+fn bit_copy_code(data_type: DataType) -> u32 {
+    match data_type {
+        DataType::F32 | DataType::I32 => DataType::F32.code(),
+        DataType::F16 | DataType::Bf16 => cl::U16_CODE,
+        DataType::I8 | DataType::U8 => DataType::U8.code(),
     }
 }

@@ -1,4 +1,7 @@
-//! Kernels that reduce each row of a tensor and then rewrite it: softmax and the normalisations.
+//! Plans kernels that reduce each row of a tensor and then rewrite it: softmax and the
+//! normalisations. A row is the elements along one axis, which need not be the last.
+//!
+//! `rows.cl` does the indexing, so that each primitive writes its arithmetic once for every mode.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -10,33 +13,38 @@ use crate::runtime::program::{Defines, Source};
 
 pub(crate) const ROWS: &str = include_str!("rows.cl");
 
+/// How a kernel reaches a row in each of its passes over it.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Mode {
+pub(crate) enum RowMode {
+    /// Reads the row once, and keeps it in registers. For GPUs, and rows that fit.
     Registers,
+    /// Reads the row again in every pass.
     Streaming,
+    /// As `Streaming`, but one element at a time, in any layout.
     General,
 }
 
-/// A problem that `rows.cl` serves.
+/// A problem whose kernel is built on `rows.cl`. It gets an implementation for each mode.
 pub(crate) trait RowProblem: Sized + 'static {
-    const MODES: [Implementation<Self>; 3] = [
+    const ROW_IMPLEMENTATIONS: [Implementation<Self>; 3] = [
         Implementation {
             name: "ocl:registers",
-            plan: |p, target| p.plan(target, Mode::Registers),
+            plan: |p, target| p.plan(target, RowMode::Registers),
         },
         Implementation {
             name: "ocl:streaming",
-            plan: |p, target| p.plan(target, Mode::Streaming),
+            plan: |p, target| p.plan(target, RowMode::Streaming),
         },
         Implementation {
             name: "ocl:ref",
-            plan: |p, target| p.plan(target, Mode::General),
+            plan: |p, target| p.plan(target, RowMode::General),
         },
     ];
 
-    fn plan(&self, target: &Target, mode: Mode) -> Planned;
+    fn plan(&self, target: &Target, mode: RowMode) -> Planned;
 }
 
+/// `Rows` of `rows.cl`, with `GENERAL`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct GeneralRows {
@@ -46,6 +54,7 @@ struct GeneralRows {
     length: u64,
 }
 
+/// `Rows` of `rows.cl`, without `GENERAL`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct StridedRows {
@@ -58,15 +67,17 @@ struct StridedRows {
     unused: u32,
 }
 
-/// A kernel's one value: `Rows`, then its own settings, a multiple of 8 bytes.
+/// A kernel's struct argument: `Rows`, and then the primitive's own settings. Those must be a
+/// multiple of 8 bytes, because the kernel's struct is padded to that and this one is not.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, packed)]
-struct Values<R, S> {
+struct RowParams<R, S> {
     rows: R,
     settings: S,
 }
 
-/// Kernels named like their source, whose parameters are src, dst, their [`Values`] and `vectors`.
+/// One primitive's use of `rows.cl`. Its kernel must have the same name as `source`, and take src,
+/// dst, [`RowParams`] and then `row_inputs`.
 pub(crate) struct RowKernel<'a, S> {
     pub source: &'a Source,
     pub defines: Defines,
@@ -74,18 +85,17 @@ pub(crate) struct RowKernel<'a, S> {
     pub src: &'a MemoryDesc,
     pub dst: &'a MemoryDesc,
     pub axis: usize,
-    /// Plain inputs as long as a row.
-    pub vectors: &'a [Option<Tensor>],
+    /// Further inputs that all rows share, such as a norm's scale: unblocked, and as long as a row.
+    pub row_inputs: &'a [Option<Tensor>],
 }
 
 impl<S: Pod> RowKernel<'_, S> {
-    /// A launch for `plan` that gives every row to one team, which touches nothing else of src and
-    /// dst.
-    pub(crate) fn launch(self, plan: &mut Plan, target: &Target, mode: Mode) -> Planned<Launch> {
-        if mode == Mode::General {
-            self.general(target)
-        } else {
-            self.strided(plan, target, mode)
+    /// The launch, for the caller to push onto `plan`. Each row goes to one team of work-items,
+    /// which reads and writes only that row of src and dst.
+    pub(crate) fn launch(self, plan: &mut Plan, target: &Target, mode: RowMode) -> Planned<Launch> {
+        match mode {
+            RowMode::General => self.general(target),
+            RowMode::Registers | RowMode::Streaming => self.strided(plan, target, mode),
         }
     }
 
@@ -107,7 +117,7 @@ impl<S: Pod> RowKernel<'_, S> {
         Ok(self.bind(Launch::new(kernel, grid), rows))
     }
 
-    fn strided(self, plan: &mut Plan, target: &Target, mode: Mode) -> Planned<Launch> {
+    fn strided(self, plan: &mut Plan, target: &Target, mode: RowMode) -> Planned<Launch> {
         let operands = [self.dst, self.src];
         let others = (0..self.dst.rank()).filter(|&axis| axis != self.axis);
         let outer = suitable(Nest::over(&operands, others), "a block is partly padding")?;
@@ -122,10 +132,11 @@ impl<S: Pod> RowKernel<'_, S> {
             .data_type("DST_TYPE", self.dst.data_type())
             .and(&target.team_defines());
         let mut team = chunks.next_power_of_two();
-        if mode == Mode::Registers {
+        if mode == RowMode::Registers {
             require!(target.is_gpu(), "a CPU keeps the row in its cache");
-            // The chunks that a work-item holds. Few variants mean few builds, and with 4 a group
-            // of 256 already takes any row up to 4,096.
+            // `held` is how many chunks each work-item keeps. Every value is another build, so
+            // there are only three. The smallest covers most rows: 256 work-items x 4 chunks x 4
+            // lanes are 4,096 elements.
             let most = target.architecture.register_vectors;
             let held = [most / 4, most / 2, most]
                 .into_iter()
@@ -134,6 +145,8 @@ impl<S: Pod> RowKernel<'_, S> {
             defines = defines.set("HELD", held);
             team = chunks.div_ceil(held).next_power_of_two();
         }
+        // If every row is contiguous, aligned and a multiple of the vector width, the `_whole`
+        // kernel can skip the checks for partial and misaligned vectors.
         let in_vectors = |count: usize| count.is_multiple_of(target.width());
         let whole = target.is_gpu()
             && (row.strides[..2] == [1, 1] && in_vectors(row.size))
@@ -142,17 +155,20 @@ impl<S: Pod> RowKernel<'_, S> {
                 .iter()
                 .all(|level| level.strides.into_iter().all(in_vectors))
             && self
-                .vectors
+                .row_inputs
                 .iter()
                 .flatten()
                 .all(|vector| vector.desc.strides() == [1])
-            && (self.tensors().iter().chain(self.vectors.iter().flatten()))
-                .all(|tensor| plan.assume_aligned(tensor, target.aligned));
+            && (self
+                .tensors()
+                .iter()
+                .chain(self.row_inputs.iter().flatten()))
+            .all(|tensor| plan.assume_aligned(tensor, target.aligned));
         let name = format!("{}{}", self.source.name, if whole { "_whole" } else { "" });
         let kernel = target.kernel(self.source, &name, &defines)?;
         let largest = target.largest_team(&kernel)?;
         require!(
-            mode == Mode::Streaming || team <= largest,
+            mode == RowMode::Streaming || team <= largest,
             "work-groups are smaller than {team}"
         );
         let team = team.min(largest);
@@ -183,10 +199,10 @@ impl<S: Pod> RowKernel<'_, S> {
 
     fn bind(&self, launch: Launch, rows: impl Pod) -> Launch {
         let [src, dst] = self.tensors();
-        let launch = launch.read(&src).write(&dst).value(Values {
+        let launch = launch.read(&src).write(&dst).value(RowParams {
             rows,
             settings: self.settings,
         });
-        self.vectors.iter().fold(launch, Launch::read)
+        self.row_inputs.iter().fold(launch, Launch::read)
     }
 }

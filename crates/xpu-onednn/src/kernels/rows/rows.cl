@@ -1,23 +1,26 @@
-// Access to the rows of a tensor, for kernels that reduce a row and then rewrite it. The same
-// kernel text serves every mode:
+// Reads and writes the rows of a tensor, for kernels that reduce a row and then rewrite it. A row
+// is cut into chunks of one `vec`. A team of work-items shares it: with a team of 2, one takes the
+// even chunks and the other the odd. Needs every header of `cl/` but post_ops.cl.
 //
-// - GENERAL: any layout and type, a work-item per row, an element at a time.
-// - Otherwise SRC_TYPE and DST_TYPE are fixed, and a row is cut into chunks of one `vec`:
-//   - with TEAMS, neighbouring work-items share a row; without, each has its own;
-//   - with HELD, a work-item keeps its (at most HELD) chunks in registers, so that memory is read
-//     once; without, every pass reads the row again.
+// Defines, from `RowKernel`:
+// - GENERAL: any layout and type. Each work-item has a row to itself, and a chunk is one element.
+// - SRC_TYPE and DST_TYPE, and those of types.cl: in all other modes.
+// - TEAMS, and those of team.cl: a team may have several members. Otherwise it has one.
+// - HELD: a work-item keeps its chunks, at most this many, in registers, so that memory is read
+//   once. Otherwise every pass reads the row again.
 //
-// With TEAMS there is a second, leaner kernel for rows that are "whole": dense, aligned, and a
+// With TEAMS there is a second, faster kernel for rows that are "whole": contiguous, aligned, and a
 // multiple of WIDTH long. Both are in one program, so that a new length needs no build.
 
-// The two must give the same bits, and NVIDIA's compiler would contract each in its own way.
+// A result must not depend on which of the two kernels ran. NVIDIA's compiler would fuse different
+// multiplications and additions in each, and so round differently.
 #pragma OPENCL FP_CONTRACT OFF
 
 #if GENERAL
 
 typedef ulong Position;
 typedef struct {
-    // The other axes. The row's is the one after them.
+    // Every axis but the row's. In the layouts, that one comes last, as axis `outer.rank`.
     Shape outer;
     Layout dst, src;
     ulong length;
@@ -31,44 +34,49 @@ typedef uint Position;
 typedef struct {
     Loops outer;
     ulong dst_stride, src_stride;
+    // The elements in a row, the number of rows, and the logarithm of a team's size.
     uint length, count, team_log2, unused;
 } Rows;
 
+// No loop: the grid has a team for every row.
 #define FOR_EACH_ROW(index, rows) uint index = get_global_id(0) >> (rows).team_log2;
 
 #endif
 
+// One work-item's view of its row.
 typedef struct {
     const Rows *rows;
     Input src;
     Output dst;
-    // 0 past the last row: such a work-item still takes part in its group's barriers.
+    // 0 for a spare work-item past the last row. It cannot return early, because the whole
+    // work-group must reach each barrier.
     Position length;
     // How many chunks this work-item has.
     Position chunks;
+    // The team's size, and this work-item's index in it.
     uint team, member;
     bool whole;
-    // What the lanes past the row's end hold.
+    // What lanes past the row's end read as: a value that does not affect the reduction.
     float filler;
 #if HELD
     vec held[HELD];
 #endif
 } Row;
 
-// The position in the row of this work-item's chunk.
-INLINE Position position(const Row *row, Position chunk) { return (chunk * row->team + row->member) * WIDTH; }
+// Where in the row this work-item's chunk number `chunk` starts.
+INLINE Position chunk_start(const Row *row, Position chunk) { return (chunk * row->team + row->member) * WIDTH; }
 
-INLINE bool exists(const Row *row, Position chunk) { return chunk < row->chunks; }
+INLINE bool has_chunk(const Row *row, Position chunk) { return chunk < row->chunks; }
 
 // `x` in the lanes that are inside the row, and `other` in the rest.
-INLINE vec inside(const Row *row, Position chunk, vec x, float other) {
-    if (!exists(row, chunk)) return other;
-    return row->whole ? x : first_lanes(x, lanes_in(row->length - position(row, chunk)), other);
+INLINE vec mask_to_row(const Row *row, Position chunk, vec x, float other) {
+    if (!has_chunk(row, chunk)) return other;
+    return row->whole ? x : first_lanes(x, lanes_in(row->length - chunk_start(row, chunk)), other);
 }
 
-// An existing chunk of anything as long as the row.
+// Loads a chunk of any array as long as the row, such as a norm's scale. `has_chunk` must hold.
 INLINE vec load_chunk(const Row *row, Position chunk, int type, Input p, ulong stride) {
-    Position at = position(row, chunk);
+    Position at = chunk_start(row, chunk);
     return row->whole ? load_vector(type, p, at) : load_lanes(type, p, at * stride, stride, lanes_in(row->length - at));
 }
 
@@ -81,29 +89,31 @@ INLINE vec load_chunk(const Row *row, Position chunk, int type, Input p, ulong s
 #define FOR_EACH_CHUNK(chunk, row) for (Position chunk = 0; chunk < (row).chunks; chunk++)
 #endif
 
-INLINE vec fetch(const Row *row, Position chunk) {
+// Loads a chunk of the row from memory. Lanes past the row's end get the filler.
+INLINE vec load_src_chunk(const Row *row, Position chunk) {
 #if GENERAL
     return load(row->rows->src.type, row->src, axis_offset(&row->rows->src, row->rows->outer.rank, chunk));
 #else
-    // In place of a chunk past the end, a whole row's work-item loads its first again, which it has. No branch
-    // then separates its loads, and all are in flight together.
-    if (!row->whole && !exists(row, chunk)) return row->filler;
-    vec x = load_chunk(row, exists(row, chunk) ? chunk : 0, SRC_TYPE, row->src, row->rows->src_stride);
-    return inside(row, chunk, x, row->filler);
+    // A branch around each load would make it wait for the one before. So for a chunk past the end
+    // of a whole row, load chunk 0 instead, which every member has, and discard the value.
+    if (!row->whole && !has_chunk(row, chunk)) return row->filler;
+    vec x = load_chunk(row, has_chunk(row, chunk) ? chunk : 0, SRC_TYPE, row->src, row->rows->src_stride);
+    return mask_to_row(row, chunk, x, row->filler);
 #endif
 }
 
-INLINE vec get(const Row *row, Position chunk) {
+// A chunk of the row, from registers if it is held there.
+INLINE vec read_chunk(const Row *row, Position chunk) {
 #if HELD
     return row->held[chunk];
 #else
-    return fetch(row, chunk);
+    return load_src_chunk(row, chunk);
 #endif
 }
 
-// Stores an existing chunk.
-INLINE void put(const Row *row, Position chunk, vec x) {
-    Position at = position(row, chunk);
+// Stores a chunk of the result. `has_chunk` must hold.
+INLINE void write_chunk(const Row *row, Position chunk, vec x) {
+    Position at = chunk_start(row, chunk);
 #if GENERAL
     store(row->rows->dst.type, row->dst, axis_offset(&row->rows->dst, row->rows->outer.rank, at), x);
 #else
@@ -113,6 +123,7 @@ INLINE void put(const Row *row, Position chunk, vec x) {
 #endif
 }
 
+// Points `row` at row number `index`. With HELD, it also loads this work-item's chunks.
 INLINE void open_row(Row *row, const Rows *rows, Position index, Input src, Output dst, bool whole, float filler) {
     row->rows = rows;
     row->whole = whole;
@@ -137,15 +148,15 @@ INLINE void open_row(Row *row, const Rows *rows, Position index, Input src, Outp
 #endif
 #if HELD
     if (row->length > 0) {
-        FOR_EACH_CHUNK(chunk, *row) row->held[chunk] = fetch(row, chunk);
+        FOR_EACH_CHUNK(chunk, *row) row->held[chunk] = load_src_chunk(row, chunk);
     } else {
         FOR_EACH_CHUNK(chunk, *row) row->held[chunk] = 0.0f;
     }
 #endif
 }
 
-// A work-item that holds its chunks has too few to need compensation.
-INLINE void add(Sum *sum, vec x) {
+// With HELD a work-item adds only a few terms, so a plain sum is as accurate as Kahan's.
+INLINE void add_to_sum(Sum *sum, vec x) {
 #if HELD
     sum->total += x;
 #else
@@ -153,7 +164,9 @@ INLINE void add(Sum *sum, vec x) {
 #endif
 }
 
-// REDUCE_ROW combines a row's lanes. `number` counts a kernel's reductions from 0.
+// REDUCE_ROW reduces `x` over its lanes and over the team. Give each of a kernel's reductions its
+// own `number`, 0 to 2: each then has its own part of `exchange`, which saves a barrier between
+// them.
 #if TEAMS
 #define ROW_KERNEL TEAM_KERNEL
 #define REDUCE_ROW(number, op, row, x) \
@@ -163,7 +176,8 @@ INLINE void add(Sum *sum, vec x) {
 #define REDUCE_ROW(number, op, row, x) reduce_lanes(op, x)
 #endif
 
-// Declares the kernels, from the macros ROW_PARAMETERS and ROW_CALL(whole, exchange).
+// ROW_KERNELS(name) declares the kernel `name`, and with TEAMS also `name_whole`. First define
+// ROW_PARAMETERS as their parameters, and ROW_CALL(whole, exchange) as their body.
 #define ONE_ROW_KERNEL(name, whole)              \
     ROW_KERNEL void name(ROW_PARAMETERS) {       \
         local float exchange[3 * EXCHANGE_SIZE]; \

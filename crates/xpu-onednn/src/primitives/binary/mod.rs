@@ -1,3 +1,6 @@
+//! Binary and select, on the pointwise kernels. oneDNN counts select as a binary algorithm, so the
+//! two share one problem.
+
 use crate::desc::ops::BinaryOp;
 use crate::desc::{Dims, MemoryDesc, shape_text};
 use crate::error::{Result, ensure};
@@ -54,9 +57,9 @@ impl Binary {
         b: &MemoryDesc,
         dst: &MemoryDesc,
     ) -> BinaryBuilder {
-        let function = Function::Op(op);
+        let algorithm = BinaryAlgorithm::Op(op);
         BinaryBuilder(BinaryProblem {
-            function,
+            algorithm,
             a: a.clone(),
             b: b.clone(),
             dst: dst.clone(),
@@ -72,9 +75,9 @@ impl Select {
         b: &MemoryDesc,
         dst: &MemoryDesc,
     ) -> SelectBuilder {
-        let function = Function::Select(condition.clone());
+        let algorithm = BinaryAlgorithm::Select(condition.clone());
         SelectBuilder(BinaryProblem {
-            function,
+            algorithm,
             a: a.clone(),
             b: b.clone(),
             dst: dst.clone(),
@@ -83,14 +86,15 @@ impl Select {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-enum Function {
+enum BinaryAlgorithm {
     Op(BinaryOp),
+    /// With the condition's descriptor.
     Select(MemoryDesc),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct BinaryProblem {
-    function: Function,
+    algorithm: BinaryAlgorithm,
     a: MemoryDesc,
     b: MemoryDesc,
     dst: MemoryDesc,
@@ -104,22 +108,22 @@ impl Problem for BinaryProblem {
 
     fn resolve(&self) -> Result<Self> {
         let dst = &self.dst;
-        let mut joint: Dims = dst.dims().iter().map(|_| 1).collect();
+        let mut broadcast_dims: Dims = dst.dims().iter().map(|_| 1).collect();
         for (arg, input) in self.operands().inputs {
             input
                 .broadcast(dst.dims())
                 .map_err(|error| error.context(arg))?;
-            for (joint, &dim) in joint
+            for (widest, &dim) in broadcast_dims
                 .iter_mut()
                 .zip(input.dims())
                 .filter(|(_, dim)| **dim != 1)
             {
-                *joint = dim;
+                *widest = dim;
             }
         }
         ensure!(
-            *joint == *dst.dims(),
-            "dst is {dst}, but the inputs broadcast to {joint:?}"
+            *broadcast_dims == *dst.dims(),
+            "dst is {dst}, but the inputs broadcast to {broadcast_dims:?}"
         );
         Ok(Self {
             b: self.b.or_like(&self.a)?,
@@ -132,17 +136,17 @@ impl Problem for BinaryProblem {
         let sources = Operands::new(&self.dst)
             .input(Arg::Src(0), &self.a)
             .input(Arg::Src(1), &self.b);
-        match &self.function {
-            Function::Op(_) => sources,
-            Function::Select(condition) => sources.input(Arg::Condition, condition),
+        match &self.algorithm {
+            BinaryAlgorithm::Op(_) => sources,
+            BinaryAlgorithm::Select(condition) => sources.input(Arg::Condition, condition),
         }
     }
 
     fn describe(&self) -> Description {
         Description {
-            auxiliary: match self.function {
-                Function::Op(op) => format!("alg:{op}"),
-                Function::Select(_) => "alg:binary_select".to_owned(),
+            auxiliary: match self.algorithm {
+                BinaryAlgorithm::Op(op) => format!("alg:{op}"),
+                BinaryAlgorithm::Select(_) => "alg:binary_select".to_owned(),
             },
             problem: format!(
                 "{}:{}",
@@ -156,9 +160,9 @@ impl Problem for BinaryProblem {
 
 impl PointwiseProblem for BinaryProblem {
     fn formula(&self) -> Formula {
-        match self.function {
-            Function::Op(op) => Formula::Binary(op),
-            Function::Select(_) => Formula::Select,
+        match self.algorithm {
+            BinaryAlgorithm::Op(op) => Formula::Binary(op),
+            BinaryAlgorithm::Select(_) => Formula::Select,
         }
     }
 }

@@ -1,3 +1,5 @@
+//! Concat: one pointwise copy for each source, into its part of the destination.
+
 use smallvec::SmallVec;
 
 use crate::desc::{MemoryDesc, shape_text};
@@ -37,6 +39,7 @@ impl Concat {
         dst: &MemoryDesc,
         axis: usize,
     ) -> ConcatBuilder {
+        // One more than the limit is enough for `build` to refuse, even if the iterator never ends.
         let sources = sources.into_iter().take(MAX_SOURCES + 1).cloned().collect();
         ConcatBuilder(ConcatProblem {
             sources,
@@ -54,7 +57,8 @@ struct ConcatProblem {
 }
 
 impl ConcatProblem {
-    /// One copy per source, each by the fastest kernel that the target allows.
+    /// One copy per source, each by the fastest kernel that takes it. This is also the general
+    /// implementation, since under `Dispatch::General` only the general kernel is tried.
     fn copies(&self, target: &Target) -> Planned {
         let dst = Tensor::new(Arg::Dst, &self.dst);
         let mut plan = Plan::new();

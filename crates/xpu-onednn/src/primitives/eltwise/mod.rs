@@ -1,3 +1,5 @@
+//! Eltwise: a function of each element, on the pointwise kernels.
+
 use crate::desc::ops::EltwiseOp;
 use crate::desc::{MemoryDesc, shape_text};
 use crate::error::Result;

@@ -1,30 +1,15 @@
-use bytemuck::{Pod, Zeroable};
+//! Layer normalisation and RMS normalisation, which is the same without subtracting the mean.
 
-use crate::cl;
-use crate::desc::float_bits::FloatBits;
+mod kernel;
+mod problem;
+
+use problem::NormProblem;
+
 use crate::desc::{MemoryDesc, shape_text};
 use crate::error::{Result, ensure};
-use crate::framework::{
-    Description, Implementation, Operands, Plan, Planned, Problem, Target, Tensor, dst_like,
-    primitive,
-};
-use crate::kernels::pointwise;
-use crate::kernels::rows::{Mode, ROWS, RowKernel, RowProblem};
+use crate::framework::{Description, Implementation, Operands, Problem, dst_like, primitive};
+use crate::kernels::rows::RowProblem;
 use crate::runtime::args::Arg;
-use crate::runtime::program::{Defines, Source};
-
-const SOURCE: Source = Source {
-    name: "norm",
-    files: &[
-        cl::TYPES,
-        cl::LAYOUT,
-        cl::LOOPS,
-        cl::MATHS,
-        cl::TEAM,
-        ROWS,
-        include_str!("norm.cl"),
-    ],
-};
 
 primitive! {
     /// `(x - mean) / sqrt(variance + epsilon) * scale + shift` along the last axis. It can run in
@@ -62,6 +47,7 @@ primitive! {
     RmsNorm, RmsNormBuilder, NormProblem
 }
 
+/// Declares the builder's methods, which are the same for both norms.
 macro_rules! settings {
     ($name:ident, $builder:ident, centred: $centred:literal) => {
         impl $name {
@@ -102,36 +88,10 @@ macro_rules! settings {
 settings!(LayerNorm, LayerNormBuilder, centred: true);
 settings!(RmsNorm, RmsNormBuilder, centred: false);
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct NormProblem {
-    src: MemoryDesc,
-    dst: MemoryDesc,
-    scale: Option<MemoryDesc>,
-    shift: Option<MemoryDesc>,
-    epsilon: FloatBits,
-    centred: bool,
-}
-
-impl NormProblem {
-    fn length(&self) -> usize {
-        self.src.dims()[self.src.rank() - 1]
-    }
-
-    fn resolve_factor(&self, arg: Arg, desc: Option<&MemoryDesc>) -> Result<Option<MemoryDesc>> {
-        let Some(desc) = desc else { return Ok(None) };
-        let length = self.length();
-        ensure!(
-            desc.dims() == [length],
-            "{arg} is {desc}, but must be a vector of {length}"
-        );
-        desc.or_tag("a").map(Some)
-    }
-}
-
 impl Problem for NormProblem {
     const KIND: &'static str = "layer_normalization";
     const PROPAGATION: &'static str = "forward_inference";
-    const IMPLEMENTATIONS: &'static [Implementation<Self>] = &Self::MODES;
+    const IMPLEMENTATIONS: &'static [Implementation<Self>] = &Self::ROW_IMPLEMENTATIONS;
     const IN_PLACE: bool = true;
 
     fn resolve(&self) -> Result<Self> {
@@ -142,8 +102,8 @@ impl Problem for NormProblem {
         );
         Ok(Self {
             dst: dst_like(&self.src, &self.dst)?,
-            scale: self.resolve_factor(Arg::Scale, self.scale.as_ref())?,
-            shift: self.resolve_factor(Arg::Shift, self.shift.as_ref())?,
+            scale: self.resolve_scale_or_shift(Arg::Scale, self.scale.as_ref())?,
+            shift: self.resolve_scale_or_shift(Arg::Shift, self.shift.as_ref())?,
             ..self.clone()
         })
     }
@@ -156,6 +116,7 @@ impl Problem for NormProblem {
     }
 
     fn describe(&self) -> Description {
+        // oneDNN's letters for: has a scale, has a shift, and is an RMS norm.
         let flags = [
             (self.scale.is_some(), 'C'),
             (self.shift.is_some(), 'H'),
@@ -171,75 +132,5 @@ impl Problem for NormProblem {
             problem: shape_text(self.src.dims()),
             ..Description::default()
         }
-    }
-}
-
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct Factor {
-    stride: u64,
-    data_type: u32,
-    present: u32,
-}
-
-impl Factor {
-    fn of(tensor: Option<&Tensor>) -> Self {
-        tensor.map_or(Self::zeroed(), |tensor| Self {
-            stride: tensor.desc.strides()[0] as u64,
-            data_type: tensor.desc.data_type() as u32,
-            present: 1,
-        })
-    }
-}
-
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct Settings {
-    scale: Factor,
-    shift: Factor,
-    epsilon: f32,
-    length: f32,
-}
-
-impl RowProblem for NormProblem {
-    fn plan(&self, target: &Target, mode: Mode) -> Planned {
-        let mut plan = Plan::new();
-        let mut vector = |arg, desc: &Option<MemoryDesc>| {
-            let tensor = desc.as_ref().map(|desc| Tensor::new(arg, desc));
-            tensor
-                .map(|tensor| pointwise::unblocked(&mut plan, target, &tensor))
-                .transpose()
-        };
-        let (scale, shift) = (
-            vector(Arg::Scale, &self.scale)?,
-            vector(Arg::Shift, &self.shift)?,
-        );
-        let settings = Settings {
-            scale: Factor::of(scale.as_ref()),
-            shift: Factor::of(shift.as_ref()),
-            epsilon: self.epsilon.get(),
-            length: self.length() as f32,
-        };
-        let mut defines = Defines::new().flag("CENTRED", self.centred);
-        if mode != Mode::General {
-            defines = defines
-                .set("SCALE_TYPE", settings.scale.data_type)
-                .set("SHIFT_TYPE", settings.shift.data_type);
-        }
-        let (src, dst, axis) = (&self.src, &self.dst, self.src.rank() - 1);
-        let launch = RowKernel {
-            source: &SOURCE,
-            defines,
-            settings,
-            src,
-            dst,
-            axis,
-            vectors: &[scale, shift],
-        }
-        .launch(&mut plan, target, mode)?;
-        // SAFETY: the kernel reaches src and dst only through `rows.cl`, and reads the scale and
-        // the shift, which are as long as a row, only where they are present.
-        unsafe { plan.push(launch) };
-        Ok(plan)
     }
 }

@@ -1,3 +1,5 @@
+//! Plans `pooling.cl`: with vectors of channels where the layouts allow, or one channel at a time.
+
 use bytemuck::{Pod, Zeroable};
 use half::{bf16, f16};
 
@@ -14,25 +16,27 @@ const SOURCE: Source = Source {
         cl::TYPES,
         cl::LAYOUT,
         cl::MATHS,
-        cl::TEAM,
+        cl::SUM,
         include_str!("pooling.cl"),
     ],
 };
+/// The index of the channel axis.
 const CHANNELS: usize = 1;
 
+/// The struct of the same name in `pooling.cl`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Pooling {
+struct PoolingParams {
     src: Layout,
     dst: Layout,
-    /// `Slide`: input, output, taps, stride, step, before.
-    slides: [[u64; 6]; 3],
+    /// Three of `WindowAxis`: input, output, taps, stride, step, before.
+    axes: [[u64; 6]; 3],
     channels: u64,
     items: u64,
     op: u32,
     channels_last: u32,
-    empty: f32,
-    taps: f32,
+    empty_result: f32,
+    window_size: f32,
 }
 
 pub(super) fn vector(problem: &PoolingProblem, target: &Target) -> Planned {
@@ -42,7 +46,9 @@ pub(super) fn vector(problem: &PoolingProblem, target: &Target) -> Planned {
         blocks.all(|block| block.axis == CHANNELS),
         "an axis other than the channels is blocked"
     );
-    // A vector's channels must be evenly spaced, so it cannot cross a block.
+    // The kernel reads a vector's channels with one stride, which only holds inside a block. So
+    // take the widest vector that divides the blocks: 8 lanes for `nChw8c`, even where 16 would
+    // fit.
     let inner_blocks = || {
         [src, dst]
             .into_iter()
@@ -73,7 +79,7 @@ fn plan(problem: &PoolingProblem, target: &Target, defines: &Defines, width: usi
         kernel: taps,
         window,
     } = problem;
-    let slide = |axis: usize| match taps.get(axis) {
+    let window_axis = |axis: usize| match taps.get(axis) {
         Some(&taps) => [
             src.dims()[2 + axis],
             dst.dims()[2 + axis],
@@ -84,22 +90,25 @@ fn plan(problem: &PoolingProblem, target: &Target, defines: &Defines, width: usi
         ],
         None => [1, 1, 1, 1, 1, 0],
     };
+    // The operation's value in the enum of `pooling.cl`, and its result for a window of only
+    // padding.
+    let (op, empty_result) = match op {
+        PoolingOp::Max => (0, lowest(src.data_type())),
+        PoolingOp::AverageIncludePadding => (1, 0.0),
+        PoolingOp::AverageExcludePadding => (2, 0.0),
+    };
     let channels = dst.dims()[CHANNELS];
     let items = dst.element_count() / channels * channels.div_ceil(width);
-    let values = Pooling {
+    let params = PoolingParams {
         src: Layout::of(src),
         dst: Layout::of(dst),
-        slides: std::array::from_fn(|axis| cl::widen(&slide(axis))),
+        axes: std::array::from_fn(|axis| cl::widen(&window_axis(axis))),
         channels: channels as u64,
         items: items as u64,
-        op: *op as u32,
+        op,
         channels_last: u32::from(dst.axis_offset(CHANNELS, 1) == 1),
-        empty: if *op == PoolingOp::Max {
-            lowest(src.data_type())
-        } else {
-            0.0
-        },
-        taps: taps.iter().map(|&taps| taps as f32).product(),
+        empty_result,
+        window_size: taps.iter().map(|&taps| taps as f32).product(),
     };
     let kernel = target.kernel(&SOURCE, "pooling", defines)?;
     let grid = target.looping_grid(&kernel, items);
@@ -112,12 +121,13 @@ fn plan(problem: &PoolingProblem, target: &Target, defines: &Defines, width: usi
             Launch::new(kernel, grid)
                 .read(&src)
                 .write(&dst)
-                .value(values),
+                .value(params),
         )
     };
     Ok(plan)
 }
 
+/// The type's lowest finite value.
 fn lowest(data_type: DataType) -> f32 {
     match data_type {
         DataType::F32 => f32::MIN,

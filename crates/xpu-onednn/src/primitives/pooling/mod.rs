@@ -1,3 +1,5 @@
+//! Max and average pooling.
+
 mod kernel;
 mod problem;
 

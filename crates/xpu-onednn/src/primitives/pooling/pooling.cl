@@ -1,22 +1,26 @@
-// Each work-item pools one window, for WIDTH neighbouring channels. Axes are (image, channel, three
-// spatial ones); spatial axes that the problem lacks come last, with size 1.
+// Max and average pooling. Each work-item computes one output pixel, for WIDTH neighbouring
+// channels. The axes are image, channel and three spatial ones; a 1D or 2D problem's last ones have
+// size 1. A tap is one position in the window.
 //
-// Settings: GENERAL for any layouts and types. Otherwise SRC_TYPE and DST_TYPE are fixed, only the
-// channels may be blocked, and a vector's channels are evenly spaced.
+// Defines: GENERAL, for any layouts and types. Otherwise SRC_TYPE, DST_TYPE and those of types.cl:
+// only the channels may then be blocked, and a vector's channels must be evenly spaced.
 
 enum { POOL_MAX, POOL_AVERAGE_INCLUDE_PADDING, POOL_AVERAGE_EXCLUDE_PADDING };
 
-// `step` is the distance between taps.
-typedef struct { ulong input, output, taps, stride, step, before; } Slide;
+// One spatial axis: the sizes of src, dst and the window, the distance between windows, the
+// distance between taps, and the padding before src.
+typedef struct { ulong input, output, taps, stride, step, before; } WindowAxis;
 
 typedef struct {
     Layout src, dst;
-    Slide slides[3];
+    WindowAxis axes[3];
     ulong channels, items;
+    // `channels_last` says that dst's channels are contiguous. Neighbouring work-items then take
+    // neighbouring channels, and otherwise neighbouring pixels, so that writes are coalesced.
     int op, channels_last;
-    // The result of a window that holds only padding.
-    float empty, taps;
-} Pooling;
+    // The result of a window that holds only padding, and the number of taps in a window.
+    float empty_result, window_size;
+} PoolingParams;
 
 #if GENERAL
 #define SRC_TYPE p.src.type
@@ -26,28 +30,29 @@ typedef struct {
 #define OFFSET(layout, axis, at) ((at) * (layout).strides[axis])
 #endif
 
-// How many of a window's taps lie below `distance` from its start.
-INLINE uint taps_below(const Slide *slide, long distance) {
+// How many of a window's taps are less than `distance` from its start.
+INLINE uint taps_below(const WindowAxis *along, long distance) {
     ulong taps = max(distance, 0l);
-    if (slide->step > 1) {
-        taps += slide->step - 1;
-        peel(&taps, slide->step);
+    if (along->step > 1) {
+        taps += along->step - 1;
+        peel(&taps, along->step);
     }
-    return min(taps, slide->taps);
+    return min(taps, along->taps);
 }
 
-VECTOR_KERNEL void pooling(INPUT(src), OUTPUT(dst), Pooling p) {
+VECTOR_KERNEL void pooling(INPUT(src), OUTPUT(dst), PoolingParams p) {
     FOR_EACH_ITEM(item, p.items) {
         ulong rest = item, pieces = (p.channels + WIDTH - 1) / WIDTH, channel = 0, to = 0, first[3];
         uint taps[3];
         if (p.channels_last) channel = peel(&rest, pieces) * WIDTH;
         UNROLL for (int axis = 2; axis >= 0; axis--) {
-            const Slide *slide = &p.slides[axis];
-            ulong at = slide->output > 1 ? peel(&rest, slide->output) : 0;
-            long start = at * slide->stride - slide->before;
-            uint skipped = taps_below(slide, -start);
-            first[axis] = start + skipped * slide->step;
-            taps[axis] = taps_below(slide, slide->input - start) - skipped;
+            const WindowAxis *along = &p.axes[axis];
+            ulong at = along->output > 1 ? peel(&rest, along->output) : 0;
+            // Clip the window to src: `first` is its first tap inside, and `taps` how many are.
+            long start = at * along->stride - along->before;
+            uint skipped = taps_below(along, -start);
+            first[axis] = start + skipped * along->step;
+            taps[axis] = taps_below(along, along->input - start) - skipped;
             to += OFFSET(p.dst, 2 + axis, at);
         }
         if (!p.channels_last) channel = peel(&rest, pieces) * WIDTH;
@@ -60,10 +65,10 @@ VECTOR_KERNEL void pooling(INPUT(src), OUTPUT(dst), Pooling p) {
         Sum sum = {0.0f, 0.0f};
         for (uint i = 0; i < taps[0]; i++) {
             for (uint j = 0; j < taps[1]; j++) {
-                ulong line = plane + OFFSET(p.src, 2, first[0] + i * p.slides[0].step)
-                                   + OFFSET(p.src, 3, first[1] + j * p.slides[1].step);
+                ulong line = plane + OFFSET(p.src, 2, first[0] + i * p.axes[0].step)
+                                   + OFFSET(p.src, 3, first[1] + j * p.axes[1].step);
                 for (uint k = 0; k < taps[2]; k++) {
-                    ulong from = line + OFFSET(p.src, 4, first[2] + k * p.slides[2].step);
+                    ulong from = line + OFFSET(p.src, 4, first[2] + k * p.axes[2].step);
                     vec x = load_lanes(SRC_TYPE, START(src), from, src_lane_stride, count);
                     if (p.op == POOL_MAX) largest = MAX_OR_NAN(largest, x);
                     else add_compensated(&sum, x);
@@ -73,8 +78,8 @@ VECTOR_KERNEL void pooling(INPUT(src), OUTPUT(dst), Pooling p) {
 
         float inside = (float)taps[0] * taps[1] * taps[2];
         vec x = largest;
-        if (p.op != POOL_MAX) x = sum.total / (p.op == POOL_AVERAGE_EXCLUDE_PADDING ? inside : p.taps);
-        if (inside == 0.0f) x = p.empty;
+        if (p.op != POOL_MAX) x = sum.total / (p.op == POOL_AVERAGE_EXCLUDE_PADDING ? inside : p.window_size);
+        if (inside == 0.0f) x = p.empty_result;
         store_lanes(DST_TYPE, START(dst), to, axis_offset(&p.dst, 1, 1), count, x);
     }
 }

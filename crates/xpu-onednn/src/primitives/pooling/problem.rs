@@ -1,8 +1,9 @@
+//! What a pooling's builder collects.
+
 use crate::desc::window::Window;
 use crate::desc::{Dims, MemoryDesc};
 
 /// What pooling takes from each window.
-// The discriminants are the codes of `pooling.cl`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum PoolingOp {
@@ -20,6 +21,7 @@ pub(super) struct PoolingProblem {
     pub op: PoolingOp,
     pub src: MemoryDesc,
     pub dst: MemoryDesc,
+    /// The window's size along each spatial axis.
     pub kernel: Dims,
     pub window: Window,
 }

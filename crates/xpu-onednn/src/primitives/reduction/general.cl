@@ -1,12 +1,13 @@
-// A work-item per result, in any layouts and types. Each shape has 1s along the other's axes.
+// The general reduction, for any layouts and types. One work-item computes each result. No defines.
 
 typedef struct {
+    // Both have src's rank. Summing the rows of a 4x5 matrix keeps 4x1, and reduces 1x5.
     Shape kept, reduced;
     Layout src, dst;
     Recipe recipe;
-} General;
+} GeneralReductionParams;
 
-kernel void reduce(INPUT(src), OUTPUT(dst), General p) {
+kernel void reduce(INPUT(src), OUTPUT(dst), GeneralReductionParams p) {
     FOR_EACH_ITEM(item, p.kept.count) {
         ulong from = element_offset(&p.src, &p.kept, item);
         Sum sum = {identity_of(p.recipe.combine), 0.0f};

@@ -1,3 +1,5 @@
+//! Plans `general.cl`, the slow kernel that takes any reduction.
+
 use bytemuck::{Pod, Zeroable};
 
 use super::recipe::{RECIPE, Recipe};
@@ -13,14 +15,16 @@ const SOURCE: Source = Source {
         cl::LAYOUT,
         cl::MATHS,
         cl::TEAM,
+        cl::SUM,
         RECIPE,
         include_str!("general.cl"),
     ],
 };
 
+/// The struct of the same name in `general.cl`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct General {
+struct GeneralReductionParams {
     kept: Shape,
     reduced: Shape,
     src: Layout,
@@ -43,7 +47,7 @@ pub(super) fn plan(
         .zip(to.dims())
         .map(|(from, to)| from / to)
         .collect();
-    let values = General {
+    let params = GeneralReductionParams {
         kept: Shape::new(to.dims()),
         reduced: Shape::new(&reduced),
         src: Layout::of(&from),
@@ -53,6 +57,6 @@ pub(super) fn plan(
     let kernel = target.kernel(&SOURCE, "reduce", &Defines::new())?;
     let grid = target.looping_grid(&kernel, to.element_count());
     // SAFETY: the two shapes together index exactly src, and each item writes its own result.
-    unsafe { plan.push(Launch::new(kernel, grid).read(src).write(dst).value(values)) };
+    unsafe { plan.push(Launch::new(kernel, grid).read(src).write(dst).value(params)) };
     Ok(())
 }

@@ -1,9 +1,13 @@
+//! Reduction along any axes. `recipe` breaks each operation into the same three steps, so that the
+//! kernels serve them all.
+
 mod general;
+mod op;
 mod recipe;
 mod vector;
 
-pub use recipe::ReductionOp;
-use recipe::{Algorithm, Recipe};
+pub use op::ReductionOp;
+use recipe::{Recipe, ReductionAlgorithm};
 
 use crate::desc::{MemoryDesc, shape_text};
 use crate::error::{Result, ensure};
@@ -44,15 +48,15 @@ impl Reduction {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct ReductionProblem {
-    algorithm: Algorithm,
+    algorithm: ReductionAlgorithm,
     src: MemoryDesc,
     dst: MemoryDesc,
 }
 
-type Planner = fn(&mut Plan, &Target, &Tensor, &Tensor, Recipe) -> Planned<()>;
+type PassPlanner = fn(&mut Plan, &Target, &Tensor, &Tensor, Recipe) -> Planned<()>;
 
 impl ReductionProblem {
-    fn plan(&self, target: &Target, planner: Planner) -> Planned {
+    fn plan(&self, target: &Target, planner: PassPlanner) -> Planned {
         let recipe = self
             .algorithm
             .recipe(self.src.element_count() / self.dst.element_count());

@@ -1,17 +1,21 @@
-// A reduction as three steps: a function of each element, a way to combine them, and a finish.
+// A reduction as three steps: `prepare` each element, `accumulate` them, and `finish` the total.
+// Which ones is a run-time argument, so one build serves every operation.
+// Needs types.cl, maths.cl, team.cl and sum.cl. No defines.
 
 enum { FINISH_NOTHING, FINISH_DIVIDE, FINISH_ADD, FINISH_MAX };
 
 typedef struct {
-    // Each element becomes |x|^power, unless that is 0.
+    // Each element becomes |x|^power. 0 means that it stays as it is.
     float power;
+    // ADD, MUL, MAX or MIN, and one of the enum above.
     int combine, finish;
-    float operand;
-    // The result is raised to 1 / root, unless that is 0.
+    float finish_operand;
+    // The result is raised to 1 / root. 0 means that it stays as it is.
     float root;
     int unused;
 } Recipe;
 
+// Whether preparing needs no `pow`, so that an unrolled loop can leave out its large code.
 INLINE bool is_cheap(Recipe recipe) { return recipe.power <= 1.0f || recipe.power == 2.0f; }
 
 INLINE vec prepare_cheaply(Recipe recipe, vec x) {
@@ -30,9 +34,9 @@ INLINE void accumulate(Recipe recipe, Sum *sum, vec x) {
 }
 
 INLINE vec finish(Recipe recipe, vec x) {
-    if (recipe.finish == FINISH_DIVIDE) x /= recipe.operand;
-    if (recipe.finish == FINISH_ADD) x += recipe.operand;
-    if (recipe.finish == FINISH_MAX) x = binary(MAX, x, (vec)recipe.operand);
+    if (recipe.finish == FINISH_DIVIDE) x /= recipe.finish_operand;
+    if (recipe.finish == FINISH_ADD) x += recipe.finish_operand;
+    if (recipe.finish == FINISH_MAX) x = binary(MAX, x, (vec)recipe.finish_operand);
     if (recipe.root == 0.0f || recipe.root == 1.0f) return x;
     return recipe.root == 2.0f ? sqrt(x) : pow(x, (vec)(1.0f / recipe.root));
 }

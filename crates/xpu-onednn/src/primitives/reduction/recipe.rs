@@ -1,39 +1,17 @@
+//! Breaks a reduction into the three steps of `recipe.cl`: prepare each element, combine them, and
+//! finish the total. For the L2 norm those are: square, add, and add epsilon and take the root.
+
 use bytemuck::{Pod, Zeroable};
 
+use super::op::ReductionOp;
 use crate::desc::float_bits::FloatBits;
 use crate::desc::ops::BinaryOp;
 use crate::error::{Result, ensure};
 
 pub(super) const RECIPE: &str = include_str!("recipe.cl");
 
-/// How a reduction combines elements. Any NaN makes the result NaN.
-///
-/// In the Lp norms, `s` is the sum of `|x|.powf(p)`, and `p` is at least 1.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
-#[allow(missing_docs, reason = "each variant's formula explains its fields")]
-pub enum ReductionOp {
-    /// The sum: 0 of no elements
-    Sum,
-    /// The mean: NaN of no elements
-    Mean,
-    /// The minimum: infinity of no elements
-    Min,
-    /// The maximum: minus infinity of no elements
-    Max,
-    /// The product: 1 of no elements
-    Product,
-    /// `max(s, epsilon).powf(1 / p)`
-    NormLpMax { p: f32, epsilon: f32 },
-    /// `(s + epsilon).powf(1 / p)`
-    NormLpSum { p: f32, epsilon: f32 },
-    /// `max(s, epsilon)`
-    NormLpPowerPMax { p: f32, epsilon: f32 },
-    /// `s + epsilon`
-    NormLpPowerPSum { p: f32, epsilon: f32 },
-}
-
-// The discriminants are the codes of `recipe.cl`.
+/// What is done to the total: nothing, divide it by the count, add epsilon, or take the larger of
+/// it and epsilon. The discriminants are the values of the enum in `recipe.cl`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Finish {
     Nothing,
@@ -42,14 +20,15 @@ enum Finish {
     Max,
 }
 
-/// A [`ReductionOp`] taken apart, in a form that can key the cache.
+/// A [`ReductionOp`] as its steps. Unlike that, it is `Eq` and `Hash`, so it can key the cache.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Algorithm {
+pub(super) struct ReductionAlgorithm {
     name: &'static str,
     combine: BinaryOp,
     finish: Finish,
+    /// Whether the `p`-th root is taken last.
     root: bool,
-    /// `p` and `epsilon`.
+    /// `p` and `epsilon`, for an Lp norm.
     norm: Option<(FloatBits, FloatBits)>,
 }
 
@@ -60,12 +39,12 @@ pub(super) struct Recipe {
     power: f32,
     combine: u32,
     finish: u32,
-    operand: f32,
+    finish_operand: f32,
     root: f32,
     unused: u32,
 }
 
-impl From<ReductionOp> for Algorithm {
+impl From<ReductionOp> for ReductionAlgorithm {
     fn from(op: ReductionOp) -> Self {
         use ReductionOp::*;
         let plain = |name, combine, finish| Self {
@@ -98,7 +77,7 @@ impl From<ReductionOp> for Algorithm {
     }
 }
 
-impl Algorithm {
+impl ReductionAlgorithm {
     fn p_and_epsilon(&self) -> (f32, f32) {
         self.norm
             .map_or((0.0, 0.0), |(p, epsilon)| (p.get(), epsilon.get()))
@@ -114,17 +93,16 @@ impl Algorithm {
         Ok(())
     }
 
-    /// For results that each combine `count` elements.
+    /// The kernel's argument, where each result combines `count` elements.
     pub(super) fn recipe(&self, count: usize) -> Recipe {
         let (p, epsilon) = self.p_and_epsilon();
         Recipe {
             power: p,
-            combine: self.combine as u32,
+            combine: self.combine.code(),
             finish: self.finish as u32,
-            operand: if self.finish == Finish::Divide {
-                count as f32
-            } else {
-                epsilon
+            finish_operand: match self.finish {
+                Finish::Divide => count as f32,
+                Finish::Nothing | Finish::Add | Finish::Max => epsilon,
             },
             root: if self.root { p } else { 0.0 },
             unused: 0,
@@ -138,7 +116,8 @@ impl Algorithm {
 }
 
 impl Recipe {
-    /// The recipes of a pass that leaves partial results, and of the pass that combines those.
+    /// The recipes for two passes. The first prepares and combines, and leaves partial results. The
+    /// second combines those and finishes.
     pub(super) fn split(self) -> (Self, Self) {
         (
             Self {

@@ -1,22 +1,35 @@
-// One pass of a reduction, with vectors along whichever axis of src is densest. If that axis is
-// reduced, a team of work-items shares each result; if it is kept ("across"), each lane is a result
-// of its own. The steps are cut into splits, whose results lie `split_stride` apart in dst.
+// One pass of the fast reduction. Vectors lie along the axis of src that has the smallest stride,
+// and a step loads and accumulates one vector. In a row-major matrix:
 //
-// Settings: SRC_TYPE, DST_TYPE, TEAMS. Operand 0 of the loops is src, and 1 is dst.
+// - Summing each row reduces that axis. A team of work-items shares each result, and at the end
+//   combines its lanes and its members.
+// - Summing each column keeps it (`lanes_kept`). One work-item sums WIDTH columns, one in each
+//   lane.
+//
+// To occupy more work-items, the steps can be cut into splits, each with its own partial result. A
+// later pass combines those.
+//
+// Defines: SRC_TYPE, DST_TYPE, and those of `Target::team_defines`.
 
-#define BATCH 4
+#define LOADS_AT_ONCE 4
 
 typedef struct {
+    // The kept and the reduced axes, without those that lanes and steps run along. Operand 0 is
+    // src, and operand 1 is dst.
     Loops kept, reduced;
+    // `split_stride` is the distance in dst between the partial results of two splits.
     ulong step_stride, src_lane_stride, dst_lane_stride, split_stride;
-    // The length of the vectors' axis, and into how many results' worth of lanes it is cut.
+    // The length of the vectors' axis. With `lanes_kept` it is cut into `pieces` vectors; else that
+    // is 1.
     uint length, pieces;
+    // `results` counts a vector of kept lanes as one. A row is one run of the innermost reduced
+    // loop.
     uint results, splits, steps, steps_per_row, steps_per_split;
-    uint across, team_log2, unused;
+    uint lanes_kept, team_log2, unused;
     Recipe recipe;
-} Vector;
+} VectorReductionParams;
 
-TEAM_KERNEL void reduce(INPUT(src), OUTPUT(dst), Vector p) {
+TEAM_KERNEL void reduce(INPUT(src), OUTPUT(dst), VectorReductionParams p) {
     uint team = 1u << p.team_log2, member = get_local_id(0) & (team - 1);
     uint item = get_global_id(0) >> p.team_log2, split = item / p.results, result = item % p.results;
     bool active = split < p.splits;
@@ -30,34 +43,35 @@ TEAM_KERNEL void reduce(INPUT(src), OUTPUT(dst), Vector p) {
     uint end = active ? min((split + 1) * p.steps_per_split, p.steps) : 0;
     uint step = split * p.steps_per_split + member;
 #if TEAMS
-    // Where the steps are whole, evenly spaced vectors, keep several loads in flight. The order of
-    // the arithmetic stays the same.
+    // While the steps are full, aligned and evenly spaced vectors, issue several loads at once to
+    // hide their latency. They are accumulated in the same order as below, so the result is the
+    // same.
     if (p.reduced.levels == 0 && p.src_lane_stride == 1 && p.step_stride % WIDTH == 0
         && is_vector_aligned(SRC_TYPE, START(src), from) && is_cheap(p.recipe)) {
-        uint whole = !p.across ? min(end, p.length / WIDTH) : first_lane + WIDTH <= p.length ? end : 0;
-        for (; step + (BATCH - 1) * team < whole; step += BATCH * team) {
-            vec x[BATCH];
-            UNROLL for (uint i = 0; i < BATCH; i++)
+        uint full_steps = !p.lanes_kept ? min(end, p.length / WIDTH) : first_lane + WIDTH <= p.length ? end : 0;
+        for (; step + (LOADS_AT_ONCE - 1) * team < full_steps; step += LOADS_AT_ONCE * team) {
+            vec x[LOADS_AT_ONCE];
+            UNROLL for (uint i = 0; i < LOADS_AT_ONCE; i++)
                 x[i] = load_vector(SRC_TYPE, START(src), from + (step + i * team) * p.step_stride);
-            UNROLL for (uint i = 0; i < BATCH; i++) accumulate(p.recipe, &sum, prepare_cheaply(p.recipe, x[i]));
+            UNROLL for (uint i = 0; i < LOADS_AT_ONCE; i++) accumulate(p.recipe, &sum, prepare_cheaply(p.recipe, x[i]));
         }
     }
 #endif
     for (; step < end; step += team) {
         uint row = p.reduced.levels > 0 ? step / p.steps_per_row : 0, at = step - row * p.steps_per_row;
-        uint count = lanes_in(p.length - (p.across ? first_lane : at * WIDTH));
+        uint count = lanes_in(p.length - (p.lanes_kept ? first_lane : at * WIDTH));
         ulong offset = from + loop_offsets(&p.reduced, row).of[0] + at * p.step_stride;
         vec x = prepare(p.recipe, load_lanes(SRC_TYPE, START(src), offset, p.src_lane_stride, count));
         accumulate(p.recipe, &sum, first_lanes(x, count, identity));
     }
 
-    float joint = reduce_lanes(p.recipe.combine, sum.total);
+    float team_total = reduce_lanes(p.recipe.combine, sum.total);
 #if TEAMS
     local float exchange[EXCHANGE_SIZE];
-    joint = reduce_team_once(p.recipe.combine, joint, team, exchange);
+    team_total = reduce_team_once(p.recipe.combine, team_total, team, exchange);
 #endif
     if (active && member == 0) {
-        vec x = finish(p.recipe, p.across ? sum.total : (vec)joint);
-        store_lanes(DST_TYPE, START(dst), to, p.dst_lane_stride, p.across ? lanes_in(p.length - first_lane) : 1, x);
+        vec x = finish(p.recipe, p.lanes_kept ? sum.total : (vec)team_total);
+        store_lanes(DST_TYPE, START(dst), to, p.dst_lane_stride, p.lanes_kept ? lanes_in(p.length - first_lane) : 1, x);
     }
 }

@@ -1,3 +1,6 @@
+//! Plans `vector.cl`, the fast reduction, in as many passes as keep the device busy. That file
+//! explains steps, teams and splits.
+
 use bytemuck::{Pod, Zeroable};
 
 use super::recipe::{RECIPE, Recipe};
@@ -14,20 +17,26 @@ const SOURCE: Source = Source {
         cl::LOOPS,
         cl::MATHS,
         cl::TEAM,
+        cl::SUM,
         RECIPE,
         include_str!("vector.cl"),
     ],
 };
 
-/// The work-items that keep one compute unit busy, and the fewest steps worth giving to each.
-const GPU_SHARES: (usize, usize) = (2048, 16);
-const CPU_SHARES: (usize, usize) = (32, 256);
-/// The rows of a column that a CPU's work-item takes: about as many as its prefetcher can follow.
-const CPU_ROWS: usize = 32;
+/// How much work keeps one compute unit busy. A reduction with less is split.
+const GPU_GROUPS_PER_UNIT: usize = 8;
+const CPU_ITEMS_PER_UNIT: usize = 32;
+/// The fewest steps that a split leaves to each work-item. With fewer, it costs more than it gains.
+const GPU_MIN_STEPS: usize = 16;
+const CPU_MIN_STEPS: usize = 256;
+/// When a CPU sums columns, a work-item reads from this many rows: about as many streams of
+/// addresses as the prefetcher can follow.
+const CPU_ROWS_PER_SPLIT: usize = 32;
 
+/// The struct of the same name in `vector.cl`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Vector {
+struct VectorReductionParams {
     kept: Loops,
     reduced: Loops,
     step_stride: u64,
@@ -41,7 +50,7 @@ struct Vector {
     steps: u32,
     steps_per_row: u32,
     steps_per_split: u32,
-    across: u32,
+    lanes_kept: u32,
     team_log2: u32,
     unused: u32,
     recipe: Recipe,
@@ -56,27 +65,31 @@ pub(super) fn plan(
     dst: &Tensor,
     recipe: Recipe,
 ) -> Planned<()> {
-    let whole = pass(target, &src.desc, &dst.desc, recipe)?;
+    let unsplit = unsplit_params(target, &src.desc, &dst.desc, recipe)?;
     let (per_unit, least_steps) = if target.is_gpu() {
-        GPU_SHARES
+        (
+            GPU_GROUPS_PER_UNIT * target.architecture.gpu_group_size,
+            GPU_MIN_STEPS,
+        )
     } else {
-        CPU_SHARES
+        (CPU_ITEMS_PER_UNIT, CPU_MIN_STEPS)
     };
     let wanted = per_unit * target.architecture.compute_units;
     let (steps, items) = (
-        whole.steps as usize,
-        (whole.results as usize) << whole.team_log2,
+        unsplit.steps as usize,
+        (unsplit.results as usize) << unsplit.team_log2,
     );
-    let splits = if whole.across == 1 && !target.is_gpu() {
-        (steps / CPU_ROWS).min((1 << 30) / items)
+    let splits = if unsplit.lanes_kept == 1 && !target.is_gpu() {
+        (steps / CPU_ROWS_PER_SPLIT).min((1 << 30) / items)
     } else {
-        (wanted / items).min((steps >> whole.team_log2) / least_steps)
+        (wanted / items).min((steps >> unsplit.team_log2) / least_steps)
     };
     let axis = (0..src.desc.rank()).find(|&axis| src.desc.dims()[axis] != dst.desc.dims()[axis]);
     let Some(axis) = axis.filter(|_| splits > 1) else {
-        return launch(plan, target, src, dst, whole);
+        return launch(plan, target, src, dst, unsplit);
     };
 
+    // The partial results have dst's dimensions, with the splits along one of the reduced axes.
     let mut dims = Dims::from(dst.desc.dims());
     dims[axis] = splits;
     let partial = plan.scratch(&MemoryDesc::contiguous(&dims, DataType::F32)?);
@@ -84,18 +97,23 @@ pub(super) fn plan(
         .desc
         .sub_view(dst.desc.dims(), Dims::from_elem(0, dims.len()))?;
     let (before, after) = recipe.split();
-    let values = Vector {
+    let params = VectorReductionParams {
         splits: splits as u32,
         steps_per_split: steps.div_ceil(splits) as u32,
         split_stride: partial.desc.strides()[axis] as u64,
-        ..pass(target, &src.desc, &first_split, before)?
+        ..unsplit_params(target, &src.desc, &first_split, before)?
     };
-    launch(plan, target, src, &partial, values)?;
+    launch(plan, target, src, &partial, params)?;
     self::plan(plan, target, &partial, dst, after)
 }
 
-/// The values of a pass with one split.
-fn pass(target: &Target, src: &MemoryDesc, dst: &MemoryDesc, recipe: Recipe) -> Planned<Vector> {
+/// The kernel's argument for a pass that is not split.
+fn unsplit_params(
+    target: &Target,
+    src: &MemoryDesc,
+    dst: &MemoryDesc,
+    recipe: Recipe,
+) -> Planned<VectorReductionParams> {
     require!(!src.is_empty(), "src is empty");
     let axes =
         |kept: bool| (0..src.rank()).filter(move |&a| (src.dims()[a] == dst.dims()[a]) == kept);
@@ -106,11 +124,11 @@ fn pass(target: &Target, src: &MemoryDesc, dst: &MemoryDesc, recipe: Recipe) -> 
     let mut reduced = suitable(Nest::over(&[src], axes(false)), "a block is partly padding")?;
     let row = reduced.take(0);
     let width = target.width();
-    let across = kept
+    let lanes_kept = kept
         .levels()
         .first()
         .is_some_and(|level| row.size == 1 || level.strides[0] < row.strides[0]);
-    let (lanes, pieces, steps_per_row, step_stride) = if across {
+    let (lanes, pieces, steps_per_row, step_stride) = if lanes_kept {
         let lanes = kept.take(0);
         (lanes, lanes.size.div_ceil(width), row.size, row.strides[0])
     } else {
@@ -122,16 +140,19 @@ fn pass(target: &Target, src: &MemoryDesc, dst: &MemoryDesc, recipe: Recipe) -> 
         )
     };
     let (results, steps) = (kept.count() * pieces, reduced.count() * steps_per_row);
-    let team = if across || !target.is_gpu() {
+    let team = if lanes_kept || !target.is_gpu() {
         1
     } else {
-        (steps / 8).next_power_of_two().min(256)
+        // About 8 steps for each member, and at most a whole work-group.
+        (steps / 8)
+            .next_power_of_two()
+            .min(target.architecture.gpu_group_size)
     };
     require!(
         (results * team).max(steps).max(lanes.size) <= 1 << 30,
         "it needs 64-bit indices"
     );
-    Ok(Vector {
+    Ok(VectorReductionParams {
         kept: suitable(kept.loops(), "too many axes do not merge")?,
         reduced: suitable(reduced.loops(), "too many axes do not merge")?,
         step_stride: step_stride as u64,
@@ -145,7 +166,7 @@ fn pass(target: &Target, src: &MemoryDesc, dst: &MemoryDesc, recipe: Recipe) -> 
         steps: steps as u32,
         steps_per_row: steps_per_row as u32,
         steps_per_split: steps as u32,
-        across: across.into(),
+        lanes_kept: lanes_kept.into(),
         team_log2: team.ilog2(),
         unused: 0,
         recipe,
@@ -157,19 +178,20 @@ fn launch(
     target: &Target,
     src: &Tensor,
     dst: &Tensor,
-    mut values: Vector,
+    mut params: VectorReductionParams,
 ) -> Planned<()> {
     let defines = (target.team_defines())
         .data_type("SRC_TYPE", src.desc.data_type())
         .data_type("DST_TYPE", dst.desc.data_type());
     let kernel = target.kernel(&SOURCE, "reduce", &defines)?;
-    values.team_log2 = values.team_log2.min(target.largest_team(&kernel)?.ilog2());
+    params.team_log2 = params.team_log2.min(target.largest_team(&kernel)?.ilog2());
     let grid = target.grid(
         &kernel,
-        (values.results as usize * values.splits as usize) << values.team_log2,
+        (params.results as usize * params.splits as usize) << params.team_log2,
     );
-    // SAFETY: the loops stay inside src, and one work-item writes each result of each split, even
-    // of a split with no steps. Teams divide the work-group.
-    unsafe { plan.push(Launch::new(kernel, grid).read(src).write(dst).value(values)) };
+    // SAFETY: the loops stay inside src. Exactly one work-item writes each result of each split,
+    // even of a split with no steps, so the next pass reads no uninitialised scratch memory. A
+    // team's size divides the work-group's.
+    unsafe { plan.push(Launch::new(kernel, grid).read(src).write(dst).value(params)) };
     Ok(())
 }

@@ -1,3 +1,5 @@
+//! Reorder: a copy into another layout or type, with optional scales, on the pointwise kernels.
+
 use crate::desc::ops::BinaryOp;
 use crate::desc::{MemoryDesc, shape_text};
 use crate::error::Result;

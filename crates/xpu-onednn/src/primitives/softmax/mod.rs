@@ -1,3 +1,5 @@
+//! Softmax and log-softmax, on the row kernels.
+
 use crate::cl;
 use crate::desc::{MemoryDesc, shape_text};
 use crate::error::Result;
@@ -5,7 +7,7 @@ use crate::framework::{
     Description, Implementation, Operands, Plan, Planned, Problem, Target, check_axis, dst_like,
     primitive,
 };
-use crate::kernels::rows::{Mode, ROWS, RowKernel, RowProblem};
+use crate::kernels::rows::{ROWS, RowKernel, RowMode, RowProblem};
 use crate::runtime::args::Arg;
 use crate::runtime::program::{Defines, Source};
 
@@ -17,6 +19,7 @@ const SOURCE: Source = Source {
         cl::LOOPS,
         cl::MATHS,
         cl::TEAM,
+        cl::SUM,
         ROWS,
         include_str!("softmax.cl"),
     ],
@@ -70,7 +73,7 @@ struct SoftmaxProblem {
 impl Problem for SoftmaxProblem {
     const KIND: &'static str = "softmax";
     const PROPAGATION: &'static str = "forward_inference";
-    const IMPLEMENTATIONS: &'static [Implementation<Self>] = &Self::MODES;
+    const IMPLEMENTATIONS: &'static [Implementation<Self>] = &Self::ROW_IMPLEMENTATIONS;
     const IN_PLACE: bool = true;
 
     fn resolve(&self) -> Result<Self> {
@@ -100,7 +103,7 @@ impl Problem for SoftmaxProblem {
 }
 
 impl RowProblem for SoftmaxProblem {
-    fn plan(&self, target: &Target, mode: Mode) -> Planned {
+    fn plan(&self, target: &Target, mode: RowMode) -> Planned {
         let kernel = RowKernel {
             source: &SOURCE,
             defines: Defines::new(),
@@ -108,7 +111,7 @@ impl RowProblem for SoftmaxProblem {
             src: &self.src,
             dst: &self.dst,
             axis: self.axis,
-            vectors: &[],
+            row_inputs: &[],
         };
         let mut plan = Plan::new();
         let launch = kernel.launch(&mut plan, target, mode)?;

@@ -1,0 +1,19 @@
+// The macros that every kernel is written with. No defines.
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("unroll")
+#define PASTE(a, b) PASTE_EXPANDED(a, b)
+#define PASTE_EXPANDED(a, b) a##b
+
+typedef global const uchar *Input;
+typedef global uchar *Output;
+
+// A memory parameter is a base and a byte offset, because the host cannot pass a pointer into the
+// middle of an OpenCL buffer. START(name) is the tensor's first element.
+#define INPUT(name) Input name##_base, ulong name##_offset
+#define OUTPUT(name) Output name##_base, ulong name##_offset
+#define START(name) (name##_base + name##_offset)
+
+// A grid-stride loop: covers `count` items with a grid of any size. See `Target::looping_grid`.
+#define FOR_EACH_ITEM(item, count) \
+    for (ulong item = get_global_id(0); item < (count); item += get_global_size(0))
