@@ -18,9 +18,14 @@ pub(crate) fn stream(device: &Device) -> Result<Stream> {
 pub(crate) fn another_device(device: &Device) -> Result<Device> {
     match device.index().filter(|_| Device::count() > 1) {
         Some(index) => Ok(Device::get((index + 1) % Device::count())?),
-        // SAFETY: a selected device's context lives as long as the process.
-        None => Ok(unsafe { device.with_raw_context(device.context()?.as_raw())? }),
+        None => second_handle(device),
     }
+}
+
+/// The same hardware as a new device, whose engine has built nothing yet.
+pub(crate) fn second_handle(device: &Device) -> Result<Device> {
+    // SAFETY: a selected device's context lives as long as the process.
+    Ok(unsafe { device.with_raw_context(device.context()?.as_raw())? })
 }
 
 /// The device's engine with each family of kernels.

@@ -78,6 +78,12 @@ pub struct Architecture {
     pub register_vectors: usize,
     /// Whether a work-item has registers left over to load its next values while it computes.
     pub spare_registers: bool,
+    /// How many work-groups a GPU's core needs at once to read memory at full speed.
+    pub streaming_groups: usize,
+    /// Roughly the bytes that one core of a GPU reads or writes in a nanosecond, while all do.
+    pub core_bytes_per_nanosecond: usize,
+    /// Roughly the time that one more launch adds on a GPU.
+    pub launch_nanoseconds: usize,
     /// The `f32` lanes of a CPU's SIMD unit: 4, 8 or 16.
     pub cpu_lanes: usize,
     /// The bytes of local memory that the driver promises to a work-group.
@@ -109,6 +115,9 @@ impl Architecture {
         gpu_vector_bytes: 16,
         register_vectors: 16,
         spare_registers: false,
+        streaming_groups: 4,
+        core_bytes_per_nanosecond: 20,
+        launch_nanoseconds: 4000,
         cpu_lanes: 8,
         local_memory: 32 << 10,
         static_local_memory: 32 << 10,

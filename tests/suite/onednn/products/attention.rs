@@ -1,9 +1,11 @@
+use anyhow::ensure;
 use xpu_core::Device;
 use xpu_onednn::DataType::{Bf16, F16, F32};
 use xpu_onednn::{Arg, Attention, Causal, DataType, Engine, MemoryDesc};
 use xpu_tests::{Case, Result, cases};
 
 use super::cost::Cost;
+use super::instructions::for_half_types;
 use crate::support::{check, desc, engines, indices, position, refused, typed, values};
 
 pub(super) fn cases() -> Vec<Case> {
@@ -18,8 +20,9 @@ pub(super) fn cases() -> Vec<Case> {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Layer {
-    pub data_type: DataType,
+pub(super) struct Layer<'a> {
+    /// Of the query, the key, the value and the destination.
+    pub data_types: [DataType; 4],
     /// Of the queries, and of the keys.
     pub heads: [usize; 2],
     pub lengths: [usize; 2],
@@ -29,25 +32,33 @@ pub(super) struct Layer {
     pub causal: Option<Causal>,
     /// Whether every tensor is a view of a wider `[batch, length, heads, depth]` one.
     pub packed: bool,
+    pub tiling: Option<&'a str>,
 }
 
 pub(super) const LAYER: Layer = Layer {
-    data_type: F32,
+    data_types: [F32; 4],
     heads: [2, 1],
     lengths: [5, 7],
     depths: [8, 8],
     masked: true,
     causal: None,
     packed: false,
+    tiling: None,
 };
 
-impl Layer {
-    fn desc(&self, heads: usize, length: usize, depth: usize) -> Result<MemoryDesc> {
+impl Layer<'_> {
+    fn desc(
+        &self,
+        data_type: DataType,
+        heads: usize,
+        length: usize,
+        depth: usize,
+    ) -> Result<MemoryDesc> {
         let dims = [2, heads, length, depth];
         Ok(match self.packed {
-            true => typed(&[2, 3 * heads, length, depth], self.data_type, "acbd")
+            true => typed(&[2, 3 * heads, length, depth], data_type, "acbd")
                 .sub_view(dims, [0, heads, 0, 0])?,
-            false => typed(&dims, self.data_type, "abcd"),
+            false => typed(&dims, data_type, "abcd"),
         })
     }
 
@@ -57,15 +68,16 @@ impl Layer {
             heads: [heads, key_heads],
             lengths: [queries, keys],
             depths: [depth, value_depth],
+            data_types: [query_type, key_type, value_type, dst_type],
             ..
         } = self;
         let (query, key) = (
-            self.desc(heads, queries, depth)?,
-            self.desc(key_heads, keys, depth)?,
+            self.desc(query_type, heads, queries, depth)?,
+            self.desc(key_type, key_heads, keys, depth)?,
         );
         let (value, dst) = (
-            self.desc(key_heads, keys, value_depth)?,
-            self.desc(heads, queries, value_depth)?,
+            self.desc(value_type, key_heads, keys, value_depth)?,
+            self.desc(dst_type, heads, queries, value_depth)?,
         );
         let mask = desc(&[1, heads, queries, keys], "abcd");
         let (q, k, v, mut bias) = (
@@ -95,6 +107,11 @@ impl Layer {
             builder = builder.mask(&mask);
             inputs.push((Arg::Mask, &bias));
         }
+        if let Some(tiling) = self.tiling {
+            builder = builder.force_tiling(tiling);
+        }
+        // Building comes first, so that a refusal does not wait for the slow reference.
+        let attention = builder.build(engine)?;
         let mut expected = Vec::new();
         for (row, at) in indices(&dst.dims()[..3]).enumerate() {
             let first_key = (at[0] * key_heads + at[1] / (heads / key_heads)) * keys;
@@ -126,10 +143,9 @@ impl Layer {
             expected.extend((0..value_depth).map(|d| column(d) / total));
         }
 
-        let attention = builder.build(engine)?;
         let name = attention.implementation();
         // A matrix instruction takes the weights rounded to its type, and values reach 4.
-        let tolerance = match self.data_type {
+        let tolerance = match value_type {
             Bf16 if name != "ocl:ref" => 4.0 / 256.0,
             F16 if name != "ocl:ref" => 4.0 / 2048.0,
             _ => 2e-5,
@@ -181,19 +197,23 @@ fn half_types_from_a_packed_projection(device: &Device) -> Result<()> {
         packed: true,
         ..LAYER
     };
-    Layer {
-        data_type: Bf16,
+    let masked = Layer {
+        data_types: [Bf16; 4],
         ..layer
-    }
-    .check_on_gpu_and_cpu(device)?;
+    };
     let causal = Layer {
-        data_type: F16,
+        data_types: [F16; 4],
         depths: [128, 100],
         masked: false,
         causal: Some(Causal::TopLeft),
         ..layer
     };
-    causal.check(&Engine::of(device)).map(drop)
+    let [_, gpu, cpu] = engines(device);
+    for (layer, engine) in [(masked, gpu), (masked, cpu), (causal, Engine::of(device))] {
+        let name = layer.check(&engine)?;
+        ensure!(name == for_half_types(&engine).attention, "{name} ran");
+    }
+    Ok(())
 }
 
 fn one_query_against_a_cache(device: &Device) -> Result<()> {

@@ -1,12 +1,13 @@
 use anyhow::ensure;
 use xpu_core::Device;
 use xpu_onednn::DataType::{Bf16, F32};
-use xpu_onednn::{Arg, Convolution, DataType, Engine};
+use xpu_onednn::{Arg, Convolution, DataType, Dispatch, Engine};
 use xpu_tests::{Case, Result, cases};
 
 use super::chain::{check_product, post_ops};
 use super::cost::Cost;
-use crate::support::{desc, engines, indices, position, refused, typed};
+use super::instructions::for_half_types;
+use crate::support::{desc, engines, indices, refused, typed};
 
 pub(super) fn cases() -> Vec<Case> {
     cases![
@@ -20,28 +21,31 @@ pub(super) fn cases() -> Vec<Case> {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Layer {
-    pub data_type: DataType,
+pub(super) struct Layer<'a> {
+    /// Of the source, the weights and the destination.
+    pub data_types: [DataType; 3],
     pub groups: usize,
     /// Per group.
     pub channels: [usize; 2],
     /// Input, kernel, stride, dilation, padding before and after.
-    pub axes: &'static [[usize; 6]],
+    pub axes: &'a [[usize; 6]],
     /// The weights get an axis of groups if their tag has one.
     pub tags: [&'static str; 3],
     pub post_ops: bool,
+    pub tiling: Option<&'a str>,
 }
 
 pub(super) const LAYER: Layer = Layer {
-    data_type: F32,
+    data_types: [F32; 3],
     groups: 2,
     channels: [3, 5],
     axes: &[[6, 3, 2, 0, 1, 1], [5, 2, 1, 1, 0, 3]],
     tags: ["nhwc", "goihw", "nhwc"],
     post_ops: true,
+    tiling: None,
 };
 
-impl Layer {
+impl Layer<'_> {
     /// Returns the implementation's name.
     pub(super) fn check(self, engine: &Engine) -> Result<&'static str> {
         let Self {
@@ -66,7 +70,7 @@ impl Layer {
         let weights = [filters, filter.clone()].concat();
 
         let [src_desc, weights, dst_desc] = [(&src, 0), (&weights, 1), (&dst, 2)]
-            .map(|(dims, i)| typed(dims, self.data_type, tags[i]));
+            .map(|(dims, i)| typed(dims, self.data_types[i], tags[i]));
         let mut builder = Convolution::builder(&src_desc, &weights, &dst_desc)
             .groups(groups)
             .strides(setting(2))
@@ -77,21 +81,29 @@ impl Layer {
                 .bias(&desc(&dst[1..2], "a"))
                 .post_ops(post_ops(Some(&desc(&dst, "abx"))));
         }
+        if let Some(tiling) = self.tiling {
+            builder = builder.force_tiling(tiling);
+        }
         let convolution = builder.build(engine)?;
         let (name, taps) = (
             convolution.implementation(),
-            indices(&filter).collect::<Vec<_>>(),
+            indices(&filter[1..]).collect::<Vec<_>>(),
         );
+        let pixels: usize = src[2..].iter().product();
         check_product(convolution.into(), &[1, dst[1]], |x, w, at| {
+            let first_input = (at[0] * groups + at[1] / outputs) * inputs;
+            // The sum over the input channels at one tap, or `None` in the padding.
             let term = |(number, tap): (usize, &Vec<usize>)| {
-                let mut index = vec![at[0], at[1] / outputs * inputs + tap[0]];
-                for (axis, &[input, _, stride, dilation, before, _]) in axes.iter().enumerate() {
-                    let padded = at[2 + axis] * stride + tap[1 + axis] * (dilation + 1);
-                    index.push(padded.checked_sub(before).filter(|&place| place < input)?);
+                let mut pixel = 0;
+                for (axis, &[size, _, stride, dilation, before, _]) in axes.iter().enumerate() {
+                    let padded = at[2 + axis] * stride + tap[axis] * (dilation + 1);
+                    pixel = pixel * size + padded.checked_sub(before).filter(|&at| at < size)?;
                 }
-                Some(f64::from(
-                    x[position(&src, &index)] * w[at[1] * taps.len() + number],
-                ))
+                let product = |input| {
+                    let weight = w[(at[1] * inputs + input) * taps.len() + number];
+                    f64::from(x[(first_input + input) * pixels + pixel] * weight)
+                };
+                Some((0..inputs).map(product).sum::<f64>())
             };
             taps.iter().enumerate().filter_map(term).sum()
         })?;
@@ -119,16 +131,22 @@ fn one_and_three_axes_in_any_layouts(device: &Device) -> Result<()> {
         ..LAYER
     };
     let volume = Layer {
-        data_type: Bf16,
+        data_types: [Bf16; 3],
         groups: 1,
         channels: [8, 16],
         axes: &[[4, 2, 1, 1, 1, 1], [3, 3, 2, 0, 1, 1], [5, 2, 2, 0, 0, 1]],
         tags: ["ncdhw", "any", "ncdhw"],
         post_ops: false,
+        tiling: None,
     };
     for engine in engines(device) {
         line.check(&engine)?;
-        volume.check(&engine)?;
+        let name = volume.check(&engine)?;
+        let is_general = engine.dispatch() == Dispatch::General;
+        ensure!(
+            is_general || name == for_half_types(&engine).gemm,
+            "{name} ran"
+        );
     }
     Ok(())
 }

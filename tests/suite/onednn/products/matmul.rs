@@ -6,6 +6,7 @@ use xpu_tests::{Case, Result, cases};
 
 use super::chain::{check_product, post_ops};
 use super::cost::Cost;
+use super::instructions::for_half_types;
 use crate::support::{Placement, desc, engines, position, refused, typed, values};
 
 pub(super) fn cases() -> Vec<Case> {
@@ -27,11 +28,23 @@ pub(super) fn cases() -> Vec<Case> {
 /// Checks the product of the first two descriptors, and returns the implementation's name.
 pub(super) fn check_matmul(
     engine: &Engine,
-    [src, weights, dst]: [&MemoryDesc; 3],
+    descs: [&MemoryDesc; 3],
     bias_and_operand: Option<[&MemoryDesc; 2]>,
 ) -> Result<&'static str> {
-    let builder =
+    check_matmul_with_tiling(engine, descs, bias_and_operand, None)
+}
+
+pub(super) fn check_matmul_with_tiling(
+    engine: &Engine,
+    [src, weights, dst]: [&MemoryDesc; 3],
+    bias_and_operand: Option<[&MemoryDesc; 2]>,
+    tiling: Option<&str>,
+) -> Result<&'static str> {
+    let mut builder =
         Matmul::builder(src, weights, dst).post_ops(post_ops(bias_and_operand.map(|it| it[1])));
+    if let Some(tiling) = tiling {
+        builder = builder.force_tiling(tiling);
+    }
     let matmul = bias_and_operand
         .into_iter()
         .fold(builder, |builder, [bias, _]| builder.bias(bias))
@@ -94,7 +107,8 @@ fn transposes_and_half_types(device: &Device) -> Result<()> {
         for (data_type, [a, b, c]) in [(Bf16, ["ab", "ba", "ab"]), (F16, ["ba", "ab", "ba"])] {
             let [a, b, c] = [([72, 136], a), ([136, 40], b), ([72, 40], c)]
                 .map(|(dims, tag)| typed(&dims, data_type, tag));
-            check_matmul(&engine, [&a, &b, &c], None)?;
+            let name = check_matmul(&engine, [&a, &b, &c], None)?;
+            ensure!(name == for_half_types(&engine).gemm, "{name} ran");
         }
     }
     Ok(())

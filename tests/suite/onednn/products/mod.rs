@@ -5,7 +5,10 @@ mod chain;
 mod convolution;
 mod cost;
 mod edges;
+mod instructions;
 mod matmul;
+mod mixed_types;
+mod tilings;
 mod tuning;
 mod xmx;
 
@@ -18,7 +21,10 @@ pub(crate) fn cases() -> Vec<Case> {
         attention::cases(),
         convolution::cases(),
         edges::cases(),
+        instructions::cases(),
         matmul::cases(),
+        mixed_types::cases(),
+        tilings::cases(),
         tuning::cases(),
         xmx::cases(),
     ]

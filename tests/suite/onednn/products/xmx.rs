@@ -14,14 +14,16 @@ use super::matmul::check_matmul;
 use super::{attention, convolution};
 use crate::support::{desc, typed};
 
+pub(super) const BLOCK_READS: &str = "Intel's sub-groups of 8 and 16, with local block reads";
+
+pub(super) fn can_emulate(device: &Device) -> bool {
+    let sizes = &device.properties().sub_group_sizes;
+    device.has_extension("cl_intel_subgroup_local_block_io")
+        && sizes.contains(&8)
+        && sizes.contains(&16)
+}
+
 pub(super) fn cases() -> Vec<Case> {
-    const BLOCK_READS: &str = "Intel's sub-groups of 8 and 16, with local block reads";
-    let can_emulate = |device: &Device| {
-        let sizes = &device.properties().sub_group_sizes;
-        device.has_extension("cl_intel_subgroup_local_block_io")
-            && sizes.contains(&8)
-            && sizes.contains(&16)
-    };
     cases![
         emulated_on_8_lanes
             .many_builds()
@@ -42,14 +44,14 @@ pub(super) fn cases() -> Vec<Case> {
     ]
 }
 
-fn emulating(device: &Device, lanes: u32, faulty: bool) -> Engine {
+pub(super) fn emulating(device: &Device, lanes: u32, faulty: bool) -> Engine {
     Engine::of(device).with_dispatch(Dispatch::EmulatedXmx { lanes, faulty })
 }
 
 fn emulated_on_8_lanes(device: &Device) -> Result<()> {
     let engine = emulating(device, 8, false);
     let layer = convolution::Layer {
-        data_type: F16,
+        data_types: [F16; 3],
         ..convolution::LAYER
     };
     ensure!(layer.check(&engine)? == "ocl:gemm:xmx");
@@ -61,7 +63,7 @@ fn emulated_on_16_lanes(device: &Device) -> Result<()> {
     let [src, weights, dst] = [[40, 72], [72, 24], [40, 24]].map(|dims| typed(&dims, Bf16, "ab"));
     ensure!(check_matmul(&engine, [&src, &weights, &dst], None)? == "ocl:gemm:xmx");
     let layer = attention::Layer {
-        data_type: Bf16,
+        data_types: [Bf16; 4],
         lengths: [20, 70],
         depths: [40, 24],
         ..attention::LAYER
@@ -144,6 +146,15 @@ fn it_becomes_dpas_without_spills(device: &Device) -> Result<()> {
         .padding([1, 1], [1, 1])
         .build(&engine)?;
     Attention::builder(&heads, &heads, &heads, &heads).build(&engine)?;
+
+    let of_this_device = format!("xmx{lanes}:");
+    for (_, tiling, _) in Matmul::tilings() {
+        if tiling.starts_with(&of_this_device) {
+            Matmul::builder(&large, &large, &large)
+                .force_tiling(&tiling)
+                .build(&engine)?;
+        }
+    }
 
     let programs: Vec<_> = engine
         .programs()

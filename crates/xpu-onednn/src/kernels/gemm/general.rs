@@ -20,6 +20,7 @@ const SOURCE: Source = Source {
     ],
 };
 
+/// `Parameters` of `cl/general.cl`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Parameters {

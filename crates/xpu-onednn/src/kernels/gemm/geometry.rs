@@ -7,10 +7,11 @@ use crate::framework::{Planned, require};
 
 /// Extents and coordinates are 32-bit, with room to add a few of them. Offsets are 64-bit.
 const MAX_EXTENT: usize = 1 << 29;
+/// How many nested loops the kernels have for batch axes.
 const BATCH_LEVELS: usize = 3;
 
-/// An extent as the kernels take it.
-pub(crate) fn narrow(extent: usize) -> Planned<u32> {
+/// An extent as the kernels take it. One that is too large passes the problem on.
+pub(crate) fn extent_as_u32(extent: usize) -> Planned<u32> {
     require!(
         extent <= MAX_EXTENT,
         "an extent of {extent} is more than 2^29"
@@ -35,7 +36,7 @@ impl Divisor {
     };
 
     pub(crate) fn new(value: usize) -> Planned<Self> {
-        let value = narrow(value.max(1))?;
+        let value = extent_as_u32(value.max(1))?;
         let shift = value.next_power_of_two().ilog2();
         let multiplier = (u64::from((1 << shift) - value) << 32) / u64::from(value) + 1;
         Ok(Self {
@@ -46,15 +47,18 @@ impl Divisor {
     }
 }
 
-/// `Geometry` of `cl/output.cl`.
+/// `Geometry` of `cl/output.cl`. Pitches and strides are in elements.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Geometry {
+    /// `Factor::pitch` of each factor.
     pub a_pitch: u64,
     pub b_pitch: u64,
+    /// `Batch::strides`. A convolution's batches are its groups of channels.
     pub a_batch: [u64; BATCH_LEVELS],
     pub b_batch: [u64; BATCH_LEVELS],
     pub dst_batch: [u64; BATCH_LEVELS],
+    /// The destination's strides: between rows, columns, images, and the partial sums of split-K.
     pub dst_row: u64,
     pub dst_column: u64,
     pub dst_image: u64,
@@ -62,11 +66,14 @@ pub(crate) struct Geometry {
     pub m: u32,
     pub n: u32,
     pub k: u32,
-    pub split_k: u32,
+    pub k_per_split: u32,
+    /// `Schedule::tile`.
     pub tile_m: u32,
     pub tile_n: u32,
+    /// `Batch::sizes`, except the outermost.
     pub batch: [Divisor; BATCH_LEVELS - 1],
     pub splits: Divisor,
+    /// The rows in one image of a convolution's destination.
     pub pixels: Divisor,
 }
 
@@ -74,13 +81,21 @@ pub(crate) struct Geometry {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Windows {
+    /// The source's strides, in elements.
     pub stride: [u64; 4],
+    /// The source's size.
     pub input: [u32; 3],
+    /// How far the window moves from one output pixel to the next: the convolution's stride.
     pub step: [u32; 3],
+    /// From one tap to the next: 1 is dense.
     pub dilation: [u32; 3],
+    /// Before the source's first element.
     pub padding: [u32; 3],
+    /// The destination's size.
     pub output: [Divisor; 3],
+    /// The values of k in one tap: a group's input channels, padded to whole chunks.
     pub channels: Divisor,
+    /// The window's width and height.
     pub window: [Divisor; 2],
 }
 
@@ -100,7 +115,8 @@ impl Batch {
         }
     }
 
-    /// The first `axes` axes of the destination, in row-major order. The factors broadcast.
+    /// The first `axes` axes of A, B and the destination. A factor broadcasts where its size is 1.
+    /// An axis joins the loop inside it if, in all three, it steps over exactly that whole loop.
     pub(crate) fn over(axes: usize, descs: [&MemoryDesc; 3]) -> Planned<Self> {
         let mut batch = Self::flat(1, [0; 3]);
         let mut levels = 0;

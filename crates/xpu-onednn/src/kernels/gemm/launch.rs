@@ -1,243 +1,160 @@
-//! From a product and a way to tile it, to launches.
+//! From a product and its schedule to launches.
 
-use bytemuck::Zeroable;
 use xpu_core::Grid;
 
-use super::geometry::{Batch, Divisor, Geometry, Windows, narrow};
-use super::operand::Factor;
-use super::sources;
-use super::tiling::{Product, Tiling};
+use super::family::Variant;
+use super::geometry::{Divisor, Geometry, extent_as_u32};
+use super::product::{Destination, Gemm};
+use super::schedule::Schedule;
+use super::sources::{self, program};
 use crate::desc::MemoryDesc;
 use crate::desc::data_type::DataType;
-use crate::framework::{Launch, Plan, Planned, Target, Tensor, require};
-use crate::kernels::epilogue::Epilogue;
-use crate::runtime::program::Defines;
+use crate::framework::{Launch, Plan, Planned, Target, require};
+use crate::runtime::program::Source;
 
-/// Where results go, and what happens to them first. Strides are in elements.
-pub(crate) struct Output {
-    pub dst: Tensor,
-    pub row: usize,
-    pub column: usize,
-    /// For a convolution, whose rows are pixels: how many make an image, and the images' stride.
-    pub images: Option<(usize, usize)>,
-    /// Whether the epilogue takes this product's rows for its columns.
-    pub transposed: bool,
-    pub epilogue: Epilogue,
+const SUM_SPLITS: &Source = program!(
+    "sum_splits",
+    sources::OUTPUT,
+    include_str!("cl/sum_splits.cl")
+);
+
+/// A product, and everything that has been decided about how to run it.
+pub(super) struct Scheduled<'a> {
+    pub gemm: &'a Gemm,
+    pub variant: &'static dyn Variant,
+    pub schedule: Schedule,
 }
 
-impl Output {
-    /// The settings of `cl/output.cl` but for the vector width. `spatial` is 0 for a matmul.
-    pub(crate) fn define(&self, defines: Defines, spatial: usize, vectors: bool) -> Defines {
-        self.epilogue
-            .define(defines)
-            .data_type("DST_TYPE", self.dst.desc.data_type())
-            .flag("DST_VECTORS", vectors)
-            .flag("TRANSPOSED", self.transposed)
-            .set("WINDOWS", if spatial == 0 { 0 } else { spatial.max(2) })
-    }
-
-    /// A geometry with the destination's fields and the extents set.
-    pub(crate) fn geometry(&self, [m, n, k]: [usize; 3]) -> Planned<Geometry> {
-        let (pixels, image) = self.images.unwrap_or((m, 0));
-        Ok(Geometry {
-            dst_row: self.row as u64,
-            dst_column: self.column as u64,
-            dst_image: image as u64,
-            pixels: Divisor::new(pixels)?,
-            m: narrow(m)?,
-            n: narrow(n)?,
-            k: narrow(k)?,
-            batch: [Divisor::ONE; 2],
-            splits: Divisor::ONE,
-            ..Geometry::zeroed()
-        })
-    }
-}
-
-/// `dst = epilogue(a * b)`, for each batch.
-pub(crate) struct Gemm {
-    pub extents: [usize; 3],
-    pub batch: Batch,
-    pub a: Factor,
-    pub b: Factor,
-    /// Makes `a` the windows of a convolution's source, with this many spatial axes.
-    pub windows: Option<(Windows, usize)>,
-    pub output: Output,
-}
-
-/// How a product is cut into work-groups.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Schedule {
-    pub tiling: Tiling,
-    /// The rows and columns of a group: the tiling's, or fewer on a CPU.
-    pub tile: [usize; 2],
-    /// Groups that share a tile, each with a part of k. A second launch adds up their results.
-    pub splits: usize,
-}
-
-impl Gemm {
-    pub(super) fn input(&self) -> DataType {
-        self.a.tensor.desc.data_type()
-    }
-
-    fn spatial(&self) -> usize {
-        self.windows.map_or(0, |(_, spatial)| spatial)
-    }
-
-    fn geometry(
-        &self,
-        output: &Output,
-        dst_batch: [u64; 3],
-        schedule: &Schedule,
-    ) -> Planned<Geometry> {
-        Ok(Geometry {
-            a_pitch: self.a.pitch as u64,
-            b_pitch: self.b.pitch as u64,
-            a_batch: self.batch.strides[0],
-            b_batch: self.batch.strides[1],
-            dst_batch,
-            split_k: narrow(
-                self.extents[2]
-                    .div_ceil(schedule.splits)
-                    .next_multiple_of(schedule.tiling.k),
-            )?,
-            tile_m: schedule.tile[0] as u32,
-            tile_n: schedule.tile[1] as u32,
-            batch: [
-                Divisor::new(self.batch.sizes[0])?,
-                Divisor::new(self.batch.sizes[1])?,
-            ],
-            splits: Divisor::new(schedule.splits)?,
-            ..output.geometry(self.extents)?
-        })
-    }
-
-    /// Appends the launches.
+impl Scheduled<'_> {
+    /// Appends the launches: one, or two with split-K.
     ///
     /// # Safety
     /// The extents, pitches, windows and strides must stay inside their tensors, and give each
-    /// result its own element. The factors must have chunks of the schedule's product. A skinny
-    /// tiling needs `a` along k, no windows, and no more rows than it has.
-    pub(super) unsafe fn append(
-        &self,
-        plan: &mut Plan,
-        target: &Target,
-        schedule: &Schedule,
-    ) -> Planned<()> {
-        let geometry = self.geometry(&self.output, self.batch.strides[2], schedule)?;
+    /// result its own element. The variant must support the device and the factors, which must be
+    /// readable in its chunks, and the schedule must be one that its kernel can run on them.
+    pub(super) unsafe fn append(&self, plan: &mut Plan, target: &Target) -> Planned<()> {
+        let Self { gemm, schedule, .. } = self;
+        let geometry = self.geometry(&gemm.dst, gemm.batch.strides[2])?;
         if schedule.splits == 1 {
-            let launch = self.multiply(plan, target, schedule, &self.output, geometry)?;
-            // SAFETY: the caller's contract. The groups' tiles partition the results.
+            let launch = self.multiply(plan, target, &gemm.dst, geometry)?;
+            // SAFETY: the caller's contract and the variant's. The tiles partition the results.
             unsafe { plan.push(launch) };
             return Ok(());
         }
 
-        let ([m, n, _], batches, sizes) = (self.extents, self.batch.count(), self.batch.sizes);
-        let results = narrow(batches * m * n)?;
-        let partial = Output {
-            dst: plan.scratch(&MemoryDesc::contiguous(
-                [schedule.splits, batches, m, n],
-                DataType::F32,
-            )?),
-            row: n,
-            column: 1,
-            images: None,
-            transposed: false,
-            epilogue: Epilogue::default(),
-        };
+        let ([m, n, _], batches, sizes) = (gemm.extents, gemm.batch.count(), gemm.batch.sizes);
+        let results = extent_as_u32(batches * m * n)?;
+        let partial = MemoryDesc::contiguous([schedule.splits, batches, m, n], DataType::F32)?;
+        let partial = Destination::row_major(plan.scratch(&partial), n);
         let dense = [1, sizes[0], sizes[0] * sizes[1]].map(|inner| (inner * m * n) as u64);
         let into_partial = Geometry {
             dst_split: results.into(),
-            ..self.geometry(&partial, dense, schedule)?
+            ..self.geometry(&partial, dense)?
         };
-        let multiply = self.multiply(plan, target, schedule, &partial, into_partial)?;
+        let multiply = self.multiply(plan, target, &partial, into_partial)?;
 
-        let defines = self
-            .output
-            .define(target.vector_defines(), self.spatial(), false);
-        let kernel = target.kernel(sources::SUM_SPLITS, "sum_splits", &defines)?;
+        let defines = gemm
+            .dst
+            .define(target.vector_defines(), gemm.spatial_axes(), false);
+        let kernel = target.kernel(SUM_SPLITS, "sum_splits", &defines)?;
         let grid = target.grid(&kernel, batches * m * n.div_ceil(target.width()));
         let sum = Launch::new(kernel, grid)
-            .read(&partial.dst)
-            .write(&self.output.dst)
+            .read(&partial.tensor)
+            .write(&gemm.dst.tensor)
             .value(geometry);
         // SAFETY: as above. Every split writes all its results, zeros if it has no part of k.
         unsafe {
             plan.push(multiply);
-            plan.push(self.output.epilogue.bind(sum.value(batches as u32)));
+            plan.push(gemm.dst.epilogue.bind(sum.value(batches as u32)));
         }
         Ok(())
     }
 
+    fn geometry(&self, dst: &Destination, dst_batch: [u64; 3]) -> Planned<Geometry> {
+        let Self { gemm, schedule, .. } = self;
+        let k_per_split = gemm.extents[2].div_ceil(schedule.splits);
+        Ok(Geometry {
+            a_pitch: gemm.a.pitch as u64,
+            b_pitch: gemm.b.pitch as u64,
+            a_batch: gemm.batch.strides[0],
+            b_batch: gemm.batch.strides[1],
+            dst_batch,
+            k_per_split: extent_as_u32(k_per_split.next_multiple_of(schedule.tiling.k))?,
+            tile_m: schedule.tile[0] as u32,
+            tile_n: schedule.tile[1] as u32,
+            batch: [
+                Divisor::new(gemm.batch.sizes[0])?,
+                Divisor::new(gemm.batch.sizes[1])?,
+            ],
+            splits: Divisor::new(schedule.splits)?,
+            ..dst.geometry(gemm.extents)?
+        })
+    }
+
+    /// The launch of the variant's kernel. `dst` is the product's, or the partial sums of split-K.
     fn multiply(
         &self,
         plan: &mut Plan,
         target: &Target,
-        schedule: &Schedule,
-        output: &Output,
+        dst: &Destination,
         geometry: Geometry,
     ) -> Planned<Launch> {
-        let Schedule {
-            tiling,
-            tile,
-            splits,
-        } = *schedule;
-        let tiles = self.extents[0].div_ceil(tile[0]) * self.extents[1].div_ceil(tile[1]);
-        let groups = (tiles * self.batch.count()).saturating_mul(splits);
+        let Self {
+            gemm,
+            variant,
+            schedule:
+                Schedule {
+                    tiling,
+                    tile,
+                    splits,
+                },
+        } = *self;
+        let group_size = variant.group_size(&tiling);
+        let tiles = gemm.extents[0].div_ceil(tile[0]) * gemm.extents[1].div_ceil(tile[1]);
+        let groups = (tiles * gemm.batch.count()).saturating_mul(splits);
         require!(
-            groups < (1 << 31) / tiling.group_size(),
+            groups < (1 << 31) / group_size,
             "it needs more than 2^31 work-items"
         );
 
-        let tiled_gpu = !matches!(tiling.product, Product::Skinny { .. } | Product::Cpu { .. });
-        let along_m = tiled_gpu && output.row == 1 && output.column > 1;
-        let wide = tiling.product == Product::Mma && output.dst.desc.data_type() == self.input();
-        let width = match tiling.product {
-            Product::Cpu { .. } => 16,
-            _ if along_m || !tiled_gpu => 1,
-            _ if wide => 8,
-            _ => 4,
-        };
+        let stores = variant.stores(dst, gemm.loaders());
+        // Every vector is whole and aligned if the first is, and these are all multiples of its width.
         let steps = [
             geometry.n.into(),
             geometry.dst_row,
             geometry.dst_image,
             geometry.dst_split,
         ];
-        let vectors = tiled_gpu
-            && output.column == 1
+        let aligned_vectors = stores.aligned_vectors
+            && dst.column_stride == 1
             && steps
                 .iter()
                 .chain(&geometry.dst_batch)
-                .all(|step| step.is_multiple_of(width))
-            && plan.assume_aligned(&output.dst, target.aligned);
-        let defines = Defines::new()
-            .set("WIDTH", width)
-            .flag("WIDE_ITEMS", !target.is_gpu())
-            .flag("A_ALONG_K", self.a.along_k)
-            .flag("B_ALONG_K", self.b.along_k)
-            .flag("DST_ALONG_M", along_m);
-        let defines = output.define(defines, self.spatial(), vectors);
-        let kernel = tiling.kernel(
+                .all(|step| step.is_multiple_of(stores.width as u64))
+            && plan.assume_aligned(&dst.tensor, target.aligned);
+        let defines = target
+            .defines_for_width(stores.width)
+            .flag("A_ALONG_K", gemm.a.along_k)
+            .flag("B_ALONG_K", gemm.b.along_k)
+            .flag("DST_ALONG_M", stores.along_m);
+        let defines = dst.define(defines, gemm.spatial_axes(), aligned_vectors);
+        let kernel = variant.kernel(
             target,
-            sources::gemm(tiling.product),
-            "gemm",
-            self.input(),
+            (variant.source(), "gemm"),
+            &tiling,
+            gemm.loaders(),
             defines,
         )?;
 
-        let launch = Launch::new(
-            kernel,
-            Grid::groups([groups, 1, 1], [tiling.group_size(), 1, 1]),
-        )
-        .read(&self.a.tensor)
-        .read(&self.b.tensor)
-        .write(&output.dst)
-        .value(geometry);
-        let launch = match self.windows {
+        let launch = Launch::new(kernel, Grid::groups([groups, 1, 1], [group_size, 1, 1]))
+            .read(&gemm.a.tensor)
+            .read(&gemm.b.tensor)
+            .write(&dst.tensor)
+            .value(geometry);
+        let launch = match gemm.windows {
             Some((windows, _)) => launch.value(windows),
             None => launch,
         };
-        Ok(output.epilogue.bind(launch))
+        Ok(dst.epilogue.bind(launch))
     }
 }

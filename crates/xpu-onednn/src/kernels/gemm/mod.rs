@@ -1,27 +1,42 @@
-//! The matrix product behind matmul, convolution and attention.
+//! The matrix product (GEMM) behind matmul, convolution and attention.
 //!
-//! There is one tiled design (`cl/tile.cl` is its map), with an inner product for each kind of
-//! hardware. Its kernels read only aligned chunks, so `operand` copies whatever else it is given.
+//! A primitive describes its problem as a [`Gemm`], and tries each [`Family`] of kernels in turn:
+//!
+//! | Step | Module |
+//! |-|-|
+//! | Find the family's variant for this device and these types | `choose`, `self_check` |
+//! | Copy any factor that cannot be read in aligned chunks | `operand` |
+//! | Rank the variant's tilings | `schedule`, `tuning` |
+//! | Build the kernel, and append its launches | `launch` |
+//!
+//! `families` has one module for each family. Most share one main loop, which `cl/tile.cl` maps.
 
 mod choose;
+pub(crate) mod families;
+mod family;
+pub(crate) mod forced;
 mod general;
 mod geometry;
 mod launch;
+mod loader;
 mod operand;
+mod pipeline;
 mod probe;
+mod product;
 mod schedule;
 mod self_check;
-mod sources;
+pub(crate) mod sources;
 mod tiling;
 mod tuning;
 mod tuning_file;
 
-pub(crate) use choose::{Family, append};
+pub(crate) use choose::{GemmProblem, append, first_supported, select};
+pub(crate) use families::Implementations;
+pub(crate) use family::{Family, Variant};
 pub(crate) use general::general;
-pub(crate) use geometry::{Batch, Divisor, Geometry, Windows, narrow};
-pub(crate) use launch::{Gemm, Output};
-pub(crate) use operand::{Factor, check_floats, chunked, common_type, has_chunks, through};
-pub(crate) use schedule::SKINNY_ROWS;
-pub(crate) use sources::{CPU, FMA, INTEGERS, MMA, OUTPUT, TILE, WINDOWS, XMX};
-pub(crate) use tiling::{Product, Tiling};
+pub(crate) use geometry::{Batch, Divisor, Geometry, Windows, extent_as_u32};
+pub(crate) use loader::{Loader, check_floats};
+pub(crate) use operand::{Detour, Factor, has_chunks, in_chunks, with_writable_dst};
+pub(crate) use product::{Destination, Gemm};
+pub(crate) use tiling::Tiling;
 pub use tuning::set_autotune;

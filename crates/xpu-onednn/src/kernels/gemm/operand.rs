@@ -1,41 +1,27 @@
 //! Brings any tensor into a form that the fast kernels take, through scratch memory if need be.
+//!
+//! They read a factor in chunks: runs of a few neighbouring elements, which on a GPU are aligned.
+//! That spares them a check for each element, but a layout without such runs must be copied.
 
 use bytemuck::{Pod, Zeroable};
 
+use super::loader::Loader;
 use crate::cl::{self, Loops, Nest};
 use crate::desc::data_type::DataType;
 use crate::desc::{Dims, MemoryDesc};
-use crate::error::{Result, ensure};
+use crate::error::Result;
 use crate::framework::{Launch, Plan, Planned, Target, Tensor, require, suitable};
 use crate::kernels::pointwise;
 use crate::runtime::args::Arg;
-use crate::runtime::program::{Defines, Source};
+use crate::runtime::program::Source;
 
 const PAD: Source = Source {
     name: "pad",
     files: &[cl::TYPES, cl::LOOPS, include_str!("cl/pad.cl")],
 };
 
-/// Sums are `f32`, which would not hold integer products exactly.
-pub(crate) fn check_floats<const N: usize>(factors: [(Arg, &MemoryDesc); N]) -> Result<()> {
-    for (arg, desc) in factors {
-        ensure!(
-            desc.data_type().is_float(),
-            "{arg} is {desc}, but must be f32, f16 or bf16"
-        );
-    }
-    Ok(())
-}
-
-/// The one type that holds every factor exactly.
-pub(crate) fn common_type(factors: &[&MemoryDesc]) -> DataType {
-    let types = factors.iter().map(|desc| desc.data_type());
-    types
-        .reduce(|a, b| if a == b { a } else { DataType::F32 })
-        .unwrap_or(DataType::F32)
-}
-
-/// Whether the tensor can be accessed in vectors of `chunk` elements along `axis`.
+/// Whether the tensor can be accessed in vectors of `chunk` elements along `axis`. On a GPU, a yes
+/// makes the plan depend on the memory being aligned.
 pub(crate) fn has_chunks(
     plan: &mut Plan,
     target: &Target,
@@ -53,25 +39,33 @@ pub(crate) fn has_chunks(
             || (0..dims.len()).all(keeps_alignment) && plan.assume_aligned(tensor, target.aligned))
 }
 
-/// `tensor`, or a copy, that is of type `input` and can be read in chunks along `axis`. A copy is
-/// row-major but for `axis`, which is innermost and filled up with zeros to a whole chunk.
-pub(crate) fn chunked(
+/// `tensor` if it can be read in chunks along `axis`, or else a [`chunked_copy`] of it.
+pub(crate) fn in_chunks(
     plan: &mut Plan,
     target: &Target,
     tensor: &Tensor,
     axis: usize,
-    input: DataType,
+    chunk: usize,
+) -> Planned<Tensor> {
+    if tensor.desc.is_empty() || has_chunks(plan, target, tensor, axis, chunk) {
+        return Ok(tensor.clone());
+    }
+    chunked_copy(plan, target, tensor, axis, chunk)
+}
+
+/// A row-major copy of the same type, except that `axis` is innermost, and is padded with zeros to
+/// a whole number of chunks.
+fn chunked_copy(
+    plan: &mut Plan,
+    target: &Target,
+    tensor: &Tensor,
+    axis: usize,
     chunk: usize,
 ) -> Planned<Tensor> {
     let dims = tensor.desc.dims();
-    if tensor.desc.is_empty()
-        || tensor.desc.data_type() == input && has_chunks(plan, target, tensor, axis, chunk)
-    {
-        return Ok(tensor.clone());
-    }
     let mut padded = Dims::from(dims);
     padded[axis] = dims[axis].next_multiple_of(chunk);
-    let scratch = plan.scratch(&dense_along(&padded, input, axis)?);
+    let scratch = plan.scratch(&dense_along(&padded, tensor.desc.data_type(), axis)?);
     let copy = scratch.viewed(scratch.desc.sub_view(dims, vec![0; dims.len()])?);
     if padded[axis] == dims[axis] {
         pointwise::copy(plan, target, tensor, &copy)?;
@@ -94,16 +88,18 @@ fn dense_along(dims: &[usize], data_type: DataType, axis: usize) -> Result<Memor
     )
 }
 
+/// `Pad` of `cl/pad.cl`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Pad {
     lines: Loops,
     length: u64,
     stride: u64,
-    runs: u32,
+    chunks_per_line: u32,
     items: u32,
 }
 
+/// Copies `src` to `dst`, and writes zeros after each line along `axis`, up to a whole chunk.
 fn pad(
     plan: &mut Plan,
     target: &Target,
@@ -115,10 +111,8 @@ fn pad(
     let others = (0..src.desc.rank()).filter(|&other| other != axis);
     let lines = suitable(Nest::over(&[&dst.desc, &src.desc], others), "it is blocked")?;
     let length = src.desc.dims()[axis];
-    let (runs, items) = (
-        length.div_ceil(chunk),
-        length.div_ceil(chunk) * lines.count(),
-    );
+    let chunks_per_line = length.div_ceil(chunk);
+    let items = chunks_per_line * lines.count();
     require!(
         items <= 1 << 31,
         "padding it needs more than 2^31 work-items"
@@ -127,18 +121,17 @@ fn pad(
         lines: suitable(lines.loops(), "too many axes do not merge")?,
         length: length as u64,
         stride: src.desc.strides()[axis] as u64,
-        runs: runs as u32,
+        chunks_per_line: chunks_per_line as u32,
         items: items as u32,
     };
-    let defines = Defines::new()
-        .set("WIDTH", chunk)
-        .flag("WIDE_ITEMS", !target.is_gpu())
+    let defines = target
+        .defines_for_width(chunk)
         .data_type("SRC_TYPE", src.desc.data_type())
         .data_type("DST_TYPE", dst.desc.data_type());
     let kernel = target.kernel(&PAD, "pad", &defines)?;
     let grid = target.grid(&kernel, items);
     // SAFETY: each item reads inside its line, and writes one chunk of scratch memory whose lines
-    // are `runs` aligned chunks long.
+    // are `chunks_per_line` aligned chunks long.
     unsafe { plan.push(Launch::new(kernel, grid).read(src).write(dst).value(values)) };
     Ok(())
 }
@@ -147,53 +140,83 @@ fn pad(
 #[derive(Clone)]
 pub(crate) struct Factor {
     pub tensor: Tensor,
+    pub loader: Loader,
     /// Whether chunks run along k, rather than along the rows of A or the columns of B.
     pub along_k: bool,
-    /// The stride of the other axis.
+    /// The stride, in elements, of the axis that chunks do not run along: the leading dimension.
     pub pitch: usize,
 }
 
 impl Factor {
-    /// The factor whose axes are `[outer, k]`, with chunks along k or along the other.
+    /// Makes a factor of `tensor`, or of a copy. `outer` is the axis of A's rows or of B's columns.
     pub(crate) fn new(
         plan: &mut Plan,
         target: &Target,
         tensor: &Tensor,
-        ([outer, k], along_k): ([usize; 2], bool),
-        input: DataType,
+        [outer, k]: [usize; 2],
+        along_k: bool,
         chunk: usize,
     ) -> Planned<Self> {
         let (line, across) = if along_k { (k, outer) } else { (outer, k) };
-        let tensor = chunked(plan, target, tensor, line, input, chunk)?;
+        let tensor = in_chunks(plan, target, tensor, line, chunk)?;
         Ok(Self {
+            loader: Loader::of(&tensor.desc)?,
             along_k,
             pitch: tensor.desc.strides()[across],
             tensor,
         })
     }
 
-    /// Whether k is the denser of the two axes.
+    /// The same factor, copied so that its batch axes are row-major.
+    pub(crate) fn dense_copy(
+        &self,
+        plan: &mut Plan,
+        target: &Target,
+        [outer, k]: [usize; 2],
+        chunk: usize,
+    ) -> Planned<Self> {
+        let (line, across) = if self.along_k { (k, outer) } else { (outer, k) };
+        let tensor = chunked_copy(plan, target, &self.tensor, line, chunk)?;
+        Ok(Self {
+            pitch: tensor.desc.strides()[across],
+            tensor,
+            ..*self
+        })
+    }
+
+    /// Whether k has the smaller stride of the two axes, or is the only one that is longer than 1.
     pub(crate) fn lies_along_k(desc: &MemoryDesc, [outer, k]: [usize; 2]) -> bool {
         let (dims, strides) = (desc.dims(), desc.strides());
         dims[outer] == 1 || dims[k] > 1 && strides[k] <= strides[outer]
     }
 }
 
-/// Runs `write` on `dst` if it is `usable`, else on scratch memory with `axis` innermost, which
-/// is then copied to `dst`. With `reads`, that memory starts as a copy of `dst`.
-pub(crate) fn through(
+/// What to do with a destination whose layout a kernel cannot write.
+pub(crate) struct Detour {
+    /// The axis that is contiguous in the scratch memory which the kernel writes instead.
+    pub inner_axis: usize,
+    /// Whether the kernel reads what the destination held, as a sum post-op does.
+    pub reads_dst: bool,
+}
+
+/// Plans `write` on `dst` itself, or with a detour, on scratch memory that is then copied to `dst`.
+pub(crate) fn with_writable_dst(
     plan: &mut Plan,
     target: &Target,
     dst: &MemoryDesc,
-    (usable, axis, reads): (bool, usize, bool),
+    detour: Option<Detour>,
     write: impl FnOnce(&mut Plan, &Tensor) -> Planned<()>,
 ) -> Planned<()> {
     let tensor = Tensor::new(Arg::Dst, dst);
-    if usable {
+    let Some(detour) = detour else {
         return write(plan, &tensor);
-    }
-    let scratch = plan.scratch(&dense_along(dst.dims(), dst.data_type(), axis)?);
-    if reads {
+    };
+    let scratch = plan.scratch(&dense_along(
+        dst.dims(),
+        dst.data_type(),
+        detour.inner_axis,
+    )?);
+    if detour.reads_dst {
         pointwise::copy(plan, target, &tensor, &scratch)?;
     }
     write(plan, &scratch)?;

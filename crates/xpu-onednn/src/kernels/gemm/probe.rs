@@ -1,13 +1,17 @@
-//! A plain product with a given schedule, run on made-up data: to check it, or to time it.
+//! Runs one kernel on a matmul of made-up data, to check its results or to time it.
 
 use std::time::{Duration, Instant};
 
 use xpu_core::Priority;
 
+use super::family::Variant;
 use super::general::general;
 use super::geometry::Batch;
-use super::launch::{Gemm, Output, Schedule};
+use super::launch::Scheduled;
+use super::loader::Loader;
 use super::operand::Factor;
+use super::product::{Destination, Gemm};
+use super::schedule::Schedule;
 use crate::desc::data_type::DataType;
 use crate::desc::{MemoryDesc, shape_text};
 use crate::error::{Result, ensure};
@@ -20,59 +24,55 @@ use crate::runtime::engine::Engine;
 use crate::runtime::memory::Memory;
 use crate::runtime::stream::Stream;
 
-/// The factors are made on the host, and a convolution's windows can far outgrow its source.
+/// The factors are made on the host, so their size is limited. A convolution is probed as the matmul
+/// of its windows, whose A can be many times larger than the convolution's source.
 const MAX_FACTOR_ELEMENTS: usize = 1 << 28;
 
+/// A kernel to run.
+type Candidate = (&'static dyn Variant, Schedule);
+
+/// A primitive that is a plain matmul by one given kernel.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Trial {
+    /// Of A, B and the destination.
     descs: [MemoryDesc; 3],
-    /// Any but a skinny one, or `None` for the general kernel.
-    schedule: Option<Schedule>,
+    /// `None` for the general kernel.
+    candidate: Option<Candidate>,
 }
 
 impl Trial {
     fn plan(&self, target: &Target) -> Planned {
         let mut plan = Plan::new();
         let [src, weights, dst] = &self.descs;
-        let Some(schedule) = self.schedule else {
+        let Some((variant, schedule)) = self.candidate else {
             // SAFETY: `Probe::new` made a matmul's descriptors, and there are no post-ops.
             unsafe { general(&mut plan, target, [src, weights, dst], &Epilogue::default())? };
             return Ok(plan);
         };
-        let (input, chunk) = (src.data_type(), schedule.tiling.product.chunk());
-        let a = Factor::new(
-            &mut plan,
-            target,
-            &Tensor::new(Arg::Src(0), src),
-            ([1, 2], Factor::lies_along_k(src, [1, 2])),
-            input,
-            chunk,
-        )?;
-        let b = Factor::new(
-            &mut plan,
-            target,
-            &Tensor::new(Arg::Weights, weights),
-            ([2, 1], Factor::lies_along_k(weights, [2, 1])),
-            input,
-            chunk,
-        )?;
-        let gemm = Gemm {
+        let mut factor = |arg, desc, axes| {
+            let (tensor, along_k) = (Tensor::new(arg, desc), Factor::lies_along_k(desc, axes));
+            Factor::new(&mut plan, target, &tensor, axes, along_k, variant.chunk())
+        };
+        let a = factor(Arg::Src(0), src, [1, 2])?;
+        let b = factor(Arg::Weights, weights, [2, 1])?;
+        let gemm = &Gemm {
             extents: [dst.dims()[1], dst.dims()[2], src.dims()[2]],
             batch: Batch::over(1, [&a.tensor.desc, &b.tensor.desc, dst])?,
             a,
             b,
             windows: None,
-            output: Output {
-                dst: Tensor::new(Arg::Dst, dst),
-                row: dst.dims()[2],
-                column: 1,
-                images: None,
-                transposed: false,
-                epilogue: Epilogue::default(),
-            },
+            dst: Destination::row_major(Tensor::new(Arg::Dst, dst), dst.dims()[2]),
         };
-        // SAFETY: every extent and stride comes from the tensors' own descriptors.
-        unsafe { gemm.append(&mut plan, target, &schedule)? };
+        // SAFETY: every extent and stride comes from the tensors' own descriptors. The variant gave
+        // the schedule for a product of these extents and layouts, or listed it as a self-check.
+        unsafe {
+            Scheduled {
+                gemm,
+                variant,
+                schedule,
+            }
+            .append(&mut plan, target)?
+        };
         Ok(plan)
     }
 }
@@ -98,8 +98,10 @@ impl Problem for Trial {
     fn describe(&self) -> Description {
         Description {
             auxiliary: self
-                .schedule
-                .map(|it| format!("{} splits:{}", it.tiling, it.splits))
+                .candidate
+                .map(|(variant, Schedule { tiling, splits, .. })| {
+                    format!("{} splits:{splits}", variant.tiling_name(&tiling))
+                })
                 .unwrap_or_default(),
             problem: format!(
                 "{}:{}",
@@ -111,6 +113,7 @@ impl Problem for Trial {
     }
 }
 
+/// The factors of one matmul, on a stream of their own.
 pub(super) struct Probe {
     engine: Engine,
     stream: Stream,
@@ -125,49 +128,54 @@ impl Probe {
         target: &Target,
         [batches, m, n, k]: [usize; 4],
         along_k: [bool; 2],
-        [input, output]: [DataType; 2],
+        loaders: [Loader; 2],
+        dst_type: DataType,
     ) -> Result<Self> {
         ensure!(
             batches.saturating_mul(m.max(n)).saturating_mul(k) <= MAX_FACTOR_ELEMENTS,
             "a factor has more than {MAX_FACTOR_ELEMENTS} elements"
         );
-        // The caller's stream may be recording a graph.
+        // Not the caller's stream, which may be recording a graph and so would run nothing.
         let stream = Stream::of(&target.device.dedicated_stream(Priority::Normal)?);
-        let factor = |dims: [usize; 3], row_major: bool| {
-            let desc = MemoryDesc::new(dims, input, if row_major { "abc" } else { "acb" })?;
+        let factor = |dims: [usize; 3], row_major: bool, loader: Loader| {
+            let desc = MemoryDesc::new(
+                dims,
+                loader.data_type(),
+                if row_major { "abc" } else { "acb" },
+            )?;
             let values = (0..desc.element_count())
                 .map(|i| ((i as u32).wrapping_mul(0x9e37_79b9) >> 28) as f32 - 7.0);
-            match input {
-                DataType::F16 => Memory::from_slice(
+            match loader {
+                Loader::F16 => Memory::from_slice(
                     &stream,
                     &desc,
                     &values.map(half::f16::from_f32).collect::<Vec<_>>(),
                 ),
-                DataType::Bf16 => Memory::from_slice(
+                Loader::Bf16 => Memory::from_slice(
                     &stream,
                     &desc,
                     &values.map(half::bf16::from_f32).collect::<Vec<_>>(),
                 ),
-                _ => Memory::from_slice(&stream, &desc, &values.collect::<Vec<_>>()),
+                Loader::F32 => Memory::from_slice(&stream, &desc, &values.collect::<Vec<_>>()),
             }
         };
         Ok(Self {
             engine: stream.engine().with_dispatch(target.dispatch),
-            src: factor([batches, m, k], along_k[0])?,
-            weights: factor([batches, k, n], !along_k[1])?,
-            dst: MemoryDesc::contiguous([batches, m, n], output)?,
+            src: factor([batches, m, k], along_k[0], loaders[0])?,
+            weights: factor([batches, k, n], !along_k[1], loaders[1])?,
+            dst: MemoryDesc::contiguous([batches, m, n], dst_type)?,
             stream,
         })
     }
 
     fn run(
         &self,
-        schedule: Option<Schedule>,
+        candidate: Option<Candidate>,
         dst: &mut Memory<'_>,
         times: usize,
     ) -> Result<Duration> {
         let descs = [self.src.desc(), self.weights.desc(), &self.dst].map(Clone::clone);
-        let primitive = Primitive::new(&Trial { descs, schedule }, &self.engine)?;
+        let primitive = Primitive::new(&Trial { descs, candidate }, &self.engine)?;
         let started = Instant::now();
         for _ in 0..times {
             primitive.execute(
@@ -179,18 +187,18 @@ impl Probe {
         Ok(started.elapsed())
     }
 
-    /// The `f32` results of `schedule`, or of the general kernel.
-    pub(super) fn results(&self, schedule: Option<Schedule>) -> Result<Vec<f32>> {
+    /// The `f32` results of `candidate`, or of the general kernel.
+    pub(super) fn results(&self, candidate: Option<Candidate>) -> Result<Vec<f32>> {
         let mut dst = Memory::zeros(&self.stream, &self.dst)?;
-        self.run(schedule, &mut dst, 1)?;
+        self.run(candidate, &mut dst, 1)?;
         dst.to_vec(&self.stream)
     }
 
-    /// The best of a few rounds, the first of which warms up.
-    pub(super) fn time(&self, schedule: Schedule) -> Result<Duration> {
+    /// The shortest of a few rounds, so that the first one's warm-up does not count.
+    pub(super) fn time(&self, candidate: Candidate) -> Result<Duration> {
         let mut dst = Memory::zeros(&self.stream, &self.dst)?;
         (0..4).try_fold(Duration::MAX, |best, _| {
-            Ok(best.min(self.run(Some(schedule), &mut dst, 4)?))
+            Ok(best.min(self.run(Some(candidate), &mut dst, 4)?))
         })
     }
 }

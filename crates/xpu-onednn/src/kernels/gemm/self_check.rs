@@ -1,33 +1,49 @@
-//! The XMX kernels have run only in emulation, so a device must show that they work on it.
+//! Compares a variant with the general kernel on its first use on a device. It is for kernels that
+//! CI cannot run on the hardware that they are written for.
 
 use std::collections::HashMap;
 use std::sync::{LazyLock, Mutex};
 
 use xpu_core::Device;
 
-use super::launch::Schedule;
+use super::family::{SelfCheck, Variant};
+use super::loader::Loader;
 use super::probe::Probe;
-use super::tiling::Product;
+use super::schedule::Schedule;
 use crate::desc::data_type::DataType;
 use crate::error::Result;
 use crate::framework::{Planned, Refusal, Target};
 use crate::runtime::engine::Dispatch;
 use crate::runtime::sync::lock;
 
-/// Why each product that has been checked failed, or `None` where it passed.
-type Verdicts = HashMap<(Device, Dispatch, DataType), Option<String>>;
+/// Why each variant that has been checked failed, or `None` where it passed.
+type Verdicts = HashMap<(Device, Dispatch, &'static dyn Variant, [Loader; 2]), Option<String>>;
 static VERDICTS: LazyLock<Mutex<Verdicts>> = LazyLock::new(Mutex::default);
 
-/// Compares `product` with the general kernel on first use, and refuses it if they differ.
-pub(super) fn require_passed(target: &Target, product: Product, input: DataType) -> Planned<()> {
+/// Runs the variant's checks unless they have run, and refuses it if one failed.
+pub(super) fn require_passed(
+    target: &Target,
+    variant: &'static dyn Variant,
+    loaders: [Loader; 2],
+) -> Planned<()> {
+    let checks = variant.self_checks(target);
+    if checks.is_empty() {
+        return Ok(());
+    }
     let mut verdicts = lock(&VERDICTS);
-    let verdict = verdicts.entry((target.device.clone(), target.dispatch, input)).or_insert_with(|| {
-        let fault = match agrees(target, product, input) {
+    let key = (target.device.clone(), target.dispatch, variant, loaders);
+    let verdict = verdicts.entry(key).or_insert_with(|| {
+        let fault = match all_agree(target, variant, loaders, &checks) {
             Ok(true) => return None,
             Ok(false) => "its results differ from the general kernel's".to_owned(),
             Err(error) => error.to_string(),
         };
-        tracing::warn!(device = target.device.name(), %input, "not using XMX, which failed its self-check: {fault}");
+        let (device, name) = (target.device.name(), variant.name());
+        tracing::warn!(
+            device,
+            ?loaders,
+            "not using {name}, which failed its self-check: {fault}"
+        );
         Some(fault)
     });
     verdict.as_ref().map_or(Ok(()), |fault| {
@@ -37,26 +53,20 @@ pub(super) fn require_passed(target: &Target, product: Product, input: DataType)
     })
 }
 
-fn agrees(target: &Target, product: Product, input: DataType) -> Result<bool> {
-    // Two tilings and orientations cover each factor's two layouts in local memory.
-    for (tiling, along_k) in product
-        .tilings()
-        .into_iter()
-        .zip([[true, false], [false, true]])
-    {
+fn all_agree(
+    target: &Target,
+    variant: &'static dyn Variant,
+    loaders: [Loader; 2],
+    checks: &[SelfCheck],
+) -> Result<bool> {
+    for &SelfCheck { tiling, along_k } in checks {
         let extents = [1, tiling.m + 8, tiling.n + 8, 2 * tiling.k + 8];
-        let probe = Probe::new(target, extents, along_k, [input, DataType::F32])?;
-        let (schedule, expected) = (
-            Schedule {
-                tiling,
-                tile: [tiling.m, tiling.n],
-                splits: 1,
-            },
-            probe.results(None)?,
-        );
-        // A device that ran neither kernel would agree with itself.
-        if expected.iter().all(|&x| x == expected[0]) || probe.results(Some(schedule))? != expected
-        {
+        let probe = Probe::new(target, extents, along_k, loaders, DataType::F32)?;
+        let expected = probe.results(None)?;
+        // A driver that runs nothing leaves both results as zeros, which would agree.
+        let nothing_ran = expected.iter().all(|&x| x == expected[0]);
+        let kernel = (variant, Schedule::whole_tiles(tiling, 1));
+        if nothing_ran || probe.results(Some(kernel))? != expected {
             return Ok(false);
         }
     }

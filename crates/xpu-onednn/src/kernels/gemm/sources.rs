@@ -1,44 +1,52 @@
-//! The OpenCL C files of the design, and the order in which they make a program.
-
-use super::tiling::Product;
-use crate::cl;
-use crate::runtime::program::Source;
+//! The OpenCL C files that families and attention build their programs from.
 
 pub(crate) const INTEGERS: &str = include_str!("cl/integers.cl");
+/// What every kernel that reads factors in chunks needs, after [`INTEGERS`].
+pub(crate) const LOADERS: &str =
+    concat!(include_str!("cl/group.cl"), include_str!("cl/loaders.cl"));
 pub(crate) const WINDOWS: &str = include_str!("cl/windows.cl");
 pub(crate) const OUTPUT: &str = include_str!("cl/output.cl");
+
+/// The start of the shared main loop. A family's own file follows it, and then a pipeline.
 pub(crate) const TILE: &str = include_str!("cl/tile.cl");
+/// Defines `multiply` for a GPU.
+pub(crate) const GPU_PIPELINE: &str = concat!(
+    include_str!("cl/cursor.cl"),
+    include_str!("cl/tile_copy.cl"),
+    include_str!("cl/pipeline.cl")
+);
+/// Defines `multiply` for a CPU.
+pub(crate) const CPU_PIPELINE: &str = concat!(
+    include_str!("cl/cursor.cl"),
+    include_str!("cl/pipeline_cpu.cl")
+);
+/// The kernel `gemm`, around `multiply`.
+pub(super) const KERNEL: &str = include_str!("cl/gemm.cl");
 
-macro_rules! product {
-    ($product:literal, $($pipeline:literal),+) => {
-        concat!(include_str!($product), include_str!("cl/source.cl"), $(include_str!($pipeline)),+)
-    };
-}
-
-/// Each of these defines `multiply`, after [`TILE`] and, for a convolution, [`WINDOWS`].
-pub(crate) const FMA: &str = product!("cl/product_fma.cl", "cl/loader.cl", "cl/pipeline.cl");
-pub(crate) const MMA: &str = product!("cl/product_mma.cl", "cl/loader.cl", "cl/pipeline.cl");
-pub(crate) const XMX: &str = product!("cl/product_xmx.cl", "cl/loader.cl", "cl/pipeline.cl");
-pub(crate) const CPU: &str = product!("cl/product_cpu.cl", "cl/pipeline_cpu.cl");
-
+/// A program of these files, after the headers that every GEMM kernel needs.
 macro_rules! program {
     ($name:literal, $($file:expr),+) => {
-        &Source { name: $name, files: &[cl::TYPES, cl::MATHS, cl::POST_OPS, INTEGERS, $($file),+] }
+        &$crate::runtime::program::Source {
+            name: $name,
+            files: &[
+                $crate::cl::TYPES,
+                $crate::cl::MATHS,
+                $crate::cl::POST_OPS,
+                $crate::kernels::gemm::sources::INTEGERS,
+                $($file),+
+            ],
+        }
     };
 }
+pub(crate) use program;
 
-pub(super) const SUM_SPLITS: &Source =
-    program!("sum_splits", OUTPUT, include_str!("cl/sum_splits.cl"));
-
-/// The program whose kernel `gemm` uses `product`.
-pub(super) fn gemm(product: Product) -> &'static Source {
-    const GEMM: &str = include_str!("cl/gemm.cl");
-    const SKINNY: &str = include_str!("cl/skinny.cl");
-    match product {
-        Product::Fma => program!("gemm_fma", TILE, WINDOWS, FMA, OUTPUT, GEMM),
-        Product::Mma => program!("gemm_mma", TILE, WINDOWS, MMA, OUTPUT, GEMM),
-        Product::Xmx { .. } => program!("gemm_xmx", TILE, WINDOWS, XMX, OUTPUT, GEMM),
-        Product::Cpu { .. } => program!("gemm_cpu", TILE, WINDOWS, CPU, OUTPUT, GEMM),
-        Product::Skinny { .. } => program!("gemm_skinny", TILE, OUTPUT, SKINNY),
-    }
+/// The program of a family that uses the shared main loop: its own file, and a pipeline.
+macro_rules! program_on_shared_loop {
+    ($name:literal, $family:expr, $pipeline:expr) => {{
+        use $crate::kernels::gemm::sources::{KERNEL, LOADERS, OUTPUT, TILE, WINDOWS, program};
+        program!(
+            $name, LOADERS, TILE, WINDOWS, $family, $pipeline, OUTPUT, KERNEL
+        )
+    }};
 }
+pub(super) use program_on_shared_loop;

@@ -6,8 +6,11 @@ use std::sync::{LazyLock, Mutex};
 
 use xpu_core::Device;
 
-use super::launch::{Gemm, Schedule};
+use super::family::Variant;
+use super::loader::Loader;
 use super::probe::Probe;
+use super::product::Gemm;
+use super::schedule::Schedule;
 use super::tuning_file::{self, Table};
 use crate::error::Result;
 use crate::framework::Target;
@@ -39,13 +42,18 @@ pub fn set_autotune(on: bool) {
     ENABLED.store(on, Ordering::Relaxed);
 }
 
-/// Moves the schedule that measured fastest to the front, if tuning is on. It never fails: the
-/// order that it was given is a good one.
-pub(super) fn put_fastest_first(target: &Target, gemm: &Gemm, schedules: &mut [Schedule]) {
+/// Moves the schedule that measured fastest to the front, if tuning is on. If measuring fails, it
+/// logs a warning and leaves the order as it is.
+pub(super) fn put_fastest_first(
+    target: &Target,
+    variant: &'static dyn Variant,
+    gemm: &Gemm,
+    schedules: &mut [Schedule],
+) {
     if schedules.len() < 2 || !ENABLED.load(Ordering::Relaxed) {
         return;
     }
-    let class = class_of(gemm, &schedules[0]);
+    let class = class_of(variant, gemm);
     let device = xxhash_rust::xxh3::xxh3_64(target.device.cache_key().as_bytes());
     let path =
         xpu_core::cache_dir().map(|cache| cache.join(format!("tuning/v1/{device:016x}.txt")));
@@ -53,7 +61,7 @@ pub(super) fn put_fastest_first(target: &Target, gemm: &Gemm, schedules: &mut [S
         let tiling = table.get(&class)?;
         schedules
             .iter()
-            .position(|schedule| schedule.tiling.to_string() == *tiling)
+            .position(|schedule| variant.tiling_name(&schedule.tiling) == *tiling)
     };
     let mut tables = lock(&TABLES);
     let table = tables.entry(target.device.clone()).or_default();
@@ -65,8 +73,8 @@ pub(super) fn put_fastest_first(target: &Target, gemm: &Gemm, schedules: &mut [S
         }
     }
     if position(table).is_none() {
-        let tiling = match fastest(target, gemm, schedules) {
-            Ok(winner) => winner.tiling.to_string(),
+        let tiling = match fastest(target, variant, gemm, schedules) {
+            Ok(winner) => variant.tiling_name(&winner.tiling),
             Err(error) => return tracing::warn!("cannot tune {class}: {error}"),
         };
         if let Some(path) = &path
@@ -80,33 +88,42 @@ pub(super) fn put_fastest_first(target: &Target, gemm: &Gemm, schedules: &mut [S
     schedules[..=winner].rotate_right(1);
 }
 
-fn class_of(gemm: &Gemm, schedule: &Schedule) -> String {
+/// The key in the tuning file, such as `mma:bf16:nt:1x512x4096x4096`. As in BLAS, `n` is a row-major
+/// factor and `t` a transposed one. Factors of two types share the class of `f32`.
+fn class_of(variant: &dyn Variant, gemm: &Gemm) -> String {
     let [m, n, k] = gemm.extents.map(usize::next_power_of_two);
     let a = if gemm.a.along_k { 'n' } else { 't' };
     let b = if gemm.b.along_k { 't' } else { 'n' };
     let batches = gemm.batch.count().next_power_of_two();
     format!(
         "{}:{}:{a}{b}:{batches}x{m}x{n}x{k}",
-        schedule.tiling.product,
-        gemm.input()
+        variant.name(),
+        Loader::common(gemm.loaders()).data_type()
     )
 }
 
-/// A convolution is timed as the matmul of its size.
-fn fastest(target: &Target, gemm: &Gemm, schedules: &[Schedule]) -> Result<Schedule> {
+/// Times each schedule on a matmul of the product's size and of its class's type.
+fn fastest(
+    target: &Target,
+    variant: &'static dyn Variant,
+    gemm: &Gemm,
+    schedules: &[Schedule],
+) -> Result<Schedule> {
     let [m, n, k] = gemm.extents;
-    let types = [gemm.input(), gemm.output.dst.desc.data_type()];
     let probe = Probe::new(
         target,
         [gemm.batch.count(), m, n, k],
         [gemm.a.along_k, gemm.b.along_k],
-        types,
+        [Loader::common(gemm.loaders()); 2],
+        gemm.dst.tensor.desc.data_type(),
     )?;
-    let mut best = (probe.time(schedules[0])?, schedules[0]);
+    let mut best = (probe.time((variant, schedules[0]))?, schedules[0]);
     for &schedule in &schedules[1..] {
-        match probe.time(schedule) {
-            Ok(time) if time < best.0 => best = (time, schedule),
-            _ => {}
+        // A schedule that the device cannot build or run just does not win.
+        if let Ok(time) = probe.time((variant, schedule))
+            && time < best.0
+        {
+            best = (time, schedule);
         }
     }
     Ok(best.1)

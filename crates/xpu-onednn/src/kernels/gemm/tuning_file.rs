@@ -8,6 +8,7 @@ use std::{fs, io};
 
 const HEADER: &str = "xpu-tuning 1";
 
+/// The name of each class's fastest tiling.
 pub(super) type Table = BTreeMap<String, String>;
 
 /// What the file holds, which is nothing if it is missing or empty.

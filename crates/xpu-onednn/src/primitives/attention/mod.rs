@@ -1,11 +1,16 @@
 mod fused;
+mod heads;
+mod kernel;
+mod registers;
 mod shapes;
+mod tiled;
 
 use crate::desc::{MemoryDesc, shape_text};
 use crate::error::Result;
 use crate::framework::{Description, Implementation, Operands, Problem, primitive};
-use crate::kernels::gemm::Family;
+use crate::kernels::gemm::forced;
 use crate::runtime::args::Arg;
+use kernel::AttentionFamily;
 use shapes::AttentionProblem;
 pub use shapes::Causal;
 
@@ -61,7 +66,24 @@ impl Attention {
             mask: None,
             scale: None,
             causal: None,
+            forced_tiling: None,
         })
+    }
+
+    /// For this crate's tests: the implementation, name and `[queries, keys, depth]` of every tiling.
+    #[doc(hidden)]
+    pub fn tilings() -> Vec<(&'static str, String, [usize; 3])> {
+        let mut listed = Vec::new();
+        for family in FAMILIES {
+            for kernel in family.kernels {
+                listed.extend(forced::list(
+                    family.implementation,
+                    kernel.variant(),
+                    kernel.tilings(),
+                ));
+            }
+        }
+        listed
     }
 }
 
@@ -83,25 +105,37 @@ impl AttentionBuilder {
         self.0.causal = Some(causal);
         self
     }
+
+    /// For this crate's tests: builds with the tiling of this name, or fails.
+    #[doc(hidden)]
+    pub fn force_tiling(mut self, name: &str) -> Self {
+        self.0.forced_tiling = Some(name.to_owned());
+        self
+    }
+}
+
+/// Defines `FAMILIES`, and `IMPLEMENTATIONS` with one entry for each of them.
+macro_rules! families {
+    ($($family:path,)+) => {
+        const FAMILIES: &[&AttentionFamily] = &[$(&$family),+];
+        const IMPLEMENTATIONS: &[Implementation<AttentionProblem>] = &[$(Implementation {
+            name: $family.implementation,
+            plan: |problem, target| fused::plan(problem, target, &$family),
+        }),+];
+    };
+}
+
+// A problem gets the first that takes it.
+families! {
+    registers::MMA,
+    tiled::XMX,
+    tiled::GENERAL,
 }
 
 impl Problem for AttentionProblem {
     const KIND: &'static str = "sdpa";
     const PROPAGATION: &'static str = "undef";
-    const IMPLEMENTATIONS: &'static [Implementation<Self>] = &[
-        Implementation {
-            name: "ocl:fused:mma",
-            plan: |p, target| fused::plan(p, target, Family::Mma),
-        },
-        Implementation {
-            name: "ocl:fused:xmx",
-            plan: |p, target| fused::plan(p, target, Family::Xmx),
-        },
-        Implementation {
-            name: "ocl:ref",
-            plan: |p, target| fused::plan(p, target, Family::Portable),
-        },
-    ];
+    const IMPLEMENTATIONS: &'static [Implementation<Self>] = IMPLEMENTATIONS;
 
     fn resolve(&self) -> Result<Self> {
         self.checked()

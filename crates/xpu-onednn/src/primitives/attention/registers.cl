@@ -1,13 +1,13 @@
-// Attention on mma.sync, where a product's sums are laid out as the next one's A, so the scores
-// never leave the registers. Each warp has its own queries. Both depths are at most TILE_K, and
-// the scale is positive.
+// Attention on mma.sync. That instruction leaves its sums in the lanes where it wants its next A, so
+// the scores become the weights of the second product without leaving the registers. Each warp has
+// its own queries. Both depths must be at most TILE_K, and the scale must be positive.
 
-#define QUERY_TILE tile_of(TILE_M, TILE_K, 1, 0)
-#define KEY_TILE tile_of(TILE_N, TILE_K, 1, 1)
-#define VALUE_TILE tile_of(TILE_K, TILE_N, 0, 1)
+#define QUERY_TILE tile_of(TILE_M, TILE_K, 1, FACTOR_QUERY)
+#define KEY_TILE tile_of(TILE_N, TILE_K, 1, FACTOR_KEY)
+#define VALUE_TILE tile_of(TILE_K, TILE_N, 0, FACTOR_VALUE)
 #define KEYS_SIZE TILE_SIZE(TILE_N, TILE_K)
 
-// A lane has a quarter of each of its rows: element e of fragment j is this column.
+// Four neighbouring lanes share each row of sums. A lane's element e of fragment j is this column.
 #define COLUMN(j, e) ((j) * 8 + LANE % 4 * 2 + (e))
 #define FOR_EACH_ROW(i, lower) \
     UNROLL for (int i = 0; i < WARP_M / 16; i++) UNROLL for (int lower = 0; lower < 2; lower++)
@@ -19,32 +19,37 @@ INLINE float power_of_two(float x) {
     return y;
 }
 
+// A weight is exp(score - shift), computed as 2 to the power of (score - shift) * GAIN.
 #ifdef MASK_TYPE
-// Masks are often the most negative float, which must not overflow before it cancels.
+// The scores are already scaled and masked. Masks often hold the most negative float, which would
+// overflow to -inf if multiplied by GAIN, so the subtraction comes first.
 #define GAIN M_LOG2E_F
 #define weight_of(score, shift) power_of_two(((score) - (shift)) * gain)
 #else
-// Scores stay unscaled, and one multiply-add does everything.
+// The scale is part of GAIN, so one multiply-add scales and shifts a score. The highest unscaled
+// score is also the highest scaled one only because the scale is positive.
 #define GAIN (heads.scale * M_LOG2E_F)
 #define weight_of(score, shift) power_of_two(fma(score, gain, -(shift) * gain))
 #endif
 
+// Starts to copy TILE_N keys, from number `key`, and their values into a stage.
 INLINE void load_keys(const Heads *heads, const Head *head, int key, local ushort *stage) {
-    Source keys, values;
-    source_of_matrix(&keys, KEY_TILE, head->key, heads->key[2], key, head->key_end);
-    source_of_matrix(&values, VALUE_TILE, head->value, heads->value[2], 0, heads->value_depth);
-    load_begin(0, KEY_TILE, stage, &keys, 0, heads->depth, 0, 1);
-    load_begin(0, VALUE_TILE, stage + KEYS_SIZE, &values, key, head->key_end, 0, 1);
-    loads_close();
+    Cursor keys, values;
+    cursor_in_matrix(&keys, KEY_TILE, head->key, heads->key[2], key, head->key_end);
+    cursor_in_matrix(&values, VALUE_TILE, head->value, heads->value[2], 0, heads->value_depth);
+    copy_begin(0, KEY_TILE, stage, &keys, 0, heads->depth, 0, 1);
+    copy_begin(0, VALUE_TILE, stage + KEYS_SIZE, &values, key, head->key_end, 0, 1);
+    async_commit();
 }
 
 GROUP_KERNEL void attention(INPUT(query), INPUT(key), INPUT(value), INPUT(mask), OUTPUT(dst), Heads heads) {
     local ushort query_tile[A_SIZE] __attribute__((aligned(128)));
+    // Two stages, each a tile of keys and a tile of values.
     local ushort stages[4 * KEYS_SIZE] __attribute__((aligned(128)));
     Head head = head_of(&heads, get_group_id(0), START(query), START(key), START(value));
-    Source queries;
-    source_of_matrix(&queries, QUERY_TILE, head.query, heads.query[2], head.first, heads.queries);
-    load_begin(0, QUERY_TILE, query_tile, &queries, 0, heads.depth, 0, 1);
+    Cursor queries;
+    cursor_in_matrix(&queries, QUERY_TILE, head.query, heads.query[2], head.first, heads.queries);
+    copy_begin(0, QUERY_TILE, query_tile, &queries, 0, heads.depth, 0, 1);
     load_keys(&heads, &head, 0, stages);
 
     float out[WARP_M / 16][TILE_K / 8][4], highest[WARP_M / 16][2], total[WARP_M / 16][2];
@@ -55,7 +60,7 @@ GROUP_KERNEL void attention(INPUT(query), INPUT(key), INPUT(value), INPUT(mask),
     float gain = GAIN;
 
     ROLLED for (int key = 0, stage = 0; key < head.key_end; key += TILE_N, stage = 2 * KEYS_SIZE - stage) {
-        loads_wait(0);
+        async_wait(0);
         group_barrier();
         load_keys(&heads, &head, key + TILE_N, stages + (2 * KEYS_SIZE - stage));
         Sums scores;
@@ -72,6 +77,7 @@ GROUP_KERNEL void attention(INPUT(query), INPUT(key), INPUT(value), INPUT(mask),
             *score = fma(*score, heads.scale, load(MASK_TYPE, START(mask), at));
         }
 #endif
+        // The first row sees the fewest keys. If it sees all of these, there are none to hide.
         if (key + TILE_N > keys_seen(&heads, &head, 0))
             FOR_EACH_ROW(i, lower) FOR_EACH_COLUMN(j, e, TILE_N)
                 if (key + COLUMN(j, e) >= keys_seen(&heads, &head, lane_row(i, lower)))
@@ -82,16 +88,17 @@ GROUP_KERNEL void attention(INPUT(query), INPUT(key), INPUT(value), INPUT(mask),
             FOR_EACH_COLUMN(j, e, TILE_N) top = fmax(top, scores.at[i][j][2 * lower + e]);
             top = fmax(top, swap_lanes(top, 1));
             top = fmax(top, swap_lanes(top, 2));
-            float shift = shift_of(top), fade = power_of_two((highest[i][lower] - shift) * gain);
+            float shift = shift_of(top), rescale = power_of_two((highest[i][lower] - shift) * gain);
             FOR_EACH_COLUMN(j, e, TILE_N) {
                 float *score = &scores.at[i][j][2 * lower + e];
                 sum += *score = weight_of(*score, shift);
             }
-            FOR_EACH_COLUMN(j, e, TILE_K) out[i][j][2 * lower + e] *= fade;
+            FOR_EACH_COLUMN(j, e, TILE_K) out[i][j][2 * lower + e] *= rescale;
             highest[i][lower] = top;
-            total[i][lower] = fma(total[i][lower], fade, sum);
+            total[i][lower] = fma(total[i][lower], rescale, sum);
         }
 
+        // out += weights * values
         uint address = lane_address(VALUE_TILE, stages + stage + KEYS_SIZE, 0);
         UNROLL for (int k = 0; k < TILE_N; k += SLICE_K) {
             uint4 weights[WARP_M / 16];
@@ -109,7 +116,7 @@ GROUP_KERNEL void attention(INPUT(query), INPUT(key), INPUT(value), INPUT(mask),
             }
         }
     }
-    loads_wait(0);
+    async_wait(0);
 
     FOR_EACH_ROW(i, lower) {
         float sum = total[i][lower];

@@ -3,7 +3,7 @@
 use crate::desc::MemoryDesc;
 use crate::desc::float_bits::FloatBits;
 use crate::error::{Error, Result, ensure};
-use crate::kernels::gemm;
+use crate::kernels::gemm::{self, Loader};
 use crate::runtime::args::Arg;
 
 /// How a causal mask lines up when there are more keys than queries, or fewer.
@@ -25,9 +25,11 @@ pub(super) struct AttentionProblem {
     pub mask: Option<MemoryDesc>,
     pub scale: Option<FloatBits>,
     pub causal: Option<Causal>,
+    /// See [`gemm::forced`].
+    pub forced_tiling: Option<String>,
 }
 
-fn four(arg: Arg, desc: &MemoryDesc) -> Result<[usize; 4]> {
+fn four_dims(arg: Arg, desc: &MemoryDesc) -> Result<[usize; 4]> {
     let wrong = |_| {
         Error::invalid(format!(
             "{arg} is {desc}, but must be [batch, heads, length, depth]"
@@ -45,9 +47,9 @@ impl AttentionProblem {
             dst,
             ..
         } = self;
-        let [batch, heads, queries, depth] = four(Arg::Query, query)?;
-        let [key_batch, key_heads, keys, key_depth] = four(Arg::Key, key)?;
-        let [.., value_depth] = four(Arg::Value, value)?;
+        let [batch, heads, queries, depth] = four_dims(Arg::Query, query)?;
+        let [key_batch, key_heads, keys, key_depth] = four_dims(Arg::Key, key)?;
+        let [.., value_depth] = four_dims(Arg::Value, value)?;
         gemm::check_floats([(Arg::Query, query), (Arg::Key, key), (Arg::Value, value)])?;
         ensure!(
             depth == key_depth,
@@ -73,9 +75,10 @@ impl AttentionProblem {
         ensure!(self.scale().is_finite(), "the scale is {}", self.scale());
 
         let mask = |mask: &MemoryDesc| {
-            // Spreading it for real could overflow, though scores are never stored.
+            // `MemoryDesc::broadcast` would refuse scores whose count overflows, but they are never
+            // stored, so such a problem is valid.
             let scores = [batch, heads, queries, keys];
-            let fits = four(Arg::Mask, mask)
+            let fits = four_dims(Arg::Mask, mask)
                 .is_ok_and(|own| (0..4).all(|i| own[i] == scores[i] || own[i] == 1));
             ensure!(
                 fits,
@@ -89,8 +92,18 @@ impl AttentionProblem {
             value: value.or_tag("abx")?,
             dst: dst.or_tag("abx")?,
             mask: self.mask.as_ref().map(mask).transpose()?,
+            forced_tiling: self.forced_tiling.clone(),
             ..*self
         })
+    }
+
+    /// The loaders of the query, the key and the value.
+    pub(super) fn loaders(&self) -> Result<[Loader; 3]> {
+        Ok([
+            Loader::of(&self.query)?,
+            Loader::of(&self.key)?,
+            Loader::of(&self.value)?,
+        ])
     }
 
     pub(super) fn scale(&self) -> f32 {

@@ -1,15 +1,17 @@
-// Attention by two products of the GEMM design, with the softmax between them in shared memory.
-// It takes any depth: the scores loop over it, and each TILE_N of the value's has its own group.
+// Attention as two calls of GEMM's shared main loop, with the softmax between them in shared memory.
+// It takes any depths. The first product loops over the keys' depth as its k. The values' depth is
+// cut into parts of TILE_N columns, and each part has a work-group, which computes the scores anew.
 
-#define QUERY_TILE tile_of(TILE_M, TILE_K, 1, 0)
-#define KEY_TILE tile_of(TILE_N, TILE_K, 1, 1)
-#define VALUE_TILE tile_of(TILE_N, TILE_K, 0, 1)
+#define QUERY_TILE tile_of(TILE_M, TILE_K, 1, FACTOR_QUERY)
+#define KEY_TILE tile_of(TILE_N, TILE_K, 1, FACTOR_KEY)
+#define VALUE_TILE tile_of(TILE_N, TILE_K, 0, FACTOR_VALUE)
 
-// On a GPU a team of work-items has one row. A CPU's lone work-item has them all.
+// For the softmax, each row of scores belongs to a team of TEAM work-items on a GPU. On a CPU the one
+// work-item has all rows. `slot` numbers a work-item's own rows.
 #define TEAM GREATER(GROUP_SIZE / TILE_M, 1)
 #define FOR_EACH_ROW(slot, row) \
     for (int slot = 0, row = (uint)ITEM / TEAM; slot < (GROUP_SIZE == 1 ? head.rows : 1); slot++, row++)
-#define FOR_EACH_RUN(column, columns) \
+#define FOR_EACH_VECTOR(column, columns) \
     ROLLED for (int column = (uint)ITEM % TEAM * WIDTH; column < (columns); column += TEAM * WIDTH)
 #if GROUP_SIZE == 1
 #define across_team(op, x) (x)
@@ -17,10 +19,11 @@
 #define across_team(op, x) reduce_team(op, x, TEAM, exchange)
 #endif
 
+// Writes softmax weights where the second product reads its A: in tiles laid out like the queries'.
 INLINE void store_weights(SHARED tile_t *tiles, int row, int column, vec x) {
     SHARED tile_t *tile = tiles + column / TILE_K * A_SIZE;
     SHARED tile_t *first = tile + tile_index(QUERY_TILE, row, column % TILE_K);
-#if MATRIX_INSTRUCTION && INPUT_BF16
+#if MATRIX_INSTRUCTION && MATRIX_BF16
     vstore4(convert_ushort4(BF16_BITS(as_uint4(x))), 0, first);
 #elif MATRIX_INSTRUCTION
     vstore_half4_rte(x, 0, (local half *)first);
@@ -36,36 +39,37 @@ GROUP_KERNEL void attention(INPUT(query), INPUT(key), INPUT(value), INPUT(mask),
     SHARED tile_t stages[GREATER(STAGES * STAGE_SIZE, TILE_M * SLAB_PITCH * sizeof(float) / sizeof(tile_t))]
         __attribute__((aligned(128)));
     SHARED tile_t weights[TILE_N / TILE_K * A_SIZE] __attribute__((aligned(128)));
-    SHARED float fades[TILE_M], exchange[GROUP_SIZE];
+    SHARED float rescales[TILE_M], exchange[GROUP_SIZE];
     SHARED float *slab = (SHARED float *)stages;
 
-    uint parts = PIECES(heads.value_depth, TILE_N), index = (uint)get_group_id(0) / parts;
+    uint parts = DIV_CEIL(heads.value_depth, TILE_N), index = (uint)get_group_id(0) / parts;
     int first_column = (get_group_id(0) - index * parts) * TILE_N;
     Head head = head_of(&heads, index, START(query), START(key), START(value));
     int2 extent = (int2)(head.rows, min(heads.value_depth - first_column, TILE_N));
-    Source queries, keys, values;
-    source_of_matrix(&queries, QUERY_TILE, head.query, heads.query[2], head.first, heads.queries);
-    source_of_matrix(&values, VALUE_TILE, head.value, heads.value[2], first_column, heads.value_depth);
+    Cursor queries, keys, values;
+    cursor_in_matrix(&queries, QUERY_TILE, head.query, heads.query[2], head.first, heads.queries);
+    cursor_in_matrix(&values, VALUE_TILE, head.value, heads.value[2], first_column, heads.value_depth);
 
     Sums out, scores;
     sums_clear(&out, extent);
-    float highest[PIECES(TILE_M, GROUP_SIZE)], total[PIECES(TILE_M, GROUP_SIZE)];
+    float highest[DIV_CEIL(TILE_M, GROUP_SIZE)], total[DIV_CEIL(TILE_M, GROUP_SIZE)];
     FOR_EACH_ROW(slot, row) highest[slot] = -INFINITY, total[slot] = 0.0f;
 
     ROLLED for (int key = 0; key < head.key_end; key += TILE_N) {
         int2 block = (int2)(head.rows, min(head.key_end - key, TILE_N));
-        source_of_matrix(&keys, KEY_TILE, head.key, heads.key[2], key, head.key_end);
+        cursor_in_matrix(&keys, KEY_TILE, head.key, heads.key[2], key, head.key_end);
         sums_clear(&scores, block);
         multiply(&scores, QUERY_TILE, &queries, false, stages, KEY_TILE, &keys, block, 0, heads.depth, stages);
-        sums_spill(&scores, slab, 0, TILE_M, block);
+        sums_write_rows(&scores, slab, 0, TILE_M, block);
         group_barrier();
 
+        // Two passes over each row: scale, mask and find the highest score, then compute the weights.
         int columns = GROUP_SIZE == 1 ? block.y : TILE_N;
         FOR_EACH_ROW(slot, row) {
             SHARED float *line = slab + row * SLAB_PITCH;
             int seen = keys_seen(&heads, &head, row) - key;
             vec peaks = highest[slot], sums = 0.0f;
-            FOR_EACH_RUN(column, columns) {
+            FOR_EACH_VECTOR(column, columns) {
                 vec x = slab_read(line + column) * heads.scale;
 #ifdef MASK_TYPE
                 if (column < seen)
@@ -77,27 +81,27 @@ GROUP_KERNEL void attention(INPUT(query), INPUT(key), INPUT(value), INPUT(mask),
                 peaks = fmax(peaks, x);
             }
             float top = across_team(MAX, reduce_lanes(MAX, peaks)), shift = shift_of(top);
-            FOR_EACH_RUN(column, columns) {
+            FOR_EACH_VECTOR(column, columns) {
                 vec x = exp(slab_read(line + column) - shift);
                 store_weights(weights, row, column, x);
                 sums += x;
             }
-            float fade = exp(highest[slot] - shift);
+            float rescale = exp(highest[slot] - shift);
             highest[slot] = top;
-            total[slot] = total[slot] * fade + reduce_lanes(ADD, sums);
-            if (ITEM % TEAM == 0) fades[row] = fade;
+            total[slot] = total[slot] * rescale + reduce_lanes(ADD, sums);
+            if (ITEM % TEAM == 0) rescales[row] = rescale;
         }
         group_barrier();
-        sums_scale_rows(&out, fades, extent);
+        sums_scale_rows(&out, rescales, extent);
         multiply(&out, QUERY_TILE, &queries, true, weights, VALUE_TILE, &values, extent, key, key + block.y, stages);
     }
 
-    sums_spill(&out, slab, 0, TILE_M, extent);
+    sums_write_rows(&out, slab, 0, TILE_M, extent);
     group_barrier();
     FOR_EACH_ROW(slot, row) {
         float factor = normaliser(across_team(ADD, total[slot]));
         long start = head.dst + (head.first + row) * heads.dst[2] + first_column * heads.dst[3];
-        FOR_EACH_RUN(column, row < head.rows ? extent.y : 0)
+        FOR_EACH_VECTOR(column, row < head.rows ? extent.y : 0)
             store_lanes(DST_TYPE, START(dst), start + column * heads.dst[3], heads.dst[3],
                         lanes_in(extent.y - column), slab_read(slab + row * SLAB_PITCH + column) * factor);
     }

@@ -1,14 +1,16 @@
-// One input and one output channel per group: no product to tile, so a work-item takes WIDTH
-// channels of one pixel. Needs windows.cl and output.cl; `geometry.k` counts the taps, and
-// a_pitch and b_pitch lead from channel to channel.
+// Depthwise convolution. Each group has one input and one output channel, so there is no matrix
+// product to tile, and a work-item takes WIDTH channels of one pixel. Needs windows.cl and output.cl.
+//
+// In `geometry`, m counts the pixels, n the channels and k the taps of a window. a_pitch and b_pitch
+// are the strides between channels in the source and in the weights.
 
 VECTOR_KERNEL void depthwise(INPUT(src), INPUT(weights), OUTPUT(dst), Geometry geometry, Windows windows,
                              long tap_stride POST_OP_PARAMETERS) {
-    uint item = get_global_id(0), runs = PIECES(geometry.n, WIDTH), pixels = geometry.m;
-    if (item >= runs * pixels) return;
+    uint item = get_global_id(0), vectors = DIV_CEIL(geometry.n, WIDTH), pixels = geometry.m;
+    if (item >= vectors * pixels) return;
     // Neighbouring work-items follow the source's contiguous axis.
-    uint pixel = geometry.a_pitch == 1 ? item / runs : item % pixels;
-    uint channel = (geometry.a_pitch == 1 ? item % runs : item / pixels) * WIDTH;
+    uint pixel = geometry.a_pitch == 1 ? item / vectors : item % pixels;
+    uint channel = (geometry.a_pitch == 1 ? item % vectors : item / pixels) * WIDTH;
     uint count = lanes_in(geometry.n - channel);
     Place corner = window_corner(&windows, pixel);
     vec x = 0.0f;
@@ -18,5 +20,5 @@ VECTOR_KERNEL void depthwise(INPUT(src), INPUT(weights), OUTPUT(dst), Geometry g
             x += load_lanes(SRC_TYPE, START(src), corner.offset + tap.offset + channel * geometry.a_pitch, geometry.a_pitch, count) *
                  load_lanes(WEIGHTS_TYPE, START(weights), index * tap_stride + channel * geometry.b_pitch, geometry.b_pitch, count);
     }
-    finish(x, count, &geometry, START(dst), 0, 0, pixel, channel POST_OP_ARGUMENTS);
+    store_results(x, count, &geometry, START(dst), 0, 0, pixel, channel POST_OP_ARGUMENTS);
 }

@@ -1,38 +1,33 @@
-//! Convolution as a product whose rows are the source's windows, and the depthwise case.
+//! Convolution as a product whose rows are the source's windows (implicit GEMM), and the depthwise
+//! case.
 
 use bytemuck::Zeroable;
 
 use super::shapes::ConvolutionProblem;
-use crate::cl;
-use crate::desc::data_type::DataType;
 use crate::desc::{Dims, MemoryDesc};
 use crate::framework::{Launch, Plan, Planned, Target, Tensor, require, suitable};
+use crate::kernels::gemm::sources::{OUTPUT, WINDOWS, program};
 use crate::kernels::gemm::{
-    self, Batch, Divisor, Factor, Family, Gemm, Geometry, Output, Windows, narrow,
+    self, Batch, Destination, Detour, Divisor, Factor, Family, Gemm, GemmProblem, Geometry,
+    Windows, extent_as_u32,
 };
 use crate::kernels::pointwise;
 use crate::runtime::args::Arg;
 use crate::runtime::program::Source;
 
-const DEPTHWISE: Source = Source {
-    name: "depthwise",
-    files: &[
-        cl::TYPES,
-        cl::MATHS,
-        cl::POST_OPS,
-        gemm::INTEGERS,
-        gemm::WINDOWS,
-        gemm::OUTPUT,
-        include_str!("depthwise.cl"),
-    ],
-};
+const DEPTHWISE: &Source = program!("depthwise", WINDOWS, OUTPUT, include_str!("depthwise.cl"));
 
-pub(super) fn implicit(problem: &ConvolutionProblem, target: &Target, family: Family) -> Planned {
-    let target = &target.never_cpu_on_gpu();
+/// One product for each group: its rows are output pixels, its columns are output channels, and k
+/// runs over the taps of a window and, within each, over the input channels.
+pub(super) fn implicit_gemm(
+    problem: &ConvolutionProblem,
+    target: &Target,
+    family: &Family,
+) -> Planned {
     require!(!problem.src.is_empty(), "the source is empty");
-    let input = gemm::common_type(&[&problem.src, &problem.weights]);
-    let product = family.product(target, input)?;
-    let (groups, chunk) = (problem.groups(), product.chunk());
+    let loaders = problem.loaders()?;
+    let variant = gemm::select(target, family, loaders)?;
+    let (groups, chunk) = (problem.groups(), variant.chunk());
     let (inputs, outputs) = (
         problem.src.dims()[1] / groups,
         problem.dst.dims()[1] / groups,
@@ -41,7 +36,7 @@ pub(super) fn implicit(problem: &ConvolutionProblem, target: &Target, family: Fa
         problem.kernel().iter().product::<usize>(),
         inputs.next_multiple_of(chunk),
     );
-    narrow(taps.saturating_mul(channels))?;
+    extent_as_u32(taps.saturating_mul(channels))?;
 
     let mut plan = Plan::new();
     let dims = problem.src.dims();
@@ -52,20 +47,20 @@ pub(super) fn implicit(problem: &ConvolutionProblem, target: &Target, family: Fa
         &problem.src,
         &[&[dims[0], groups, inputs], &dims[2..]].concat(),
     )?;
-    let src = gemm::chunked(&mut plan, target, &src, 2, input, chunk)?;
+    let src = gemm::in_chunks(&mut plan, target, &src, 2, chunk)?;
     let windows = windows(problem, &src.desc, channels)?;
 
-    let extents = [rows(problem), outputs, taps * channels];
-    let weights = weights_matrix(&mut plan, target, problem, input, chunk)?;
-    let along_k =
-        Factor::lies_along_k(&weights.desc, [1, 2]) && !product.gains_by_transposing_b(extents);
-    let b = Factor::new(&mut plan, target, &weights, ([1, 2], along_k), input, chunk)?;
+    let extents = [output_pixels(problem), outputs, taps * channels];
+    let weights = weights_matrix(&mut plan, target, problem, chunk)?;
+    let lie_along_k = [true, Factor::lies_along_k(&weights.desc, [1, 2])];
+    let [_, along_k] = variant.reads_along_k(extents, lie_along_k);
+    let b = Factor::new(&mut plan, target, &weights, [1, 2], along_k, chunk)?;
 
-    with_output(problem, target, plan, |plan, output| {
+    with_destination(problem, target, plan, |plan, dst| {
         let strides = [
             src.desc.strides()[1],
             b.tensor.desc.strides()[0],
-            outputs * output.column,
+            outputs * dst.column_stride,
         ];
         let gemm = Gemm {
             extents,
@@ -75,26 +70,26 @@ pub(super) fn implicit(problem: &ConvolutionProblem, target: &Target, family: Fa
             ),
             a: Factor {
                 tensor: src,
+                loader: loaders[0],
                 along_k: true,
                 pitch: 0,
             },
             b,
             windows: Some((windows, problem.kernel().len())),
-            output,
+            dst,
         };
         // SAFETY: the kernel skips taps outside the source, both factors have `channels` values
         // for each tap, and the other strides are the descriptors' own.
-        unsafe { gemm::append(plan, target, product, &gemm) }
+        unsafe { gemm::append(plan, target, variant, &gemm, problem.forced_tiling()) }
     })
 }
 
-/// The weights as [group, output, k], where k runs over the taps, and within each over the input
-/// channels, filled up with zeros to whole chunks.
+/// The weights as B: `[group, output, k]`. Each tap's input channels are padded with zeros to whole
+/// chunks, as the source's are.
 fn weights_matrix(
     plan: &mut Plan,
     target: &Target,
     problem: &ConvolutionProblem,
-    input: DataType,
     chunk: usize,
 ) -> Planned<Tensor> {
     let (groups, taps) = (problem.groups(), problem.kernel().iter().product());
@@ -102,6 +97,7 @@ fn weights_matrix(
         problem.src.dims()[1] / groups,
         problem.dst.dims()[1] / groups,
     );
+    let data_type = problem.weights.data_type();
     let matrix = [groups, outputs, taps * inputs.next_multiple_of(chunk)];
     let weights = reshaped(
         plan,
@@ -112,10 +108,11 @@ fn weights_matrix(
     )?;
     let mut weights = weights.viewed(weights.desc.permute([0, 1, 3, 2])?);
     if !inputs.is_multiple_of(chunk) {
-        let padded = gemm::chunked(plan, target, &weights, 3, input, chunk)?;
-        return Ok(padded.viewed(MemoryDesc::contiguous(matrix, input)?));
+        let padded = gemm::in_chunks(plan, target, &weights, 3, chunk)?;
+        return Ok(padded.viewed(MemoryDesc::contiguous(matrix, data_type)?));
     }
     if weights.desc.merged_stride(2..4).is_none() {
+        // No one stride steps through k, so copy. The outputs go innermost if they make whole chunks.
         let tag = if outputs.is_multiple_of(chunk) {
             "acdb"
         } else {
@@ -125,13 +122,14 @@ fn weights_matrix(
             plan,
             target,
             &weights,
-            &MemoryDesc::new(weights.desc.dims(), input, tag)?,
+            &MemoryDesc::new(weights.desc.dims(), data_type, tag)?,
         )?;
     }
     Ok(weights.viewed(weights.desc.reshape(matrix)?))
 }
 
 pub(super) fn depthwise(problem: &ConvolutionProblem, target: &Target) -> Planned {
+    gemm::forced::require_none(problem.forced_tiling())?;
     require!(
         problem.is_depthwise() && !problem.src.is_empty(),
         "a group does not have one input and one output"
@@ -147,37 +145,37 @@ pub(super) fn depthwise(problem: &ConvolutionProblem, target: &Target) -> Planne
         &[channels, taps],
     )?;
     let windows = windows(problem, &src.desc, 1)?;
-    let items = rows(problem) * channels.div_ceil(target.width());
+    let items = output_pixels(problem) * channels.div_ceil(target.width());
     require!(items < 1 << 31, "it needs more than 2^31 work-items");
 
-    with_output(problem, target, plan, |plan, output| {
+    with_destination(problem, target, plan, |plan, dst| {
         let geometry = Geometry {
             a_pitch: src.desc.strides()[1] as u64,
             b_pitch: weights.desc.strides()[0] as u64,
-            ..output.geometry([rows(problem), channels, taps])?
+            ..dst.geometry([output_pixels(problem), channels, taps])?
         };
-        let defines = output
+        let defines = dst
             .define(target.vector_defines(), problem.kernel().len(), false)
             .data_type("SRC_TYPE", src.desc.data_type())
             .data_type("WEIGHTS_TYPE", weights.desc.data_type());
-        let kernel = target.kernel(&DEPTHWISE, "depthwise", &defines)?;
+        let kernel = target.kernel(DEPTHWISE, "depthwise", &defines)?;
         let grid = target.grid(&kernel, items);
         let launch = Launch::new(kernel, grid)
             .read(&src)
             .read(&weights)
-            .write(&output.dst);
+            .write(&dst.tensor);
         let launch = launch
             .value(geometry)
             .value(windows)
             .value(weights.desc.strides()[1] as u64);
         // SAFETY: each item writes its own channels of one pixel, and skips taps outside the source.
-        unsafe { plan.push(output.epilogue.bind(launch)) };
+        unsafe { plan.push(dst.epilogue.bind(launch)) };
         Ok(())
     })
 }
 
 /// The output pixels of all images.
-fn rows(problem: &ConvolutionProblem) -> usize {
+fn output_pixels(problem: &ConvolutionProblem) -> usize {
     problem.dst.element_count() / problem.dst.dims()[1]
 }
 
@@ -202,7 +200,8 @@ fn reshaped(
     Ok(copy.viewed(copy.desc.reshape(dims)?))
 }
 
-/// `src` starts with the images, and ends with the spatial axes.
+/// The windows over `src`, whose first axis is the images and whose last are the spatial ones.
+/// `channels` is how many values of k each tap has.
 fn windows(problem: &ConvolutionProblem, src: &MemoryDesc, channels: usize) -> Planned<Windows> {
     let mut windows = Windows {
         channels: Divisor::new(channels)?,
@@ -217,17 +216,17 @@ fn windows(problem: &ConvolutionProblem, src: &MemoryDesc, channels: usize) -> P
         .copied()
         .collect();
     for (index, axis) in problem.axes().into_iter().enumerate() {
-        // Every coordinate that a tap can have must fit.
-        narrow(
+        // The kernels compute a tap's coordinate in 32 bits, so the largest must fit.
+        extent_as_u32(
             axis.output
                 .saturating_mul(axis.step)
                 .saturating_add(axis.window * axis.dilation),
         )?;
         windows.stride[index] = spatial.get(index).map_or(0, |&stride| stride as u64);
-        windows.input[index] = narrow(axis.input)?;
-        windows.step[index] = narrow(axis.step)?;
-        windows.dilation[index] = narrow(axis.dilation)?;
-        windows.padding[index] = narrow(axis.padding)?;
+        windows.input[index] = extent_as_u32(axis.input)?;
+        windows.step[index] = extent_as_u32(axis.step)?;
+        windows.dilation[index] = extent_as_u32(axis.dilation)?;
+        windows.padding[index] = extent_as_u32(axis.padding)?;
         windows.output[index] = Divisor::new(axis.output)?;
         if let Some(window) = windows.window.get_mut(index) {
             *window = Divisor::new(axis.window)?;
@@ -236,38 +235,33 @@ fn windows(problem: &ConvolutionProblem, src: &MemoryDesc, channels: usize) -> P
     Ok(windows)
 }
 
-/// Finishes `plan` with `write`, whose rows are pixels and whose columns are channels.
-fn with_output(
+/// Finishes `plan` with `write`, which gets a destination whose rows are pixels and whose columns
+/// are channels.
+fn with_destination(
     problem: &ConvolutionProblem,
     target: &Target,
     mut plan: Plan,
-    write: impl FnOnce(&mut Plan, Output) -> Planned<()>,
+    write: impl FnOnce(&mut Plan, Destination) -> Planned<()>,
 ) -> Planned {
     let (dst, spatial) = (&problem.dst, 2..problem.dst.rank());
     let epilogue = problem.epilogue(&mut plan, target)?;
-    let usable = dst.is_plain() && dst.merged_stride(spatial.clone()).is_some();
-    gemm::through(
-        &mut plan,
-        target,
-        dst,
-        (usable, 1, problem.post_ops.has_sum()),
-        |plan, dst| {
-            let output = Output {
-                row: suitable(
-                    dst.desc.merged_stride(spatial.clone()),
-                    "the pixels of dst do not merge",
-                )?,
-                column: dst.desc.strides()[1],
-                images: Some((
-                    dst.desc.dims()[spatial].iter().product(),
-                    dst.desc.strides()[0],
-                )),
-                transposed: false,
-                dst: dst.clone(),
-                epilogue,
-            };
-            write(plan, output)
-        },
-    )?;
+    let writable = dst.is_plain() && dst.merged_stride(spatial.clone()).is_some();
+    let detour = (!writable).then_some(Detour {
+        inner_axis: 1,
+        reads_dst: problem.post_ops.has_sum(),
+    });
+    gemm::with_writable_dst(&mut plan, target, dst, detour, |plan, dst| {
+        let pixel_stride = dst.desc.merged_stride(spatial.clone());
+        let pixels = dst.desc.dims()[spatial].iter().product();
+        let destination = Destination {
+            tensor: dst.clone(),
+            row_stride: suitable(pixel_stride, "the pixels of dst do not merge")?,
+            column_stride: dst.desc.strides()[1],
+            images: Some((pixels, dst.desc.strides()[0])),
+            transposed: false,
+            epilogue,
+        };
+        write(plan, destination)
+    })?;
     Ok(plan)
 }

@@ -13,7 +13,8 @@ typedef struct {
     ulong outputs, group_outputs, group_inputs;
 } Parameters;
 
-// What position `at` along spatial axis `index` of (w, h, d) adds, where those end a tensor of `rank`.
+// The offset of position `at` along spatial axis `index` of (w, h, d), or 0 if there is no such axis.
+// The spatial axes are a tensor's last. It has `p.rank` axes, and `extra` more if it has one of groups.
 #define SPATIAL(layout, index, at, extra) \
     ((index) + 2 < p.rank ? axis_offset(&(layout), p.rank + (extra) - 1 - (index), at) : 0)
 

@@ -5,6 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use super::shapes::ConvolutionProblem;
 use crate::cl::{self, Layout};
 use crate::framework::{Launch, Plan, Planned, Target, Tensor};
+use crate::kernels::gemm::forced;
 use crate::runtime::args::Arg;
 use crate::runtime::program::{Defines, Source};
 
@@ -19,6 +20,7 @@ const SOURCE: Source = Source {
     ],
 };
 
+/// `Parameters` of `general.cl`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Parameters {
@@ -33,6 +35,7 @@ struct Parameters {
 }
 
 pub(super) fn plan(problem: &ConvolutionProblem, target: &Target) -> Planned {
+    forced::require_none(problem.forced_tiling.as_deref())?;
     let ConvolutionProblem {
         src, weights, dst, ..
     } = problem;

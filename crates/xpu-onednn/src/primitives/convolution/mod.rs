@@ -6,8 +6,10 @@ use crate::desc::MemoryDesc;
 use crate::desc::post_ops::PostOps;
 use crate::desc::window::{Window, window_settings};
 use crate::error::Result;
-use crate::framework::{Description, Implementation, Operands, Problem, primitive};
-use crate::kernels::gemm::Family;
+use crate::framework::{
+    Description, Implementation, Operands, Planned, Problem, Target, primitive,
+};
+use crate::kernels::gemm::{self, Family, GemmProblem, Implementations, Loader};
 use crate::runtime::args::Arg;
 use shapes::ConvolutionProblem;
 
@@ -59,7 +61,14 @@ impl Convolution {
             groups: None,
             window,
             post_ops,
+            forced_tiling: None,
         })
+    }
+
+    /// For this crate's tests: the implementation, name and `[m, n, k]` of every tiling.
+    #[doc(hidden)]
+    pub fn tilings() -> Vec<(&'static str, String, [usize; 3])> {
+        gemm::families::tilings::<ConvolutionProblem>()
     }
 }
 
@@ -83,33 +92,45 @@ impl ConvolutionBuilder {
         self.0.post_ops = post_ops;
         self
     }
+
+    /// For this crate's tests: builds with the tiling of this name, or fails.
+    #[doc(hidden)]
+    pub fn force_tiling(mut self, name: &str) -> Self {
+        self.0.forced_tiling = Some(name.to_owned());
+        self
+    }
+}
+
+const IMPLEMENTATIONS: Implementations<ConvolutionProblem> = Implementations::new();
+
+impl GemmProblem for ConvolutionProblem {
+    const SPECIAL: Option<Implementation<Self>> = Some(Implementation {
+        name: "ocl:depthwise",
+        plan: fast::depthwise,
+    });
+    const GENERAL: Implementation<Self> = Implementation {
+        name: "ocl:ref",
+        plan: general::plan,
+    };
+    const IS_CONVOLUTION: bool = true;
+
+    fn loaders(&self) -> Result<[Loader; 2]> {
+        Ok([Loader::of(&self.src)?, Loader::of(&self.weights)?])
+    }
+
+    fn forced_tiling(&self) -> Option<&str> {
+        self.forced_tiling.as_deref()
+    }
+
+    fn plan_with(&self, target: &Target, family: &Family) -> Planned {
+        fast::implicit_gemm(self, target, family)
+    }
 }
 
 impl Problem for ConvolutionProblem {
     const KIND: &'static str = "convolution";
     const PROPAGATION: &'static str = "forward_inference";
-    const IMPLEMENTATIONS: &'static [Implementation<Self>] = &[
-        Implementation {
-            name: "ocl:depthwise",
-            plan: fast::depthwise,
-        },
-        Implementation {
-            name: "ocl:gemm:mma",
-            plan: |p, target| fast::implicit(p, target, Family::Mma),
-        },
-        Implementation {
-            name: "ocl:gemm:xmx",
-            plan: |p, target| fast::implicit(p, target, Family::Xmx),
-        },
-        Implementation {
-            name: "ocl:gemm:fma",
-            plan: |p, target| fast::implicit(p, target, Family::Portable),
-        },
-        Implementation {
-            name: "ocl:ref",
-            plan: general::plan,
-        },
-    ];
+    const IMPLEMENTATIONS: &'static [Implementation<Self>] = IMPLEMENTATIONS.as_slice();
 
     fn resolve(&self) -> Result<Self> {
         self.checked()

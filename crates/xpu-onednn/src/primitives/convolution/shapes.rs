@@ -18,6 +18,8 @@ pub(super) struct ConvolutionProblem {
     pub groups: Option<usize>,
     pub window: Window,
     pub post_ops: PostOps,
+    /// See [`gemm::forced`].
+    pub forced_tiling: Option<String>,
 }
 
 /// One spatial axis. `Axis` of `general.cl` has the same fields.
@@ -80,6 +82,7 @@ impl ConvolutionProblem {
                 .map(|bias| bias.or_tag("a"))
                 .transpose()?,
             post_ops: self.post_ops.resolve(&dst)?,
+            forced_tiling: self.forced_tiling.clone(),
             groups: Some(groups),
             src,
             dst,
@@ -87,7 +90,8 @@ impl ConvolutionProblem {
         })
     }
 
-    /// Taps, then input channels, then output channels: the B of the implicit product.
+    /// The layout that `any` weights get. From outer to inner it has the taps, the input channels and
+    /// the output channels, which is a row-major B for implicit GEMM.
     fn weights_tag(&self) -> String {
         let rank = self.weights.rank();
         match (self.is_grouped(), self.is_depthwise()) {
@@ -114,6 +118,7 @@ impl ConvolutionProblem {
         self.src.dims()[1] == self.groups() && self.dst.dims()[1] == self.groups()
     }
 
+    /// The window's size along each spatial axis.
     pub(super) fn kernel(&self) -> &[usize] {
         &self.weights.dims()[2 + usize::from(self.is_grouped())..]
     }

@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::framework::{
     Description, Implementation, Operands, Plan, Planned, Problem, Target, primitive,
 };
-use crate::kernels::gemm::{self, Family};
+use crate::kernels::gemm::{self, Family, GemmProblem, Implementations, Loader};
 use crate::runtime::args::Arg;
 use shapes::MatmulProblem;
 
@@ -18,8 +18,9 @@ primitive! {
     /// where they are 1. A transposed factor is a matter of strides, such as the tag `ba`. The
     /// factors are `f32`, `f16` or `bf16`, and sums are `f32`.
     ///
-    /// It is fastest when both factors have one type, and rows of a multiple of 16 bytes. Any
-    /// other is copied to scratch memory first.
+    /// Matrix instructions need both factors to be `f16`, or both `bf16`. A factor is read in place
+    /// if its rows are a multiple of 16 bytes, or of 8 elements on a CPU. Others may be copied to
+    /// scratch memory first.
     ///
     /// ```
     /// use xpu_onednn::{Args, DataType, EltwiseOp, Matmul, Memory, MemoryDesc, PostOps, Stream};
@@ -52,7 +53,14 @@ impl Matmul {
             dst,
             bias: None,
             post_ops: PostOps::new(),
+            forced_tiling: None,
         })
+    }
+
+    /// For this crate's tests: the implementation, name and `[m, n, k]` of every tiling.
+    #[doc(hidden)]
+    pub fn tilings() -> Vec<(&'static str, String, [usize; 3])> {
+        gemm::families::tilings::<MatmulProblem>()
     }
 }
 
@@ -68,33 +76,42 @@ impl MatmulBuilder {
         self.0.post_ops = post_ops;
         self
     }
+
+    /// For this crate's tests: builds with the tiling of this name, or fails.
+    #[doc(hidden)]
+    pub fn force_tiling(mut self, name: &str) -> Self {
+        self.0.forced_tiling = Some(name.to_owned());
+        self
+    }
+}
+
+const IMPLEMENTATIONS: Implementations<MatmulProblem> = Implementations::new();
+
+impl GemmProblem for MatmulProblem {
+    const SPECIAL: Option<Implementation<Self>> = None;
+    const GENERAL: Implementation<Self> = Implementation {
+        name: "ocl:ref",
+        plan: general,
+    };
+    const IS_CONVOLUTION: bool = false;
+
+    fn loaders(&self) -> Result<[Loader; 2]> {
+        Ok([Loader::of(&self.src)?, Loader::of(&self.weights)?])
+    }
+
+    fn forced_tiling(&self) -> Option<&str> {
+        self.forced_tiling.as_deref()
+    }
+
+    fn plan_with(&self, target: &Target, family: &Family) -> Planned {
+        fast::plan(self, target, family)
+    }
 }
 
 impl Problem for MatmulProblem {
     const KIND: &'static str = "matmul";
     const PROPAGATION: &'static str = "undef";
-    const IMPLEMENTATIONS: &'static [Implementation<Self>] = &[
-        Implementation {
-            name: "ocl:gemv",
-            plan: fast::skinny,
-        },
-        Implementation {
-            name: "ocl:gemm:mma",
-            plan: |p, target| fast::tiled(p, target, Family::Mma),
-        },
-        Implementation {
-            name: "ocl:gemm:xmx",
-            plan: |p, target| fast::tiled(p, target, Family::Xmx),
-        },
-        Implementation {
-            name: "ocl:gemm:fma",
-            plan: |p, target| fast::tiled(p, target, Family::Portable),
-        },
-        Implementation {
-            name: "ocl:ref",
-            plan: general,
-        },
-    ];
+    const IMPLEMENTATIONS: &'static [Implementation<Self>] = IMPLEMENTATIONS.as_slice();
 
     fn resolve(&self) -> Result<Self> {
         self.checked()
@@ -122,6 +139,7 @@ impl Problem for MatmulProblem {
 }
 
 fn general(problem: &MatmulProblem, target: &Target) -> Planned {
+    gemm::forced::require_none(problem.forced_tiling())?;
     let mut plan = Plan::new();
     let epilogue = problem.epilogue(&mut plan, target, problem.row_axis())?;
     // SAFETY: `resolve` has checked that these make a matmul.

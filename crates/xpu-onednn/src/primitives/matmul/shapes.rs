@@ -15,6 +15,8 @@ pub(super) struct MatmulProblem {
     pub dst: MemoryDesc,
     pub bias: Option<MemoryDesc>,
     pub post_ops: PostOps,
+    /// See [`gemm::forced`].
+    pub forced_tiling: Option<String>,
 }
 
 impl MatmulProblem {
@@ -58,6 +60,7 @@ impl MatmulProblem {
             weights: weights.or_tag("abx")?,
             bias: self.bias.as_ref().map(bias).transpose()?,
             post_ops: self.post_ops.resolve(&dst)?,
+            forced_tiling: self.forced_tiling.clone(),
             dst,
         })
     }
@@ -67,7 +70,7 @@ impl MatmulProblem {
         self.dst.rank() - 2
     }
 
-    /// The bias and post-ops, for a kernel whose rows take in the axes from `first_row_axis` on.
+    /// The bias and post-ops, for a kernel that treats the axes from `first_row_axis` to M as its rows.
     pub(super) fn epilogue(
         &self,
         plan: &mut Plan,

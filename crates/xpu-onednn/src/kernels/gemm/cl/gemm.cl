@@ -1,15 +1,20 @@
-// The tiled kernel. A work-group takes one tile of one batch, over one split of k.
+// The kernel around the shared main loop. A work-group computes one tile of one batch's results,
+// over all of k or, with split-K, over one part of it.
 
-// Work-groups that run together should share rows and columns, so they go down bands this high.
+// Tiles are numbered column by column within bands that are this many tiles high (a swizzle).
+// Work-groups that run at the same time then cover a compact block of the result, and find each
+// other's rows of A and columns of B in the cache.
 #define BAND 8
 
-// The sums leave through the stages' memory, as many rows at a time as fit. That gives every
-// product the same short loop of post-ops, and whole lines to each store.
+// After the main loop, the stages' memory serves as the slab, for as many rows at a time as fit.
+// Reading the sums back from there gives every family the same short loop of post-ops, and lets
+// neighbouring work-items store neighbouring results.
 #define SLAB_FITS(rows) ((rows) * SLAB_PITCH * sizeof(float) <= STAGES * STAGE_SIZE * sizeof(tile_t))
 #define SLAB_ROWS \
     (SLAB_FITS(TILE_M) ? TILE_M : SLAB_FITS(TILE_M / 2) ? TILE_M / 2 : SLAB_FITS(TILE_M / 4) ? TILE_M / 4 : TILE_M / 8)
 
-// Neighbouring work-items follow the destination's contiguous axis.
+// Visits this work-item's share of the slab, WIDTH columns at a time. Neighbouring work-items follow
+// the destination's contiguous axis, so that their stores coalesce.
 #if GROUP_SIZE == 1
 #define FOR_EACH_RESULT(row, rows, column, columns) \
     ROLLED for (int row = 0; row < rows; row++) ROLLED for (int column = 0; column < columns; column += WIDTH)
@@ -30,38 +35,38 @@ GROUP_KERNEL void gemm(INPUT(a), INPUT(b), OUTPUT(dst), Geometry geometry
                        POST_OP_PARAMETERS) {
     SHARED tile_t stages[STAGES * STAGE_SIZE] __attribute__((aligned(128)));
 
-    // A CPU's tiles are cut to share the work evenly.
+    // On a CPU the host may choose a smaller tile than the kernel was built for, to keep all cores busy.
     int tile_m = GROUP_SIZE == 1 ? geometry.tile_m : TILE_M, tile_n = GROUP_SIZE == 1 ? geometry.tile_n : TILE_N;
-    uint tiles_m = PIECES(geometry.m, tile_m), tiles_n = PIECES(geometry.n, tile_n);
+    uint tiles_m = DIV_CEIL(geometry.m, tile_m), tiles_n = DIV_CEIL(geometry.n, tile_n);
     uint group = get_group_id(0), batch = group / (tiles_m * tiles_n), tile = group - batch * tiles_m * tiles_n;
     uint band = tile / (BAND * tiles_n), within = tile - band * BAND * tiles_n;
     uint height = min(tiles_m - band * BAND, (uint)BAND);
     int m = (band * BAND + within % height) * tile_m, n = within / height * tile_n;
     int2 extent = (int2)(min(geometry.m - m, tile_m), min(geometry.n - n, tile_n));
-    int split = take_remainder(&batch, geometry.splits), k = split * geometry.split_k;
+    int split = take_remainder(&batch, geometry.splits), k = split * geometry.k_per_split;
 
-    const global input_t *a_data = (const global input_t *)START(a) + batch_offset(&geometry, geometry.a_batch, batch);
-    const global input_t *b_data = (const global input_t *)START(b) + batch_offset(&geometry, geometry.b_batch, batch);
-    Source a, b;
+    Input a_data = element_at(FACTOR_A, START(a), batch_offset(&geometry, geometry.a_batch, batch));
+    Input b_data = element_at(FACTOR_B, START(b), batch_offset(&geometry, geometry.b_batch, batch));
+    Cursor a, b;
 #if WINDOWS
-    source_of_windows(&a, A_TILE, a_data, &windows, m, geometry.m);
+    cursor_in_windows(&a, A_TILE, a_data, &windows, m, geometry.m);
 #else
-    source_of_matrix(&a, A_TILE, a_data, geometry.a_pitch, m, geometry.m);
+    cursor_in_matrix(&a, A_TILE, a_data, geometry.a_pitch, m, geometry.m);
 #endif
-    source_of_matrix(&b, B_TILE, b_data, geometry.b_pitch, n, geometry.n);
+    cursor_in_matrix(&b, B_TILE, b_data, geometry.b_pitch, n, geometry.n);
     Sums sums;
     sums_clear(&sums, extent);
-    multiply(&sums, A_TILE, &a, false, stages, B_TILE, &b, extent, k, min(k + geometry.split_k, geometry.k), stages);
+    multiply(&sums, A_TILE, &a, false, stages, B_TILE, &b, extent, k, min(k + geometry.k_per_split, geometry.k), stages);
 
     SHARED float *slab = (SHARED float *)stages;
     long start = batch_offset(&geometry, geometry.dst_batch, batch) + split * geometry.dst_split;
     ROLLED for (int first = 0; first < (SLAB_ROWS == TILE_M ? 1 : extent.x); first += SLAB_ROWS) {
         if (first > 0) group_barrier();
-        sums_spill(&sums, slab, first, SLAB_ROWS, extent);
+        sums_write_rows(&sums, slab, first, SLAB_ROWS, extent);
         group_barrier();
         int rows = min(extent.x - first, SLAB_ROWS);
         FOR_EACH_RESULT(row, rows, column, extent.y)
-            finish(slab_read(slab + row * SLAB_PITCH + column), min(extent.y - column, WIDTH), &geometry,
-                   START(dst), start, batch, m + first + row, n + column POST_OP_ARGUMENTS);
+            store_results(slab_read(slab + row * SLAB_PITCH + column), min(extent.y - column, WIDTH), &geometry,
+                          START(dst), start, batch, m + first + row, n + column POST_OP_ARGUMENTS);
     }
 }

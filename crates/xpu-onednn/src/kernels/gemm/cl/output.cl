@@ -3,16 +3,17 @@
 
 #define BATCH_LEVELS 3
 
-// Mirrors `Geometry`. Strides are in elements. A convolution's batches are its groups.
+// Mirrors `Geometry` of geometry.rs, which describes the fields.
 typedef struct {
     long a_pitch, b_pitch;
     long a_batch[BATCH_LEVELS], b_batch[BATCH_LEVELS], dst_batch[BATCH_LEVELS];
     long dst_row, dst_column, dst_image, dst_split;
-    int m, n, k, split_k;
+    int m, n, k, k_per_split;
     int tile_m, tile_n;
     Divisor batch[BATCH_LEVELS - 1], splits, pixels;
 } Geometry;
 
+// The element at which batch number `batch` starts, in the operand that has these batch strides.
 INLINE long batch_offset(const Geometry *geometry, const long *strides, uint batch) {
     long offset = 0;
     UNROLL for (int level = 0; level < BATCH_LEVELS - 1; level++)
@@ -20,10 +21,12 @@ INLINE long batch_offset(const Geometry *geometry, const long *strides, uint bat
     return offset + batch * strides[BATCH_LEVELS - 1];
 }
 
-// Finishes `count` results that run along a row. `start` is where their batch begins in `dst`.
-INLINE void finish(vec x, uint count, const Geometry *geometry, Output dst, long start, uint batch,
-                   uint row, uint column POST_OP_PARAMETERS) {
+// Applies the post-ops to `count` neighbours in a row, and stores them. `start` is where their batch
+// begins in `dst`. DST_VECTORS promises that they are WIDTH contiguous, aligned elements.
+INLINE void store_results(vec x, uint count, const Geometry *geometry, Output dst, long start, uint batch,
+                          uint row, uint column POST_OP_PARAMETERS) {
 #if WINDOWS
+    // A convolution's rows are the pixels of all images, and its batches are its groups of channels.
     uint image = row;
     row = take_remainder(&image, geometry->pixels);
     start += image * geometry->dst_image;
@@ -38,8 +41,9 @@ INLINE void finish(vec x, uint count, const Geometry *geometry, Output dst, long
 #else
     APPLY_POST_OPS(x, old, batch, row, column, 2, count);
 #endif
-#if defined(PTX_TYPE) && DST_VECTORS && WIDTH == 8
-    // One instruction rounds two values. This width means that the types are the same.
+#if defined(HAS_NARROW_PAIR) && DST_VECTORS && WIDTH == 8
+    // `narrow_pair` rounds two values at once, to the factors' type. The host asks for a width of 8
+    // only if the destination has that type too.
     *(global uint4 *)((global ushort *)dst + at) = (uint4)(narrow_pair(x.s0, x.s1), narrow_pair(x.s2, x.s3),
                                                            narrow_pair(x.s4, x.s5), narrow_pair(x.s6, x.s7));
 #else

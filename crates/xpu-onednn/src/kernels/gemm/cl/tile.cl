@@ -1,89 +1,60 @@
-// What every tiled kernel shares. A work-group multiplies a TILE_M x k panel of A by a
-// k x TILE_N panel of B, TILE_K deep at a time, through STAGES buffers. Needs integers.cl.
+// The shared main loop's tiles, and the map of its files. Needs integers.cl, group.cl and loaders.cl.
 //
-//   product_*.cl   the inner product: a tile's layout, and the instruction that multiplies
-//   source.cl      finds chunks of CHUNK elements in a matrix, or in a convolution's source
-//   loader.cl      moves them to local memory
-//   pipeline*.cl   overlaps loading and multiplying
+// A work-group computes TILE_M x TILE_N results. Each step along k copies a TILE_M x TILE_K tile of
+// A and a TILE_K x TILE_N tile of B to shared memory, and multiplies them. A pair of tiles is a
+// stage, and there is room for STAGES, so that later steps load while this one multiplies.
+//
+//   loaders.cl     reads a chunk of a factor, and converts it
+//   families/*.cl  a tile's layout in shared memory, and the instruction that multiplies
+//   cursor.cl      finds a work-item's chunks in a matrix, or in a convolution's source
+//   tile_copy.cl   copies a tile to local memory, on a GPU
+//   pipeline*.cl   the loop over k, `multiply`
 //   output.cl      bias, post-ops and the store
+//   gemm.cl        the kernel
 //
-// A product defines tile_t, TILE_SIZE, tile_index, tile_keeps_chunks, Sums and the sums_* functions.
-// On a GPU it also defines a Slice, the registers that hold SLICE_K of both tiles.
+// A family that uses this loop defines:
+//
+//   MATRIX_INSTRUCTION   1 if tiles hold 16-bit values for a matrix instruction, 0 if they hold floats
+//   tile_t, TILE_SIZE    a tile's element, and how many of them it takes, padding included
+//   tile_index           where element (outer, k) lies in a tile
+//   tile_keeps_chunks    whether a chunk's elements stay neighbours there, so that one store does
+//   Sums                 a work-item's accumulators: its register tile
+//   sums_clear           zeroes them
+//   sums_write_rows      writes some of the tile's rows to the slab (see below)
+//   sums_scale_rows      multiplies each row by a factor, for attention's tiled.cl
+//   Slice, slice_read    on a GPU: the registers that hold SLICE_K values of k from both tiles
+//   sums_add             on a GPU: adds a slice's product to the sums
 
-#define GROUP_KERNEL kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1)))
-
-// A lone work-item shares nothing, and private memory has no 32 KiB limit on a CPU.
-#if GROUP_SIZE == 1
-#define SHARED
-#define ITEM 0
-#define group_barrier()
-#else
-#define SHARED local
-#define ITEM ((int)get_local_id(0))
-#define group_barrier() barrier(CLK_LOCAL_MEM_FENCE)
-#endif
-
-// Both factors have one type. A chunk is the unit of loading: aligned, and wholly inside or
-// outside its matrix.
-#define floats_t PASTE(float, CHUNK)
-#define load_floats PASTE(vload, CHUNK)
-#define store_floats PASTE(vstore, CHUNK)
-#if INPUT_F32
-typedef float input_t;
-typedef floats_t chunk_t;
-#else
-typedef ushort input_t;
-typedef PASTE(ushort, CHUNK) chunk_t;
-#endif
-
-INLINE floats_t widen(chunk_t chunk) {
-#if INPUT_F32
-    return chunk;
-#elif INPUT_BF16
-    return PASTE(as_float, CHUNK)(PASTE(convert_uint, CHUNK)(chunk) << 16);
-#else
-    return PASTE(vload_half, CHUNK)(0, (const private half *)&chunk);
-#endif
-}
-
-INLINE chunk_t load_chunk(const global input_t *from) {
-#if GROUP_SIZE == 1
-    // A CPU's chunks need not be aligned.
-    return PASTE(vload, CHUNK)(0, from);
-#elif !INPUT_F32 && CHUNK == 8
-    // NVIDIA's compiler splits a load of eight shorts, but not one of four words.
-    return as_ushort8(*(const global uint4 *)from);
-#else
-    return *(const global chunk_t *)from;
-#endif
-}
-
-// One factor's tile. Always a constant, so that inlining leaves no trace of it.
+// Describes one factor's tile. It is always a constant, so it costs nothing after inlining.
 typedef struct {
     int outer;    // rows of A, or columns of B
     int depth;    // extent along k
     int along_k;  // whether k is the contiguous axis in global memory
-    int is_b;
+    int factor;   // FACTOR_A, FACTOR_B or FACTOR_SECOND_B
 } Tile;
 
-INLINE Tile tile_of(int outer, int depth, int along_k, int is_b) {
-    Tile tile = {outer, depth, along_k, is_b};
+INLINE Tile tile_of(int outer, int depth, int along_k, int factor) {
+    Tile tile = {outer, depth, along_k, factor};
     return tile;
 }
 
-// A line runs along the contiguous axis.
+#define IS_B(tile) ((tile).factor != FACTOR_A)
+
+// A line is a row or a column of the tile, whichever is contiguous in global memory.
 INLINE int tile_lines(Tile tile) { return tile.along_k ? tile.outer : tile.depth; }
 INLINE int tile_line_length(Tile tile) { return tile.along_k ? tile.depth : tile.outer; }
 
-#define A_TILE tile_of(TILE_M, TILE_K, A_ALONG_K, 0)
-#define B_TILE tile_of(TILE_N, TILE_K, B_ALONG_K, 1)
+#define A_TILE tile_of(TILE_M, TILE_K, A_ALONG_K, FACTOR_A)
+#define B_TILE tile_of(TILE_N, TILE_K, B_ALONG_K, FACTOR_B)
 
-// Finished sums pass through a slab of floats with this row pitch.
+// Each family spreads the sums over registers in its own way. So finished sums are written to the
+// slab, a row-major array of floats in shared memory, where common code can read them. Its rows
+// are padded, so that a column does not fall into one memory bank or cache set.
 #define SLAB_PITCH (TILE_N + (GROUP_SIZE == 1 ? 16 : MATRIX_INSTRUCTION ? 8 : 4))
 
 INLINE vec slab_read(const SHARED float *from) {
 #if WIDTH == 8 && GROUP_SIZE > 1
-    // Rows are aligned only to four floats.
+    // The slab is only sure to be aligned to four floats.
     return (vec)(((const SHARED float4 *)from)[0], ((const SHARED float4 *)from)[1]);
 #else
     return *(const SHARED vec *)from;

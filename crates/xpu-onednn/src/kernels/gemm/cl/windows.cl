@@ -1,14 +1,17 @@
 #if WINDOWS
-// A convolution's source as a matrix. Rows are output pixels, and k runs over
-// (depth, height, width, channel) of the window. Axes run (w, h, d, image).
-// WINDOWS is 3 if there is a depth, else 2. Mirrors `Windows`.
+// Implicit GEMM: reads a convolution's source as if it were a matrix (im2col, without the copy).
+// Each row is the window of one output pixel, and k runs over its (depth, height, width, channel).
+// WINDOWS is 3 if there is a depth, 2 for other convolutions, and 0 for a matmul.
+
+// Mirrors `Windows` of geometry.rs, which describes the fields.
 typedef struct {
     long stride[4];
     int input[3], step[3], dilation[3], padding[3];
     Divisor output[3], channels, window[2];
 } Windows;
 
-// A place in the source. A row's corner plus a column's tap gives the element.
+// Coordinates in the source, and their offset in elements. Element (row, k) of the matrix is at the
+// sum of two places: the corner of that row's window, and tap k, a position within any window.
 typedef struct {
     long offset;
     int w, h, d;
@@ -34,6 +37,7 @@ INLINE Place window_tap(const Windows *windows, uint k) {
     return place_at(windows, w, h, k * windows->dilation[2], channel);
 }
 
+// False in the padding. A negative coordinate becomes a huge uint, so one comparison tests both ends.
 INLINE bool is_inside(const Windows *windows, Place corner, Place tap) {
     return ((uint)(corner.w + tap.w) < (uint)windows->input[0]) & ((uint)(corner.h + tap.h) < (uint)windows->input[1]) &
            (WINDOWS < 3 || (uint)(corner.d + tap.d) < (uint)windows->input[2]);

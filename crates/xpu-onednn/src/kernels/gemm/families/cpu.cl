@@ -1,24 +1,28 @@
-// Explicit vectors for CPUs. One work-item owns the whole tile, which lives in the level 2 cache,
-// and walks it in blocks of BLOCK_M rows by two vectors of SIMD floats, which fit the registers.
-// It visits only the blocks within `extent`, so a small problem does not pay for a large tile.
+// Multiply-adds on explicit vectors, for CPUs, on the shared main loop (see tile.cl).
+//
+// One work-item owns the whole tile, which is sized for the level 2 cache. It computes one block
+// (register tile) at a time: BLOCK_M rows by two vectors of SIMD floats. It visits only the blocks
+// within `extent`, so a small problem does not pay for a large tile.
 
+#define MATRIX_INSTRUCTION 0
 typedef float tile_t;
 #define vector_t PASTE(float, SIMD)
 #define BLOCK_M (SIMD == 16 ? 12 : 6)
 #define BLOCK_N (2 * SIMD)
 
-// A keeps its orientation, padded against cache-set conflicts. B is cut into panels a block wide.
+// A keeps the orientation that it has in global memory, with its lines padded so that they do not
+// share a cache set. B is packed into panels, [k][BLOCK_N] each, which a block reads in order.
 #define TILE_SIZE(outer, depth) ((outer) * (depth) + 16 * GREATER(outer, depth))
 INLINE int tile_index(Tile tile, int outer, int k) {
-    if (tile.is_b) return ((uint)outer / BLOCK_N * tile.depth + k) * BLOCK_N + (uint)outer % BLOCK_N;
+    if (IS_B(tile)) return ((uint)outer / BLOCK_N * tile.depth + k) * BLOCK_N + (uint)outer % BLOCK_N;
     return tile.along_k ? outer * (tile.depth + 16) + k : k * (tile.outer + 16) + outer;
 }
-INLINE bool tile_keeps_chunks(Tile tile) { return !(tile.is_b && tile.along_k); }
+INLINE bool tile_keeps_chunks(Tile tile) { return !(IS_B(tile) && tile.along_k); }
 
-// The rows or columns that the blocks covering `count` of them read.
+// `count` rows or columns, rounded up to whole blocks: how many the multiplication will read.
 INLINE int tile_used(Tile tile, int count) {
-    int block = tile.is_b ? BLOCK_N : BLOCK_M;
-    return PIECES(min(count, tile.outer), block) * block;
+    int block = IS_B(tile) ? BLOCK_N : BLOCK_M;
+    return DIV_CEIL(min(count, tile.outer), block) * block;
 }
 
 typedef struct {
@@ -26,15 +30,15 @@ typedef struct {
 } Sums;
 
 INLINE void sums_clear(Sums *sums, int2 extent) {
-    for (int panel = 0; panel < PIECES(extent.y, BLOCK_N); panel++)
-        for (int row = 0; row < PIECES(extent.x, BLOCK_M) * BLOCK_M; row++)
+    for (int panel = 0; panel < DIV_CEIL(extent.y, BLOCK_N); panel++)
+        for (int row = 0; row < DIV_CEIL(extent.x, BLOCK_M) * BLOCK_M; row++)
             sums->at[panel][row][0] = sums->at[panel][row][1] = 0.0f;
 }
 
 INLINE void sums_add_product(Sums *sums, Tile a_tile, const float *a, Tile b_tile, const float *b,
                              int2 extent, int depth) {
     long a_step = tile_index(a_tile, 0, 1);
-    for (int panel = 0; panel < PIECES(extent.y, BLOCK_N); panel++)
+    for (int panel = 0; panel < DIV_CEIL(extent.y, BLOCK_N); panel++)
         for (int row = 0; row < extent.x; row += BLOCK_M) {
             vector_t left[BLOCK_M], right[BLOCK_M];
             UNROLL for (int i = 0; i < BLOCK_M; i++) {
@@ -43,7 +47,7 @@ INLINE void sums_add_product(Sums *sums, Tile a_tile, const float *a, Tile b_til
             }
             const float *rows = a + tile_index(a_tile, row, 0);
             const vector_t *columns = (const vector_t *)(b + tile_index(b_tile, panel * BLOCK_N, 0));
-            // The loader pads k with zeros to a whole chunk.
+            // `depth` is a whole number of chunks, padded with zeros, so steps of 4 leave no remainder.
             ROLLED for (int k = 0; k < depth; k += 4)
                 UNROLL for (int step = 0; step < 4; step++, rows += a_step, columns += 2)
                     UNROLL for (int i = 0; i < BLOCK_M; i++) {
@@ -59,16 +63,16 @@ INLINE void sums_add_product(Sums *sums, Tile a_tile, const float *a, Tile b_til
 }
 
 INLINE void sums_scale_rows(Sums *sums, const float *factors, int2 extent) {
-    for (int panel = 0; panel < PIECES(extent.y, BLOCK_N); panel++)
+    for (int panel = 0; panel < DIV_CEIL(extent.y, BLOCK_N); panel++)
         for (int row = 0; row < extent.x; row++) {
             sums->at[panel][row][0] *= factors[row];
             sums->at[panel][row][1] *= factors[row];
         }
 }
 
-INLINE void sums_spill(const Sums *sums, float *slab, int first_row, int rows, int2 extent) {
+INLINE void sums_write_rows(const Sums *sums, float *slab, int first_row, int rows, int2 extent) {
     for (int row = 0; row < min(rows, extent.x - first_row); row++)
-        for (int panel = 0; panel < PIECES(extent.y, BLOCK_N); panel++)
+        for (int panel = 0; panel < DIV_CEIL(extent.y, BLOCK_N); panel++)
             UNROLL for (int side = 0; side < 2; side++)
                 PASTE(vstore, SIMD)(sums->at[panel][first_row + row][side], 2 * panel + side,
                                      slab + row * SLAB_PITCH);

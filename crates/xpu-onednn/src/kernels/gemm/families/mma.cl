@@ -1,20 +1,24 @@
-// NVIDIA's matrix instruction, for f16 and bf16 on sm_80 and later. The warps form a
-// PARTS_M x PARTS_N grid. Fragment layouts are those of the PTX manual's mma.m16n8k16.
+// NVIDIA's tensor cores, for f16 and bf16 on sm_80 and later, on the shared main loop (see tile.cl).
+//
+// The warps form a PARTS_M x PARTS_N grid. A fragment is one operand of one instruction, spread
+// over a warp's registers as the PTX manual describes for mma.m16n8k16.
 
+#define MATRIX_INSTRUCTION 1
 typedef ushort tile_t;
 #define WARP_M (TILE_M / PARTS_M)
 #define WARP_N (TILE_N / PARTS_N)
 #define LANE ((int)(get_local_id(0) % 32))
 #define WARP ((int)(get_local_id(0) / 32))
-#if INPUT_BF16
+#if MATRIX_BF16
 #define PTX_TYPE "bf16"
 #else
 #define PTX_TYPE "f16"
 #endif
 
-// Tiles keep their global orientation, since ldmatrix transposes for free. A line's chunks are
-// permuted so that the eight lines it reads together lie in different banks. Padding would do
-// that too, but cp.async is much slower into lines that do not start on 128 bytes.
+// Tiles keep the orientation that they have in global memory, since ldmatrix can transpose for free.
+// It reads the same chunk of eight lines at once, which would all lie in the same memory banks, so
+// each line's chunks are permuted (an XOR swizzle). Padding the lines would avoid the conflict too,
+// but cp.async is much slower into lines that do not start on 128 bytes.
 #define TILE_SIZE(outer, depth) ((outer) * (depth))
 INLINE int tile_index(Tile tile, int outer, int k) {
     uint line = tile.along_k ? outer : k, length = tile_line_length(tile);
@@ -24,16 +28,19 @@ INLINE int tile_index(Tile tile, int outer, int k) {
 INLINE bool tile_keeps_chunks(Tile tile) { return true; }
 
 // The address that this lane gives to ldmatrix for the 16 x 16 block at (outer, 0). Eight lanes
-// address each quarter; A wants the quarters outer first, B wants them k first.
+// address the lines of each 8 x 8 quarter. mma wants A's second quarter to be the next one along
+// `outer`, and B's to be the next one along k.
 INLINE uint lane_address(Tile tile, const local ushort *data, int outer) {
     int line = LANE % 8, minor = LANE / 8 % 2 * 8, major = LANE / 16 * 8;
-    outer += (tile.is_b ? major : minor) + (tile.along_k ? line : 0);
-    int k = (tile.is_b ? minor : major) + (tile.along_k ? 0 : line);
+    outer += (IS_B(tile) ? major : minor) + (tile.along_k ? line : 0);
+    int k = (IS_B(tile) ? minor : major) + (tile.along_k ? 0 : line);
     return (uint)(size_t)data + 2 * tile_index(tile, outer, k);
 }
 
-// One fragment of A, or two of B (xy and zw), at (outer, k) from `address`. Both are multiples of
-// 16, which leaves the permutation as it is, and tiles start on 128 bytes.
+// Reads the 16 x 16 block that is (outer, k) further on than `address`, a `lane_address`: one
+// fragment of A, or two of B (xy and zw). It need not work out the swizzle again: that repeats every
+// eight lines, and `outer` and `k` are multiples of 16. The XOR can be applied to the address itself
+// because tiles start on 128 bytes.
 INLINE uint4 read_block(Tile tile, uint address, int outer, int k) {
     uint x, y, z, w;
     uint line = tile.along_k ? outer : k, position = tile.along_k ? k : outer;
@@ -47,7 +54,8 @@ INLINE uint4 read_block(Tile tile, uint address, int outer, int k) {
     return (uint4)(x, y, z, w);
 }
 
-// `sums` holds columns 2 * (LANE % 4) and the next, of row LANE / 4 and then of 8 rows below.
+// Adds 16 x 16 times 16 x 8. A lane's four `sums` are columns 2 * (LANE % 4) and the next, first of
+// row LANE / 4 and then of the row that is 8 lower.
 INLINE void mma(float *sums, uint4 a, uint2 b) {
     __asm__ volatile("mma.sync.aligned.m16n8k16.row.col.f32." PTX_TYPE "." PTX_TYPE ".f32 "
                      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
@@ -55,7 +63,8 @@ INLINE void mma(float *sums, uint4 a, uint2 b) {
                      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
 }
 
-// Two floats in the input type, the first in the low half.
+// Rounds two floats to the factors' type, and packs them into one word.
+#define HAS_NARROW_PAIR
 INLINE uint narrow_pair(float low, float high) {
     uint pair;
     __asm__("cvt.rn." PTX_TYPE "x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
@@ -66,7 +75,7 @@ typedef struct {
     float at[WARP_M / 16][WARP_N / 8][4];
 } Sums;
 
-// The row of sums->at[i][..][2 * lower].
+// The tile's row that sums->at[i][..][2 * lower] belongs to. `lower` is 0 or 1.
 INLINE int lane_row(int i, int lower) { return WARP / PARTS_N * WARP_M + i * 16 + lower * 8 + LANE / 4; }
 
 INLINE void sums_clear(Sums *sums, int2 extent) {
@@ -90,12 +99,13 @@ INLINE void slice_read(Slice *slice, Tile a_tile, const local ushort *a, Tile b_
 INLINE void sums_add(Sums *sums, const Slice *slice) {
     UNROLL for (int j = 0; j < WARP_N / 8; j++)
         UNROLL for (int step = 0; step < WARP_M / 16; step++) {
+            // Odd columns run backwards, so each instruction shares an operand with the one before it.
             int i = j % 2 ? WARP_M / 16 - 1 - step : step;
             mma(sums->at[i][j], slice->rows[i], j % 2 ? slice->columns[j / 2].zw : slice->columns[j / 2].xy);
         }
 }
 
-INLINE void sums_spill(const Sums *sums, local float *slab, int first_row, int rows, int2 extent) {
+INLINE void sums_write_rows(const Sums *sums, local float *slab, int first_row, int rows, int2 extent) {
     slab += WARP % PARTS_N * WARP_N + LANE % 4 * 2;
     UNROLL for (int i = 0; i < WARP_M / 16; i++)
         UNROLL for (int lower = 0; lower < 2; lower++) {

@@ -1,7 +1,10 @@
-// Intel's matrix instruction, for f16 and bf16. The sub-groups, of SIMD 8 or 16, form a
-// PARTS_M x PARTS_N grid. One instruction adds 8 x 16 times 16 x SIMD; a lane holds a column of
-// B and of the sums, and 16 / SIMD consecutive elements of each row of A.
+// Intel's matrix instruction (dpas), for f16 and bf16, on the shared main loop (see tile.cl).
+//
+// The sub-groups, of SIMD = 8 or 16 lanes, form a PARTS_M x PARTS_N grid. One instruction adds
+// 8 x 16 of A times 16 x SIMD of B to the sums. A lane holds one column of B and of the sums, and
+// 16 / SIMD consecutive elements of each row of A.
 
+#define MATRIX_INSTRUCTION 1
 typedef ushort tile_t;
 #define PART_M (TILE_M / PARTS_M)
 #define PART_N (TILE_N / PARTS_N)
@@ -22,6 +25,12 @@ typedef short8 rows_t;
 #endif
 
 #if EMULATE_XMX
+#if MATRIX_BF16
+#define widen widen_bf16
+#else
+#define widen widen_f16
+#endif
+
 // The built-in as cl_intel_subgroup_matrix_multiply_accumulate specifies it.
 __attribute__((noinline)) float8 matrix_mad(rows_t a, int8 b, float8 sums) {
     float column[16];
@@ -36,11 +45,11 @@ __attribute__((noinline)) float8 matrix_mad(rows_t a, int8 b, float8 sums) {
 #endif
         sums = fma(widen(rows), column[k], sums);
     }
-    // The self-check's own test needs an instruction that is wrong.
+    // EMULATE_XMX = 2 swaps two rows on purpose, to test that the self-check notices.
     return EMULATE_XMX == 2 ? sums.s10234567 : sums;
 }
 #else
-#if INPUT_BF16
+#if MATRIX_BF16
 #define matrix_mad intel_sub_group_bf16_bf16_matrix_mad_k16
 #else
 #define matrix_mad intel_sub_group_f16_f16_matrix_mad_k16
@@ -49,12 +58,13 @@ __attribute__((noinline)) float8 matrix_mad(rows_t a, int8 b, float8 sums) {
 float8 __attribute__((overloadable)) matrix_mad(rows_t a, int8 b, float8 sums);
 #endif
 
-// Tiles are cut into slices 16 deep, in which each operand of the instruction is contiguous.
-// A B that arrives by rows is stored as the instruction wants it, with pairs of k interleaved.
+// A tile is stored as slices of 16 values of k, so that each operand of the instruction is contiguous.
+// The instruction wants B with two consecutive values of k in each word (the VNNI layout). A B that
+// lies along k has them so already. Any other is interleaved as it is stored.
 #define TILE_SIZE(outer, depth) ((outer) * (depth))
 INLINE int tile_index(Tile tile, int outer, int k) {
     uint o = outer, slice = (uint)k / 16 * 16 * tile.outer, within = (uint)k % 16;
-    if (tile.along_k || !tile.is_b) return slice + o * 16 + within;
+    if (tile.along_k || !IS_B(tile)) return slice + o * 16 + within;
     return slice + o / SIMD * SIMD * 16 + (within / 2 * SIMD + o % SIMD) * 2 + within % 2;
 }
 INLINE bool tile_keeps_chunks(Tile tile) { return tile.along_k; }
@@ -98,7 +108,7 @@ INLINE void sums_scale_rows(Sums *sums, const local float *factors, int2 extent)
         UNROLL for (int j = 0; j < PART_N / SIMD; j++) sums->at[i][j] *= vload8(i, factors + PART_ROW);
 }
 
-INLINE void sums_spill(const Sums *sums, local float *slab, int first_row, int rows, int2 extent) {
+INLINE void sums_write_rows(const Sums *sums, local float *slab, int first_row, int rows, int2 extent) {
     slab += PART_COLUMN + get_sub_group_local_id();
     UNROLL for (int i = 0; i < PART_M / 8; i++) {
         int row = PART_ROW + i * 8 - first_row;

@@ -1,11 +1,16 @@
-// Plain multiply-adds for any GPU. The work-items form a PARTS_M x PARTS_N grid. Each owns runs
-// of four rows and four columns, spread over the tile so that neighbours read adjacent vectors.
+// Plain multiply-adds for any GPU, on the shared main loop (see tile.cl).
+//
+// The work-items form a PARTS_M x PARTS_N grid, and each has a register tile of ITEM_M x ITEM_N
+// sums. Its rows and columns come in runs of four, interleaved with the other work-items' runs, so
+// that neighbouring work-items read neighbouring float4s of local memory.
 
+#define MATRIX_INSTRUCTION 0
 typedef float tile_t;
 #define ITEM_M (TILE_M / PARTS_M)
 #define ITEM_N (TILE_N / PARTS_N)
 
-// Tiles are k-major. The padding spreads transposing stores over the banks.
+// A tile is stored as [k][outer]. A factor that lies along k is transposed as it is stored, and four
+// floats of padding for each k keep those stores from landing in the same memory bank.
 #define TILE_SIZE(outer, depth) (((outer) + 4) * (depth))
 INLINE int tile_index(Tile tile, int outer, int k) { return k * (tile.outer + (tile.along_k ? 4 : 0)) + outer; }
 INLINE bool tile_keeps_chunks(Tile tile) { return !tile.along_k; }
@@ -14,7 +19,8 @@ typedef struct {
     float at[ITEM_M][ITEM_N];
 } Sums;
 
-// 32 consecutive work-items cover 4 x 8 of the grid, the shape that reads the fewest vectors.
+// The tile's row for row `i` of this work-item's sums. 32 consecutive work-items cover 4 x 8 of the
+// grid, so that together they read only 4 + 8 different vectors, where 1 x 32 would read 33.
 INLINE int item_row(int i) {
     int part = get_local_id(0) / (4 * PARTS_N) * 4 + get_local_id(0) / 8 % 4;
     return (i / 4 * PARTS_M + part) * 4 + i % 4;
@@ -50,7 +56,8 @@ INLINE void slice_read(Slice *slice, Tile a_tile, const local float *a, Tile b_t
 INLINE void sums_add(Sums *sums, const Slice *slice) {
     UNROLL for (int i = 0; i < ITEM_M; i++)
         UNROLL for (int step = 0; step < ITEM_N; step++) {
-            // Turning round at each row's end lets consecutive instructions share an operand.
+            // Odd rows run backwards, so each multiply-add shares an operand with the one before it,
+            // and the GPU need not read that register again.
             int j = i % 2 ? ITEM_N - 1 - step : step;
             sums->at[i][j] = fma(slice->rows[i], slice->columns[j], sums->at[i][j]);
         }
@@ -61,7 +68,7 @@ INLINE void sums_scale_rows(Sums *sums, const local float *factors, int2 extent)
         UNROLL for (int j = 0; j < ITEM_N; j++) sums->at[i][j] *= factors[item_row(i)];
 }
 
-INLINE void sums_spill(const Sums *sums, local float *slab, int first_row, int rows, int2 extent) {
+INLINE void sums_write_rows(const Sums *sums, local float *slab, int first_row, int rows, int2 extent) {
     UNROLL for (int i = 0; i < ITEM_M; i++) {
         int row = item_row(i) - first_row;
         if (row < 0 || row >= rows) continue;

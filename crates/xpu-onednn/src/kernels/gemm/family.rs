@@ -1,0 +1,192 @@
+//! What a family of GEMM kernels declares about itself.
+
+use std::hash::{Hash, Hasher};
+
+use xpu_core::Kernel;
+
+use super::loader::Loader;
+use super::product::{Destination, Gemm};
+use super::schedule::Estimate;
+use super::tiling::Tiling;
+use crate::error::Result;
+use crate::framework::{Planned, Target, require};
+use crate::runtime::program::{Defines, Source};
+
+/// The GEMM kernels that are built on one instruction or technique, such as XMX. Each family is an
+/// implementation of matmul, and perhaps of convolution.
+pub(crate) struct Family {
+    /// What `implementation()` and verbose lines call it.
+    pub implementation: &'static str,
+    /// Whether its kernels can read A as the windows of a convolution's source.
+    pub convolves: bool,
+    /// A problem gets the first that supports its device and types.
+    pub variants: &'static [&'static dyn Variant],
+}
+
+/// A family's kernels for one kind of device, such as XMX with sub-groups of 16.
+///
+/// # Safety
+/// [`source`](Self::source) must have a kernel `gemm` with the parameters of `cl/gemm.cl`. It is
+/// launched with one work-group for each tile, batch and split of a schedule. The tiling is one
+/// that [`estimate`](Self::estimate) accepted or [`self_checks`](Self::self_checks) listed, and the
+/// tile is the estimate's or the whole tiling's. The kernel must then read only inside the factors,
+/// and write only the results, each from one work-item.
+pub(crate) unsafe trait Variant: Sync {
+    /// Starts the names of its tilings, and its classes in tuning files, so it must never change.
+    fn name(&self) -> &'static str;
+
+    /// Refuses a device that lacks what the kernels need, and factors that they cannot read.
+    fn check_support(&self, target: &Target, loaders: [Loader; 2]) -> Planned<()>;
+
+    /// Refuses a matmul whose M and N do not suit the kernels.
+    fn check_extents(&self, _extents: [usize; 2]) -> Planned<()> {
+        Ok(())
+    }
+
+    /// Whether to compute a matmul of this M and N as its transpose, with the weights as A.
+    fn swaps_factors(&self, _extents: [usize; 2]) -> bool {
+        false
+    }
+
+    /// Whether the kernels should read A and B along k, given whether each lies along k in memory.
+    /// A factor for which the two differ is transposed into scratch memory first.
+    fn reads_along_k(&self, _extents: [usize; 3], lies_along_k: [bool; 2]) -> [bool; 2] {
+        lies_along_k
+    }
+
+    /// How many neighbouring elements of a factor one load reads: a chunk.
+    fn chunk(&self) -> usize;
+
+    /// Every tile shape. Of two that are estimated to be equally fast, the earlier is used.
+    fn tilings(&self) -> Vec<Tiling>;
+
+    /// The work-items in a work-group.
+    fn group_size(&self, tiling: &Tiling) -> usize;
+
+    /// Whether the device has room for such a work-group, and its local memory.
+    fn fits(&self, target: &Target, tiling: &Tiling) -> bool;
+
+    /// The best way to run `gemm` with `tiling`, and its cost. `None` if the tiling cannot run it.
+    fn estimate(&self, target: &Target, gemm: &Gemm, tiling: Tiling) -> Option<Estimate>;
+
+    /// The program that has the kernel `gemm`.
+    fn source(&self) -> &'static Source;
+
+    /// Adds the settings of the variant's own `.cl` files to those that every kernel gets.
+    fn define(&self, _target: &Target, _loaders: [Loader; 2], defines: Defines) -> Defines {
+        defines
+    }
+
+    /// How the kernel writes its results to `dst`.
+    fn stores(&self, dst: &Destination, loaders: [Loader; 2]) -> Stores;
+
+    /// Compiles a kernel. A variant that needs compiler options of its own, or to edit the
+    /// compiler's output, does that here.
+    fn compile(
+        &self,
+        target: &Target,
+        source: &Source,
+        name: &str,
+        defines: &Defines,
+    ) -> Result<Kernel> {
+        target.kernel(source, name, defines)
+    }
+
+    /// What a device must compute as the general kernel does, before it may use this variant.
+    fn self_checks(&self, _target: &Target) -> Vec<SelfCheck> {
+        Vec::new()
+    }
+}
+
+/// The settings of a kernel's stores.
+pub(crate) struct Stores {
+    /// How many neighbours in a row a work-item applies post-ops to and stores at once: `WIDTH`.
+    pub width: usize,
+    /// Whether the kernel can use `DST_VECTORS`, where the destination's layout allows it.
+    pub aligned_vectors: bool,
+    /// Whether neighbouring work-items take neighbouring rows, rather than columns: `DST_ALONG_M`.
+    pub along_m: bool,
+}
+
+impl Stores {
+    /// Stores that assume nothing about the destination.
+    pub(super) fn unaligned(width: usize) -> Self {
+        Self {
+            width,
+            aligned_vectors: false,
+            along_m: false,
+        }
+    }
+}
+
+/// One kernel to check on a product that is slightly larger than its tile.
+pub(crate) struct SelfCheck {
+    pub tiling: Tiling,
+    /// Whether A and B lie along k.
+    pub along_k: [bool; 2],
+}
+
+impl dyn Variant {
+    /// The name in tuning files and messages, such as `mma:128x256x64`.
+    pub(crate) fn tiling_name(&self, tiling: &Tiling) -> String {
+        let Tiling {
+            m, n, k, suffix, ..
+        } = tiling;
+        format!("{}:{m}x{n}x{k}{suffix}", self.name())
+    }
+
+    /// Builds the kernel `name` of `source`. It adds the settings of the tiling, the loaders and the
+    /// variant to `defines`.
+    pub(crate) fn kernel(
+        &self,
+        target: &Target,
+        (source, name): (&Source, &str),
+        tiling: &Tiling,
+        loaders: [Loader; 2],
+        defines: Defines,
+    ) -> Planned<Kernel> {
+        let defines = loaders[0].define(defines, "A_LOADER");
+        let defines = loaders[1]
+            .define(defines, "B_LOADER")
+            .set("CHUNK", self.chunk())
+            .set("TILE_M", tiling.m)
+            .set("TILE_N", tiling.n)
+            .set("TILE_K", tiling.k)
+            .set("STAGES", tiling.stages)
+            .set("PARTS_M", tiling.parts[0])
+            .set("PARTS_N", tiling.parts[1])
+            .set("GROUP_SIZE", self.group_size(tiling));
+        let kernel = self.compile(target, source, name, &self.define(target, loaders, defines))?;
+        require!(
+            kernel.max_work_group_size() >= self.group_size(tiling),
+            "{} needs larger work-groups",
+            self.tiling_name(tiling)
+        );
+        Ok(kernel)
+    }
+}
+
+/// Variants are told apart by name in the keys of caches.
+impl PartialEq for dyn Variant {
+    fn eq(&self, other: &Self) -> bool {
+        self.name() == other.name()
+    }
+}
+
+impl Eq for dyn Variant {}
+
+impl Hash for dyn Variant {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.name().hash(state);
+    }
+}
+
+/// The needs that `mma.sync` and `dpas` have in common.
+pub(super) fn require_halves_on_a_gpu(target: &Target, loaders: [Loader; 2]) -> Planned<()> {
+    require!(
+        loaders == [Loader::F16; 2] || loaders == [Loader::Bf16; 2],
+        "the factors are not both f16 or both bf16"
+    );
+    require!(target.is_gpu(), "it is for GPUs");
+    Ok(())
+}

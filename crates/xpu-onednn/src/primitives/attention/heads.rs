@@ -1,0 +1,84 @@
+//! The run-time arguments of the attention kernels.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::shapes::{AttentionProblem, Causal};
+use crate::desc::MemoryDesc;
+use crate::framework::{Planned, Tensor};
+use crate::kernels::gemm::extent_as_u32;
+
+/// `Heads` of `head.cl`. Strides are in elements, along (batch, head, row, column).
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Heads {
+    /// The strides of the query, the key and the value, whose columns are contiguous.
+    inputs: [[u64; 3]; 3],
+    mask: [u64; 4],
+    dst: [u64; 4],
+    pub heads: u32,
+    heads_per_key: u32,
+    pub queries: u32,
+    keys: u32,
+    pub depth: u32,
+    pub value_depth: u32,
+    /// Query `i` sees the keys up to `i + diagonal`.
+    diagonal: i32,
+    pub scale: f32,
+}
+
+impl Heads {
+    pub(super) fn new(
+        problem: &AttentionProblem,
+        inputs: &[Tensor; 3],
+        mask: Option<&Tensor>,
+        dst: &Tensor,
+    ) -> Planned<Self> {
+        let (query, value) = (problem.query.dims(), problem.value.dims());
+        let (queries, keys) = (extent_as_u32(query[2])?, extent_as_u32(value[2])?);
+        let mut heads = Self {
+            inputs: inputs.each_ref().map(|input| strides(&input.desc)),
+            mask: mask.map_or([0; 4], |mask| strides(&mask.desc)),
+            dst: strides(&dst.desc),
+            heads: extent_as_u32(query[1])?,
+            heads_per_key: extent_as_u32(query[1] / value[1])?,
+            queries,
+            keys,
+            depth: extent_as_u32(query[3])?,
+            value_depth: extent_as_u32(value[3])?,
+            diagonal: match problem.causal {
+                None => keys as i32,
+                Some(Causal::TopLeft) => 0,
+                Some(Causal::BottomRight) => keys as i32 - queries as i32,
+            },
+            scale: problem.scale(),
+        };
+        // Under a top-left mask, row `i` sees the keys up to `i`, so a head that moved to another row
+        // would see other keys. With any other mask, a single query sees all keys in any row.
+        if queries == 1 && problem.causal != Some(Causal::TopLeft) {
+            heads.turn_heads_into_queries();
+        }
+        Ok(heads)
+    }
+
+    /// With one query, as in decoding, a tile would have one row. So the heads that share a key head
+    /// are treated as the queries of one head, which fills more rows and reads the KV cache once.
+    fn turn_heads_into_queries(&mut self) {
+        for strides in [&mut self.inputs[0][..], &mut self.mask, &mut self.dst] {
+            strides[2] = strides[1];
+            strides[1] *= u64::from(self.heads_per_key);
+        }
+        self.heads /= self.heads_per_key;
+        self.queries = std::mem::replace(&mut self.heads_per_key, 1);
+    }
+}
+
+/// The strides of the first `N` axes, with 0 where an axis broadcasts.
+fn strides<const N: usize>(desc: &MemoryDesc) -> [u64; N] {
+    std::array::from_fn(|axis| {
+        if desc.dims()[axis] > 1 {
+            desc.strides()[axis] as u64
+        } else {
+            0
+        }
+    })
+}

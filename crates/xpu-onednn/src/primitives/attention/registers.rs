@@ -1,0 +1,93 @@
+//! Attention on `mma.sync`, with the scores in registers: the host side of `registers.cl`.
+
+use super::heads::Heads;
+use super::kernel::{AttentionFamily, AttentionKernel, attention_program};
+use crate::framework::{Plan, Planned, Target, Tensor, require};
+use crate::kernels::gemm::families::mma;
+use crate::kernels::gemm::sources::GPU_PIPELINE;
+use crate::kernels::gemm::{self, Loader, Tiling, Variant};
+use crate::runtime::program::{Defines, Source};
+
+pub(super) const MMA: AttentionFamily = AttentionFamily {
+    implementation: "ocl:fused:mma",
+    kernels: &[&InRegisters],
+};
+
+const MAX_DEPTH: usize = 256;
+/// The kernel scales scores after it has hidden some with -inf, so a negative scale would make those
+/// the highest, and one that is flushed to zero would make them NaN.
+const MIN_SCALE: f32 = 1e-30;
+/// The two heights of a tile, in queries.
+const SHORT: usize = 64;
+const TALL: usize = 128;
+
+struct InRegisters;
+
+// SAFETY: the kernel checks queries, keys and columns against the extents, and `candidates` gives
+// only tilings that hold both depths.
+unsafe impl AttentionKernel for InRegisters {
+    fn variant(&self) -> &'static dyn Variant {
+        &mma::Mma
+    }
+
+    fn source(&self) -> &'static Source {
+        attention_program!(
+            "attention_mma",
+            mma::CL,
+            GPU_PIPELINE,
+            include_str!("registers.cl")
+        )
+    }
+
+    /// `k` is the whole depth. The results stay in registers, so a deeper tile has room for fewer
+    /// queries and keys.
+    fn tilings(&self) -> Vec<Tiling> {
+        let tiles = [
+            [SHORT, 64, 32],
+            [TALL, 64, 32],
+            [SHORT, 64, 64],
+            [TALL, 64, 64],
+            [SHORT, 64, 128],
+            [SHORT, 32, MAX_DEPTH],
+        ];
+        tiles.map(|tile| Tiling::new(tile, 2, [4, 1])).into()
+    }
+
+    fn candidates(&self, target: &Target, heads: &Heads, batch: usize) -> Planned<Vec<Tiling>> {
+        let depth = heads.depth.max(heads.value_depth) as usize;
+        require!(depth <= MAX_DEPTH, "a depth is more than {MAX_DEPTH}");
+        require!(heads.scale >= MIN_SCALE, "the scale is not positive");
+        // Tall tiles read the keys half as often, but there are half as many of them. They are
+        // better only while every core still gets several.
+        let tall_tiles = batch * heads.heads as usize * (heads.queries as usize / TALL);
+        let rows = if tall_tiles >= 8 * target.architecture.compute_units {
+            TALL
+        } else {
+            SHORT
+        };
+        let mut tilings = self.tilings();
+        tilings.retain(|tiling| tiling.k >= depth);
+        tilings.sort_by_key(|tiling| (tiling.k, tiling.m != rows));
+        Ok(tilings)
+    }
+
+    fn value_parts(&self, _: &Tiling, _: &Heads) -> usize {
+        1
+    }
+
+    fn define(
+        &self,
+        plan: &mut Plan,
+        target: &Target,
+        dst: &Tensor,
+        query: Loader,
+        defines: Defines,
+    ) -> Defines {
+        // The kernel can store two results as one word, but only in the inputs' type.
+        let vectors = dst.desc.data_type() == query.data_type()
+            && gemm::has_chunks(plan, target, dst, 3, self.variant().chunk());
+        target
+            .sub_group_defines(defines)
+            .flag("DST_VECTORS", vectors)
+    }
+}

@@ -1,0 +1,82 @@
+//! Attention on GEMM's shared main loop: the host side of `tiled.cl`.
+
+use super::heads::Heads;
+use super::kernel::{AttentionFamily, AttentionKernel, attention_program};
+use crate::framework::{Planned, Target};
+use crate::kernels::gemm::families::{cpu, fma, xmx};
+use crate::kernels::gemm::sources::{CPU_PIPELINE, GPU_PIPELINE};
+use crate::kernels::gemm::{Tiling, Variant};
+use crate::runtime::program::Source;
+
+const CL: &str = include_str!("tiled.cl");
+const ON_XMX: &Source = attention_program!("attention_xmx", xmx::CL, GPU_PIPELINE, CL);
+const ON_FMA: &Source = attention_program!("attention_fma", fma::CL, GPU_PIPELINE, CL);
+const ON_CPU: &Source = attention_program!("attention_cpu", cpu::CL, CPU_PIPELINE, CL);
+const CPU_TILING: Tiling = Tiling::new([96, 128, 64], 1, [1, 1]);
+
+pub(super) const XMX: AttentionFamily = AttentionFamily {
+    implementation: "ocl:fused:xmx",
+    kernels: &[
+        &Tiled {
+            variant: &xmx::LANES_8,
+            source: ON_XMX,
+            tiling: Tiling::new([64, 64, 32], 2, [8, 4]),
+        },
+        &Tiled {
+            variant: &xmx::LANES_16,
+            source: ON_XMX,
+            tiling: Tiling::new([64, 64, 32], 2, [8, 2]),
+        },
+    ],
+};
+
+/// Plain multiply-adds, which run on every device and for every type.
+pub(super) const GENERAL: AttentionFamily = AttentionFamily {
+    implementation: "ocl:ref",
+    kernels: &[
+        &Tiled {
+            variant: &fma::Fma,
+            source: ON_FMA,
+            tiling: Tiling::new([32, 64, 16], 2, [8, 16]),
+        },
+        &Tiled {
+            variant: &cpu::LANES_16,
+            source: ON_CPU,
+            tiling: CPU_TILING,
+        },
+        &Tiled {
+            variant: &cpu::LANES_8,
+            source: ON_CPU,
+            tiling: CPU_TILING,
+        },
+    ],
+};
+
+struct Tiled {
+    variant: &'static dyn Variant,
+    source: &'static Source,
+    tiling: Tiling,
+}
+
+// SAFETY: the kernel checks queries, keys and both depths against the extents.
+unsafe impl AttentionKernel for Tiled {
+    fn variant(&self) -> &'static dyn Variant {
+        self.variant
+    }
+
+    fn source(&self) -> &'static Source {
+        self.source
+    }
+
+    fn tilings(&self) -> Vec<Tiling> {
+        vec![self.tiling]
+    }
+
+    fn candidates(&self, _: &Target, _: &Heads, _: usize) -> Planned<Vec<Tiling>> {
+        Ok(self.tilings())
+    }
+
+    fn value_parts(&self, tiling: &Tiling, heads: &Heads) -> usize {
+        (heads.value_depth as usize).div_ceil(tiling.n)
+    }
+}
