@@ -96,6 +96,20 @@ impl Unary {
     pub(crate) fn post_op(self) -> Option<EltwiseOp> {
         self.row().post_op
     }
+
+    /// Its value on the host, for constant folding. `None` leaves the function to the device.
+    pub(crate) fn of_literal(self, a: Literal) -> Option<Literal> {
+        match self {
+            Self::Neg => Some(match a {
+                Literal::Int(a) => Literal::Int(a.wrapping_neg()),
+                Literal::Float(_) => Literal::float(-a.to_f32()),
+            }),
+            Self::Abs | Self::Not | Self::Relu | Self::Floor | Self::Ceil | Self::Round => None,
+            Self::Sqrt | Self::Rsqrt | Self::Exp | Self::Log | Self::Sin | Self::Cos => None,
+            Self::Tanh | Self::Erf | Self::Sigmoid | Self::Silu => None,
+            Self::Gelu | Self::GeluTanh => None,
+        }
+    }
 }
 
 impl Binary {
@@ -151,6 +165,37 @@ impl Binary {
             Self::Rem | Self::Pow | Self::Min | Self::Max => None,
             Self::And | Self::Or | Self::Xor => None,
         }
+    }
+
+    /// The operand that leaves the other one unchanged, so that lowering can drop the operation.
+    pub(crate) fn identity(self) -> Option<Identity> {
+        let (value, on_either_side) = match self {
+            // Adding 0.0 would not do: it turns -0.0 into 0.0.
+            Self::Add => (-0.0, true),
+            Self::Sub => (0.0, false),
+            Self::Mul => (1.0, true),
+            Self::Div => (1.0, false),
+            Self::Rem | Self::Pow | Self::Min | Self::Max => return None,
+            Self::And | Self::Or | Self::Xor => return None,
+        };
+        Some(Identity {
+            value,
+            on_either_side,
+        })
+    }
+}
+
+/// The identity element of a binary function, such as the 1 in `x * 1`.
+#[derive(Clone, Copy)]
+pub(crate) struct Identity {
+    value: f32,
+    /// If not, it works on the right only: `x - 0` is `x`, but `0 - x` is not.
+    pub on_either_side: bool,
+}
+
+impl Identity {
+    pub(crate) fn is(self, literal: Literal) -> bool {
+        [Literal::float(self.value), Literal::Int(self.value as i64)].contains(&literal)
     }
 }
 
@@ -240,31 +285,6 @@ pub(crate) struct Slide {
     pub padding: usize,
     /// The distance between a window's elements: 1 is dense.
     pub dilation: usize,
-}
-
-/// An operation that a library carries out.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Routine {
-    /// `[batch.., m, k]` by `[batch.., k, n]`.
-    Matmul,
-    /// `[n, c, spatial..]` by `[o, c / groups, window..]`.
-    Conv { slides: Vec<Slide>, groups: usize },
-    /// Query, key, value and perhaps an additive mask, each `[batch, heads, rows, columns]`.
-    /// Without a scale, it is one over the root of the query's columns.
-    Attention {
-        scale: Option<Literal>,
-        causal: Option<xpu_onednn::Causal>,
-    },
-}
-
-impl Routine {
-    pub(crate) fn name(&self) -> &'static str {
-        match self {
-            Self::Matmul => "matmul",
-            Self::Conv { .. } => "conv",
-            Self::Attention { .. } => "attention",
-        }
-    }
 }
 
 /// The name of a variant, as listings print it.

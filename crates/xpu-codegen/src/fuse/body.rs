@@ -5,9 +5,8 @@ use std::fmt;
 use smallvec::SmallVec;
 
 use crate::dtype::{DataType, Literal};
-use crate::id::{BufferId, IdVec, NodeId, ValueId};
+use crate::id::{BufferId, IdVec, ValueId};
 use crate::index::{Atom, Extents, Index, Var};
-use crate::lower::node::Call;
 use crate::ops::{Pointwise, Reduction, lowercase};
 use crate::size::Size;
 
@@ -34,14 +33,14 @@ impl Expr {
     pub(crate) fn index(&self) -> Option<&Index> {
         match self {
             Self::Load { index, .. } | Self::Index(index) | Self::IsWithin(index, _) => Some(index),
-            _ => None,
+            Self::Literal(_) | Self::Size(_) | Self::Pointwise(..) | Self::Reduce(..) => None,
         }
     }
 
     pub(crate) fn index_mut(&mut self) -> Option<&mut Index> {
         match self {
             Self::Load { index, .. } | Self::Index(index) | Self::IsWithin(index, _) => Some(index),
-            _ => None,
+            Self::Literal(_) | Self::Size(_) | Self::Pointwise(..) | Self::Reduce(..) => None,
         }
     }
 
@@ -50,7 +49,11 @@ impl Expr {
         let mut operands = match self {
             Self::Pointwise(_, operands) => operands.clone(),
             Self::Reduce(_, operand) => [*operand][..].into(),
-            _ => SmallVec::new(),
+            Self::Load { .. }
+            | Self::Literal(_)
+            | Self::Size(_)
+            | Self::Index(_)
+            | Self::IsWithin(..) => SmallVec::new(),
         };
         if let Some(index) = self.index() {
             index.visit(&mut |atom| {
@@ -117,7 +120,12 @@ impl Body {
     pub(crate) fn accesses(&self) -> impl Iterator<Item = (BufferId, &Index)> {
         let loads = self.values.iter().filter_map(|value| match &value.expr {
             Expr::Load { buffer, index, .. } => Some((*buffer, index)),
-            _ => None,
+            Expr::Literal(_)
+            | Expr::Size(_)
+            | Expr::Index(_)
+            | Expr::IsWithin(..)
+            | Expr::Pointwise(..)
+            | Expr::Reduce(..) => None,
         });
         loads.chain(self.stores.iter().map(|store| (store.buffer, &store.index)))
     }
@@ -137,7 +145,7 @@ impl Body {
             Expr::Reduce(op, _) => Some(format!("reduce_{}", lowercase(op))),
             expr @ Expr::Load { .. } if !expr.operands().is_empty() => Some("gather".into()),
             Expr::IsWithin(..) => Some("concat".into()),
-            _ => None,
+            Expr::Load { .. } | Expr::Literal(_) | Expr::Size(_) | Expr::Index(_) => None,
         })
     }
 }
@@ -187,29 +195,4 @@ impl fmt::Display for Body {
                      }: &Store| writeln!(f, "  b{buffer}[{index}] = v{value}");
         self.stores.iter().try_for_each(store)
     }
-}
-
-/// A strided view of a buffer, all in elements. The stride of a broadcast axis is 0.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Layout {
-    pub dims: Vec<Size>,
-    pub strides: Vec<Size>,
-    pub offset: Size,
-}
-
-#[derive(Debug)]
-pub(crate) enum GroupWork {
-    Kernel(Body),
-    /// A layout for each node of the group.
-    Call(Call, Vec<Layout>),
-}
-
-/// What becomes one launch.
-#[derive(Debug)]
-pub(crate) struct Group {
-    pub work: GroupWork,
-    pub reads: Vec<NodeId>,
-    pub writes: Vec<NodeId>,
-    /// It depends on constants only, and runs once.
-    pub setup: bool,
 }

@@ -63,7 +63,7 @@ pub(super) struct Draft {
     pub stores: Vec<Store>,
     demanded: HashMap<(NodeId, Rc<Position>), ValueId>,
     /// Demands that the caller has not yet collected.
-    pub fresh: Vec<(NodeId, Demand)>,
+    pub new_demands: Vec<(NodeId, Demand)>,
     /// The nodes that are, or may yet be, read from memory.
     frontier: HashSet<NodeId>,
     operations: usize,
@@ -133,7 +133,9 @@ impl Draft {
                     && self.fits_rows(node, &length, &demand.position)
             }
             (Op::Reduce { .. }, _) => false,
-            _ => has_room,
+            (Op::Pointwise(_) | Op::Concat { .. } | Op::Gather { .. }, _) => has_room,
+            // These are always in memory, so they are loaded.
+            (Op::Input(_) | Op::Constant(_) | Op::Call(_) | Op::ExtraResult(_), _) => false,
         }
     }
 
@@ -188,7 +190,7 @@ impl Draft {
             .entry((id, position.clone()))
             .or_insert_with(|| {
                 let value = self.slots.push(Slot::Wanted);
-                self.fresh.push((id, Demand { position, value }));
+                self.new_demands.push((id, Demand { position, value }));
                 value
             })
     }
@@ -216,7 +218,9 @@ impl Draft {
             })
         };
         self.slots[demand.value] = match &node.op {
-            Op::Input(_) | Op::Constant(_) | Op::Call(_) => return self.load(id, node, demand),
+            Op::Input(_) | Op::Constant(_) | Op::Call(_) | Op::ExtraResult(_) => {
+                return self.load(id, node, demand);
+            }
             Op::Fill(value) => known(Expr::Literal(*value)),
             Op::Size(size) => known(Expr::Size(size.clone())),
             Op::Arange => known(Expr::Index(position.indices[0].clone())),

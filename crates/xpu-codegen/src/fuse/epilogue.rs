@@ -1,79 +1,97 @@
-//! Folds the pointwise operations after a matmul or a convolution into its post-ops.
+//! Epilogue fusion: gives the pointwise operations after a library call to that call, as post-ops
+//! or as the type that it stores. The routine's signature says what it can absorb.
 
 use super::facts::NodeFacts;
 use crate::id::{IdVec, NodeId};
-use crate::lower::node::{Lowered, Node, Nodes, Op, PostOp};
-use crate::ops::{Binary, Pointwise, Routine};
+use crate::lower::node::{Lowered, Node, Nodes, Op};
+use crate::ops::{Binary, Pointwise};
+use crate::routine::PostOp;
 
-const MAX_POST_OPS: usize = 6;
-
-/// Replaces each such operation with a copy of the call that includes it. The old call dies.
+/// Replaces each such operation with a copy of the call that includes it. The old call is left
+/// without users, so it is never launched.
 pub(super) fn absorb(lowered: &mut Lowered, facts: &IdVec<NodeId, NodeFacts>) {
+    let uses = count_uses(lowered);
     let nodes = &mut lowered.nodes;
-    let mut uses = nodes.map(|_| 0usize);
-    lowered.outputs.iter().for_each(|&output| uses[output] += 1);
-    for (id, node) in nodes.entries().rev() {
-        if uses[id] > 0 {
-            node.operands.iter().for_each(|&operand| uses[operand] += 1);
-        }
-    }
-    // Whether a node is, or views, one that will be in memory anyway or is cheap to keep there.
-    let mut stored = nodes.map(|_| false);
+    // A post-op reads its other operand from memory. That saves a launch only if the operand is
+    // there anyway, or is a small constant that can be put there once.
+    let mut in_memory = nodes.map(|_| false);
     for id in nodes.ids().filter(|&id| uses[id] > 0) {
         let sides = 0..nodes[id].operands.len().min(2);
         if let Some(call) = sides
-            .into_iter()
-            // A call that is computed once must not be dragged into every run.
-            .filter(|&side| facts[id].constant || !facts[nodes[id].operands[side]].folds)
-            .find_map(|side| extended(nodes, id, side, &uses, &stored))
+            // A call on constants runs once, at compile time. If it absorbed an operation that
+            // depends on an input, the whole call would have to run every time.
+            .filter(|&side| facts[id].constant || !facts[nodes[id].operands[side]].precomputed)
+            .find_map(|side| call_including(nodes, id, side, &uses, &in_memory))
         {
             nodes[id] = call;
         }
         let node = &nodes[id];
-        stored[id] = match node.op {
-            Op::Input(_) | Op::Constant(_) | Op::Call(_) => true,
-            Op::View(_) => stored[node.operands[0]],
+        in_memory[id] = match node.op {
+            Op::Input(_) | Op::Constant(_) | Op::Call(_) | Op::ExtraResult(_) => true,
+            Op::View(_) => in_memory[node.operands[0]],
             Op::Fill(_) => false,
-            _ => uses[id] > 1 || facts[id].folds || facts[id].compact,
+            Op::Size(_)
+            | Op::Arange
+            | Op::Pointwise(_)
+            | Op::Concat { .. }
+            | Op::Gather { .. }
+            | Op::Reduce { .. } => uses[id] > 1 || facts[id].precomputed || facts[id].compact,
         };
     }
 }
 
-/// The call that computes node `id`, if its operand on `side` is a call that can take it on.
-fn extended(
+/// How often each node is an output, or an operand of a node that is itself used.
+fn count_uses(lowered: &Lowered) -> IdVec<NodeId, usize> {
+    let mut uses = lowered.nodes.map(|_| 0usize);
+    lowered.outputs.iter().for_each(|&output| uses[output] += 1);
+    for (id, node) in lowered.nodes.entries().rev() {
+        if uses[id] > 0 {
+            node.operands.iter().for_each(|&operand| uses[operand] += 1);
+        }
+    }
+    uses
+}
+
+/// A call that computes node `id` too, if its operand on `side` is a call that can absorb it.
+fn call_including(
     nodes: &Nodes,
     id: NodeId,
     side: usize,
     uses: &IdVec<NodeId, usize>,
-    stored: &IdVec<NodeId, bool>,
+    in_memory: &IdVec<NodeId, bool>,
 ) -> Option<Node> {
     let (node, producer) = (&nodes[id], nodes[id].operands[side]);
     let (Op::Pointwise(op), Op::Call(call)) = (&node.op, &nodes[producer].op) else {
         return None;
     };
-    let takes_post_ops = !matches!(call.routine, Routine::Attention { .. });
-    if !takes_post_ops || uses[producer] != 1 || call.post_ops.len() == MAX_POST_OPS {
+    // Another user would still need the result as it is.
+    if uses[producer] != 1 {
         return None;
     }
-    let mut operands = nodes[producer].operands.clone();
-    let post_op = match *op {
-        Pointwise::Unary(op) if op.post_op().is_some() => PostOp::Unary(op),
-        Pointwise::Binary(op) if op.post_op().is_some() => {
-            let other = node.operands[1 - side];
-            match nodes[other].op {
-                Op::Fill(factor) if op == Binary::Mul => PostOp::Scale(factor),
-                _ if stored[other] => {
-                    operands.push(other);
-                    PostOp::Binary(op)
-                }
-                _ => return None,
+    let (mut call, mut operands) = (call.clone(), nodes[producer].operands.clone());
+    let absorbs = call.routine.signature().absorbs;
+    match *op {
+        Pointwise::Unary(op) => call.post_ops.push(PostOp::Unary(op, op.post_op()?)),
+        Pointwise::Binary(op) => {
+            let (library_op, other) = (op.post_op()?, node.operands[1 - side]);
+            if let (Binary::Mul, &Op::Fill(factor)) = (op, &nodes[other].op) {
+                call.post_ops.push(PostOp::Scale(factor));
+            } else if in_memory[other] {
+                operands.push(other);
+                call.post_ops.push(PostOp::Binary(op, library_op));
+            } else {
+                return None;
             }
         }
-        _ => return None,
-    };
-    let mut call = call.clone();
-    call.post_ops.push(post_op);
-    Some(Node {
+        // A second cast stays: absorbing both of `y.cast(F16).cast(F32)` would round nothing.
+        Pointwise::Cast if !call.has_cast && absorbs.casts_to.contains(&node.dtype) => {
+            call.has_cast = true;
+        }
+        Pointwise::Cast | Pointwise::Compare(_) | Pointwise::Select => return None,
+    }
+    // A library works in `f32` and saturates, where a graph's integers are exact and wrap.
+    let fits = node.dtype.is_float() && call.post_ops.len() <= absorbs.max_post_ops;
+    fits.then(|| Node {
         op: Op::Call(call),
         operands,
         ..node.clone()

@@ -1,23 +1,26 @@
-//! What fusion needs to know of each node's ancestors.
+//! What fusion needs to know about how each node is computed: whether from constants alone, and
+//! at what cost.
 
 use crate::id::{IdVec, NodeId};
-use crate::lower::node::{Lowered, Op, ViewMap};
+use crate::lower::node::{Lowered, Node, Op, ViewMap};
 
-/// The most operations that several kernels repeat in place of sharing a result through memory.
+/// The most operations that several kernels may each repeat, to avoid storing their result.
 const MAX_REPEATED: usize = 4;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct NodeFacts {
     /// It is the same in every run, and may be computed before the first.
     pub constant: bool,
-    /// It is constant, and no larger than the constants that it is computed from.
-    pub folds: bool,
-    /// It is constant, and has no more elements than they have, though its type may be wider.
+    /// It is constant, and takes no more bytes than the constants that it comes from, so it is
+    /// computed at compile time and kept. A weight cast to `f16` is; a broadcast one is not.
+    pub precomputed: bool,
+    /// Like `precomputed`, but counting elements, so an `f16` bias cast to `f32` qualifies.
     pub compact: bool,
-    /// The bytes and the elements of those constants.
-    held: i64,
-    held_elements: i64,
-    /// The operations that computing it takes, and the tensors that they read.
+    /// The size of the constants that it comes from.
+    source_bytes: i64,
+    source_elements: i64,
+    /// The operations that a kernel needs to compute it from tensors in memory, and how many of
+    /// those tensors it reads.
     cost: usize,
     reads: usize,
 }
@@ -29,53 +32,79 @@ impl NodeFacts {
     }
 }
 
-/// With `fold` off, nothing counts as constant.
-pub(super) fn gather(lowered: &Lowered, fold: bool) -> IdVec<NodeId, NodeFacts> {
-    let mut is_output = lowered.nodes.map(|_| false);
-    lowered
-        .outputs
-        .iter()
-        .for_each(|&output| is_output[output] = true);
+/// With `fold_constants` off, nothing counts as constant.
+pub(super) fn gather(lowered: &Lowered, fold_constants: bool) -> IdVec<NodeId, NodeFacts> {
+    let every_run = needed_in_every_run(lowered);
     let mut all: IdVec<NodeId, NodeFacts> = IdVec::new();
-    for (node, is_output) in lowered.nodes.iter().zip(is_output) {
+    for (id, node) in lowered.nodes.entries() {
         let (bytes, elements) = (node.bytes().as_fixed(), node.elements().as_fixed());
         let mut own = NodeFacts {
-            constant: fold && !is_output && bytes.is_some(),
+            constant: fold_constants && !every_run[id] && !depends_on_run(node),
             ..NodeFacts::default()
         };
         for operand in node.operands.iter().map(|&operand| all[operand]) {
             own.constant &= operand.constant;
-            own.held = own.held.saturating_add(operand.held);
-            own.held_elements = own.held_elements.saturating_add(operand.held_elements);
+            own.source_bytes = own.source_bytes.saturating_add(operand.source_bytes);
+            own.source_elements = own.source_elements.saturating_add(operand.source_elements);
             own.cost = own.cost.saturating_add(operand.cost);
             own.reads = own.reads.saturating_add(operand.reads);
         }
-        match &node.op {
-            Op::Input(_) | Op::Size(_) => own.constant = false,
-            Op::Constant(_) => {
-                (own.held, own.held_elements) = bytes.zip(elements).unwrap_or((0, 0))
-            }
-            Op::View(ViewMap::Affine(maps)) => {
-                own.constant &= maps.iter().all(|map| map.start.as_fixed().is_some());
-            }
-            _ => {}
+        let own_size = bytes.zip(elements).unwrap_or((0, 0));
+        if matches!(node.op, Op::Constant(_)) {
+            (own.source_bytes, own.source_elements) = own_size;
         }
         match &node.op {
-            Op::Input(_) | Op::Constant(_) | Op::Call(_) | Op::Reduce { .. } => {
-                (own.cost, own.reads) = (0, 1)
-            }
+            // No kernel repeats these, so to their users each costs one read.
+            Op::Input(_)
+            | Op::Constant(_)
+            | Op::Call(_)
+            | Op::ExtraResult(_)
+            | Op::Reduce { .. } => (own.cost, own.reads) = (0, 1),
             Op::Fill(_) | Op::Size(_) | Op::Arange | Op::View(_) => {}
             Op::Pointwise(op) if op.is_cheap() => own.cost = own.cost.saturating_add(1),
-            _ => own.cost = usize::MAX,
+            Op::Pointwise(_) | Op::Concat { .. } | Op::Gather { .. } => own.cost = usize::MAX,
         }
-        own.folds = own.constant
+        own.precomputed = own.constant
             && !matches!(node.op, Op::View(_))
-            && bytes.is_some_and(|bytes| bytes <= own.held);
-        own.compact = own.constant && elements.is_some_and(|count| count <= own.held_elements);
-        if own.folds {
-            (own.held, own.held_elements) = bytes.zip(elements).unwrap_or((0, 0));
+            && bytes.is_some_and(|bytes| bytes <= own.source_bytes);
+        own.compact = own.constant && elements.is_some_and(|count| count <= own.source_elements);
+        if own.precomputed {
+            (own.source_bytes, own.source_elements) = own_size;
         }
         all.push(own);
     }
     all
+}
+
+/// The nodes that each run must compute, even from constants: the outputs, whose buffers are new,
+/// and tensors of symbolic size. One such result of a call is enough to make the call one of them.
+fn needed_in_every_run(lowered: &Lowered) -> IdVec<NodeId, bool> {
+    let mut every_run = lowered.nodes.map(|node| node.bytes().as_fixed().is_none());
+    for &output in &lowered.outputs {
+        every_run[output] = true;
+    }
+    for (id, node) in lowered.nodes.entries() {
+        if every_run[id] && matches!(node.op, Op::ExtraResult(_)) {
+            every_run[node.operands[0]] = true;
+        }
+    }
+    every_run
+}
+
+/// Whether the operation itself, whatever its operands are, reads an input or a symbol.
+fn depends_on_run(node: &Node) -> bool {
+    match &node.op {
+        Op::Input(_) | Op::Size(_) => true,
+        Op::View(ViewMap::Affine(maps)) => maps.iter().any(|map| map.start.as_fixed().is_none()),
+        Op::Constant(_)
+        | Op::Fill(_)
+        | Op::Arange
+        | Op::Pointwise(_)
+        | Op::View(ViewMap::Reshape)
+        | Op::Concat { .. }
+        | Op::Gather { .. }
+        | Op::Reduce { .. }
+        | Op::Call(_)
+        | Op::ExtraResult(_) => false,
+    }
 }

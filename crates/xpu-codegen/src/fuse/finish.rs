@@ -1,8 +1,9 @@
 //! Turns a complete draft into a kernel body: orders its values, numbers its buffers and merges
 //! its dimensions.
 
-use super::body::{Body, Expr, Group, GroupWork, Store};
+use super::body::{Body, Expr, Store};
 use super::draft::{Draft, Slot};
+use super::group::{Group, GroupWork};
 use crate::id::{BufferId, IdVec, NodeId, ValueId};
 use crate::index::{Atom, Index, Var};
 use crate::lower::node::Nodes;
@@ -101,7 +102,11 @@ fn renumber(expr: &mut Expr, number: impl Fn(ValueId) -> ValueId) {
             .iter_mut()
             .for_each(|operand| *operand = number(*operand)),
         Expr::Reduce(_, operand) => *operand = number(*operand),
-        _ => {}
+        Expr::Load { .. }
+        | Expr::Literal(_)
+        | Expr::Size(_)
+        | Expr::Index(_)
+        | Expr::IsWithin(..) => {}
     }
     let Some(index) = expr.index_mut() else {
         return;

@@ -1,26 +1,31 @@
 //! The third stage: decides which tensors reach memory, and groups the operations into launches.
 //!
-//! One pass visits the nodes from the outputs back. By then every kernel that uses a node has said
-//! which of its elements it wants, as index arithmetic. The node is computed inside those kernels
-//! if it can be. Otherwise it is stored: by the first of them, or by a new kernel of its own.
+//! One pass visits the nodes from the outputs back to the inputs. When it reaches a node, every
+//! kernel that uses the node has already made a *demand*: which element it wants, as arithmetic on
+//! its loop variables. The node is inlined into those kernels if it can be, which makes demands of
+//! its operands. Otherwise it is stored: by the first of those kernels, or by a new one of its own.
 
 pub(crate) mod body;
 mod draft;
 mod epilogue;
 mod facts;
 mod finish;
-mod layout;
+pub(crate) mod group;
+mod operands;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
-use body::{Group, GroupWork};
 use draft::{Demand, Draft};
 use facts::NodeFacts;
+use group::{Group, GroupWork};
+use operands::Reader;
 
 use crate::id::{IdVec, NodeId};
+use crate::layout::Layout;
 use crate::lower::node::{Call, Lowered, Nodes, Op};
 
-/// The most elements of one costly tensor that a kernel computes for each of its own.
+/// The most elements of one costly tensor that a kernel computes for each element of its own.
+/// Past that, it is cheaper to store the tensor and load them.
 const MAX_POSITIONS: usize = 4;
 
 /// The optional rewrites.
@@ -28,11 +33,12 @@ const MAX_POSITIONS: usize = 4;
 pub(crate) struct Rewrites {
     /// Compute what depends on constants alone once, in setup steps.
     pub fold_constants: bool,
-    /// Give pointwise operations to the library call before them.
-    pub post_ops: bool,
+    /// Give post-ops and casts to the library calls that can do them.
+    pub absorb_into_calls: bool,
 }
 
-/// When a launch runs: setup first, and then in the order of the nodes that they were made for.
+/// Names a launch, and sorts in the order that launches run: the setup first, and within each part
+/// by the node that the launch was made for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Turn {
     every_run: bool,
@@ -42,51 +48,66 @@ struct Turn {
 /// The launches, in the order that they run.
 pub(crate) fn fuse(lowered: &mut Lowered, rewrites: Rewrites) -> Vec<Group> {
     let facts = facts::gather(lowered, rewrites.fold_constants);
-    if rewrites.post_ops {
+    if rewrites.absorb_into_calls {
         epilogue::absorb(lowered, &facts);
     }
     let nodes = &lowered.nodes;
     let mut fuser = Fuser {
         nodes,
+        rewrites,
         facts,
         demands: nodes.map(|_| BTreeMap::new()),
         needed_by: nodes.map(|_| None),
+        extra_results: HashMap::new(),
+        has_used_result: HashSet::new(),
         drafts: BTreeMap::new(),
         groups: BTreeMap::new(),
     };
-    for &output in &lowered.outputs {
-        fuser.needed_by[output] = Some(Turn {
-            every_run: true,
-            root: nodes.next_id(),
-        });
+    for (id, node) in nodes.entries() {
+        if matches!(node.op, Op::ExtraResult(_)) {
+            let results = fuser.extra_results.entry(node.operands[0]);
+            results.or_default().push(id);
+        }
     }
-    nodes.ids().rev().for_each(|id| fuser.place(id));
-    let Fuser {
-        drafts, mut groups, ..
-    } = fuser;
-    groups.extend(
-        drafts
-            .into_iter()
-            .map(|(turn, draft)| (turn, finish::finish(draft, nodes, !turn.every_run))),
-    );
+    let after_last_launch = Turn {
+        every_run: true,
+        root: nodes.next_id(),
+    };
+    for &output in lowered.outputs.iter().filter(|&&id| !nodes[id].is_empty()) {
+        fuser.needed_by[output] = Some(after_last_launch);
+    }
+    nodes.ids().rev().for_each(|id| fuser.visit(id));
+    let mut groups = fuser.groups;
+    for (turn, draft) in fuser.drafts {
+        groups.insert(turn, finish::finish(draft, nodes, !turn.every_run));
+    }
     groups.into_values().collect()
 }
 
 struct Fuser<'a> {
     nodes: &'a Nodes,
+    rewrites: Rewrites,
     facts: IdVec<NodeId, NodeFacts>,
-    /// For each node, what each kernel wants of it.
+    /// For each node, the elements that each kernel wants of it.
     demands: IdVec<NodeId, BTreeMap<Turn, Vec<Demand>>>,
-    /// For each node that a call or the caller reads, the first turn that needs it in memory.
+    /// For an output or an operand of a call, the first turn that needs it in memory.
     needed_by: IdVec<NodeId, Option<Turn>>,
+    /// For a call with several results, the nodes of all but the first.
+    extra_results: HashMap<NodeId, Vec<NodeId>>,
+    /// The calls that must run for one of those, even if nothing uses their first result.
+    has_used_result: HashSet<NodeId>,
+    /// The generated kernels, which are still growing.
     drafts: BTreeMap<Turn, Draft>,
+    /// The library calls.
     groups: BTreeMap<Turn, Group>,
 }
 
 impl Fuser<'_> {
-    fn place(&mut self, id: NodeId) {
+    /// Decides where the node is computed, and meets every demand for it.
+    fn visit(&mut self, id: NodeId) {
         let (node, mut demands) = (&self.nodes[id], std::mem::take(&mut self.demands[id]));
-        if demands.is_empty() && (self.needed_by[id].is_none() || node.is_empty()) {
+        let is_needed = self.needed_by[id].is_some();
+        if demands.is_empty() && !is_needed && !self.has_used_result.contains(&id) {
             return;
         }
         let own = Turn {
@@ -95,99 +116,125 @@ impl Fuser<'_> {
         };
         match &node.op {
             Op::Input(_) | Op::Constant(_) => {}
-            Op::Call(call) => self.call(own, call),
-            _ if self.needed_by[id].is_none() && self.inlines(id, &demands) => {
-                return demands
-                    .iter()
-                    .for_each(|(&turn, demands)| self.compute(turn, id, demands));
+            Op::Call(call) => self.add_call(own, call),
+            Op::ExtraResult(_) => {
+                self.has_used_result.insert(node.operands[0]);
             }
-            _ => {
-                let first = demands
-                    .first_entry()
-                    .filter(|first| self.stores(*first.key(), own, first.get()));
-                let (turn, demand) = first.map(|first| first.remove_entry()).unwrap_or_else(|| {
-                    let (draft, demand) = Draft::over(node);
-                    self.drafts.insert(own, draft);
-                    (own, vec![demand])
-                });
-                self.drafts
-                    .entry(turn)
-                    .or_default()
-                    .store(id, node, &demand[0]);
-                self.compute(turn, id, &demand);
+            Op::Fill(_)
+            | Op::Size(_)
+            | Op::Arange
+            | Op::Pointwise(_)
+            | Op::View(_)
+            | Op::Concat { .. }
+            | Op::Gather { .. }
+            | Op::Reduce { .. } => {
+                if !is_needed && self.should_inline(id, &demands) {
+                    for (&turn, demands) in &demands {
+                        self.compute(turn, id, demands);
+                    }
+                    return;
+                }
+                self.store(own, &mut demands);
             }
         }
+        // The node is in memory, so the kernels that still want it load it.
         for (turn, demands) in demands {
             let draft = self.drafts.entry(turn).or_default();
-            demands
-                .iter()
-                .for_each(|demand| draft.load(id, node, demand));
+            for demand in &demands {
+                draft.load(id, node, demand);
+            }
         }
     }
 
     /// Whether every kernel that wants the node should compute it itself.
-    fn inlines(&self, id: NodeId, demands: &BTreeMap<Turn, Vec<Demand>>) -> bool {
+    fn should_inline(&self, id: NodeId, demands: &BTreeMap<Turn, Vec<Demand>>) -> bool {
         let (node, facts) = (&self.nodes[id], self.facts[id]);
-        let once = demands.len() == 1
-            && demands
-                .values()
-                .all(|demands| demands.len() <= MAX_POSITIONS);
-        let may_repeat = match node.op {
-            Op::View(_) => true,
-            Op::Reduce { .. } => false,
-            _ => facts.is_cheap(),
-        };
-        (once || may_repeat)
-            && !(facts.folds && demands.keys().any(|turn| turn.every_run))
+        let has_one_user =
+            demands.len() == 1 && demands.values().all(|own| own.len() <= MAX_POSITIONS);
+        let may_repeat = matches!(node.op, Op::View(_))
+            || (facts.is_cheap() && !matches!(node.op, Op::Reduce { .. }));
+        let belongs_in_setup = facts.precomputed && demands.keys().any(|turn| turn.every_run);
+        (has_one_user || may_repeat)
+            && !belongs_in_setup
             && demands
                 .iter()
                 .all(|(turn, demands)| self.drafts[turn].can_compute(self.nodes, node, demands))
     }
 
-    /// Whether the kernel at `turn` can store the node that would otherwise take the turn `own`.
-    fn stores(&self, turn: Turn, own: Turn, demands: &[Demand]) -> bool {
-        let (node, draft) = (&self.nodes[own.root], &self.drafts[&turn]);
-        turn.every_run == own.every_run
-            && self.needed_by[own.root].is_none_or(|needed| turn < needed)
+    /// Has a kernel compute and store the node `own.root`. That is the first kernel that wants it,
+    /// if it can, and its demand is then met and removed. Otherwise a new kernel takes turn `own`.
+    fn store(&mut self, own: Turn, demands: &mut BTreeMap<Turn, Vec<Demand>>) {
+        let (id, node) = (own.root, &self.nodes[own.root]);
+        let first = demands
+            .first_entry()
+            .filter(|first| self.user_can_store(*first.key(), own, first.get()));
+        let (turn, demand) = first.map(|first| first.remove_entry()).unwrap_or_else(|| {
+            let (draft, demand) = Draft::over(node);
+            self.drafts.insert(own, draft);
+            (own, vec![demand])
+        });
+        let draft = self.drafts.entry(turn).or_default();
+        draft.store(id, node, &demand[0]);
+        self.compute(turn, id, &demand);
+    }
+
+    /// Whether the kernel at `user` can store the node `own.root`, in time for all who read it.
+    fn user_can_store(&self, user: Turn, own: Turn, demands: &[Demand]) -> bool {
+        let (node, draft) = (&self.nodes[own.root], &self.drafts[&user]);
+        user.every_run == own.every_run
+            && self.needed_by[own.root].is_none_or(|needed| user < needed)
             && matches!(demands, [only] if draft.can_store(node, &only.position))
             && draft.can_compute(self.nodes, node, demands)
     }
 
+    /// Adds the node to the kernel at `turn`, and passes that kernel's demands on to its operands.
     fn compute(&mut self, turn: Turn, id: NodeId, demands: &[Demand]) {
         let draft = self.drafts.entry(turn).or_default();
-        demands
-            .iter()
-            .for_each(|demand| draft.compute(self.nodes, id, demand));
-        for (operand, demand) in draft.fresh.drain(..) {
+        for demand in demands {
+            draft.compute(self.nodes, id, demand);
+        }
+        for (operand, demand) in draft.new_demands.drain(..) {
             self.demands[operand].entry(turn).or_default().push(demand);
         }
     }
 
-    fn call(&mut self, turn: Turn, call: &Call) {
-        let node = &self.nodes[turn.root];
-        let operands = node
-            .operands
-            .iter()
-            .map(|&operand| layout::strided(self.nodes, operand));
-        let (reads, mut layouts): (Vec<_>, Vec<_>) = operands.unzip();
-        for &read in &reads {
+    /// Makes the call a launch of its own, which needs its operands in memory.
+    fn add_call(&mut self, turn: Turn, call: &Call) {
+        let (mut reads, mut operands) = (Vec::new(), Vec::new());
+        for (position, &operand) in self.nodes[turn.root].operands.iter().enumerate() {
+            // The operands of post-ops come last, and are not in the signature.
+            let role = call.roles.get(position);
+            let spec = role.and_then(|&role| call.routine.signature().operand(role));
+            let reader = Reader {
+                follows_strides: spec.is_none_or(|spec| !spec.needs_row_major),
+                casts_from: spec
+                    .filter(|_| self.rewrites.absorb_into_calls)
+                    .map_or(&[], |spec| spec.casts_from),
+            };
+            let (read, layout) = operands::in_place(self.nodes, operand, reader);
             self.needed_by[read] = Some(self.needed_by[read].map_or(turn, |other| other.min(turn)));
+            reads.push(read);
+            operands.push(layout);
         }
-        let mut result = layout::row_major(&node.shape);
-        if call.swapped {
-            result.dims.swap(1, 2);
-            result.strides.swap(1, 2);
+        let mut writes = vec![turn.root];
+        writes.extend(self.extra_results.remove(&turn.root).unwrap_or_default());
+        let row_major = |&id: &NodeId| Layout::row_major(&self.nodes[id].shape);
+        let mut results: Vec<Layout> = writes.iter().map(row_major).collect();
+        // The node has the shape that is stored. The library is given the routine's own.
+        if let Some([a, b]) = call.transposed {
+            results[0].dims.swap(a, b);
+            results[0].strides.swap(a, b);
         }
-        layouts.push(result);
-        let work = GroupWork::Call(call.clone(), layouts);
-        self.groups.insert(
-            turn,
-            Group {
-                work,
-                reads,
-                writes: vec![turn.root],
-                setup: !turn.every_run,
+        let group = Group {
+            work: GroupWork::Call {
+                call: call.clone(),
+                operands,
+                results,
             },
-        );
+            reads,
+            writes,
+            setup: !turn.every_run,
+        };
+        self.groups.insert(turn, group);
     }
 }

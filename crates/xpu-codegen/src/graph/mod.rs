@@ -1,6 +1,7 @@
 //! The first stage: records tensor arithmetic, checking shapes and types as it is written.
 
 mod builder;
+mod calls;
 mod dim;
 pub(crate) mod node;
 mod pointwise;

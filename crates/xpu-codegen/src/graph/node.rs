@@ -8,7 +8,8 @@ use xpu_core::{AsView, Buffer, View};
 
 use crate::dtype::{DataType, Element, Literal};
 use crate::id::{ConstantId, GraphNodeId, IdVec, InputId, OutputId};
-use crate::ops::{Pointwise, Reduction, Routine, Slide};
+use crate::ops::{Pointwise, Reduction, Slide, lowercase};
+use crate::routine::{Arg, Routine};
 use crate::size::{Size, Sizes};
 use crate::symbols::{Requirement, Symbols};
 
@@ -63,7 +64,19 @@ pub(crate) enum GraphOp {
         window: Vec<usize>,
         slides: Vec<Slide>,
     },
-    Call(Routine),
+    /// The node is the call's first result.
+    Call(GraphCall),
+    /// The result at this position, from 1, of the call that is its only operand.
+    ExtraResult(usize),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct GraphCall {
+    pub routine: Routine,
+    /// The role of each of the node's operands.
+    pub roles: Vec<Arg>,
+    /// The type and shape of each result after the first.
+    pub extra_results: Vec<(DataType, Sizes)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -139,7 +152,21 @@ impl fmt::Display for Recording {
                         self.symbols.show(start)
                     )?;
                 }
-                op => write!(f, "{}", crate::ops::lowercase(op))?,
+                GraphOp::Call(call) => write!(f, "call({})", lowercase(&call.routine))?,
+                GraphOp::ExtraResult(position) => write!(f, "result {position} of")?,
+                op @ (GraphOp::Constant(_)
+                | GraphOp::Arange
+                | GraphOp::Reshape
+                | GraphOp::Expand
+                | GraphOp::Permute(_)
+                | GraphOp::Concat { .. }
+                | GraphOp::Gather { .. }
+                | GraphOp::Reduce { .. }
+                | GraphOp::Mean { .. }
+                | GraphOp::Arg { .. }
+                | GraphOp::Softmax { .. }
+                | GraphOp::Norm { .. }
+                | GraphOp::Pool { .. }) => write!(f, "{}", lowercase(op))?,
             }
             node.operands
                 .iter()

@@ -2,11 +2,10 @@
 
 use xpu_onednn::Causal;
 
-use super::node::GraphOp;
 use super::tensor::Tensor;
 use crate::dtype::{DataType, Literal};
 use crate::error::ensure;
-use crate::ops::Routine;
+use crate::routine::{Attention, Matmul, Routine};
 use crate::size::Size;
 
 /// The options of [`Tensor::attention`].
@@ -71,7 +70,7 @@ impl<'g> Tensor<'g> {
     pub fn matmul(self, other: Self) -> Self {
         self.derive("matmul", |edit, a| {
             let b = other.node(edit)?;
-            let dtype = edit.common_float(&[a, b])?;
+            let operands = edit.call_operands(&Matmul::SIGNATURE, &[Some(a), Some(b)])?;
             let (left, right) = (edit.shape(a), edit.shape(b));
             ensure!(
                 matches!((&*left, &*right), ([.., _, k], [.., depth, _]) if k == depth),
@@ -82,7 +81,8 @@ impl<'g> Tensor<'g> {
             let (m, n) = (left.len() - 2, right.len() - 1);
             let mut shape = edit.broadcast(&left[..m], &right[..n - 1])?;
             shape.extend([left[m].clone(), right[n].clone()]);
-            edit.push(GraphOp::Call(Routine::Matmul), &[a, b], dtype, shape)
+            let [y] = edit.call(Routine::Matmul(Matmul), operands, [(edit.dtype(a), shape)])?;
+            Ok(y)
         })
     }
 
@@ -108,8 +108,8 @@ impl<'g> Tensor<'g> {
             mask => mask,
         };
         self.derive("attention", |edit, query| {
-            let mut operands = vec![query, key.node(edit)?, value.node(edit)?];
-            let [q, k, v] = [0, 1, 2].map(|i| edit.shape(operands[i]));
+            let (key, value) = (key.node(edit)?, value.node(edit)?);
+            let [q, k, v] = [query, key, value].map(|id| edit.shape(id));
             ensure!(
                 [&q, &k, &v].iter().all(|shape| shape.len() == 4)
                     && (&q[0], &q[3], &k[..3]) == (&k[0], &k[3], &v[..3])
@@ -122,15 +122,17 @@ impl<'g> Tensor<'g> {
             );
             edit.require(&Size::ONE, &q[3], |_| "the depth is 0".into())?;
             ensure!(options.scale.is_none_or(f32::is_finite), "the scale is not finite");
+            let mask = mask.map(|mask| mask.node(edit)).transpose()?;
             if let Some(mask) = mask {
-                let mask = mask.node(edit)?;
                 edit.check_expands(&edit.shape(mask), &[&q[..3], &k[2..3]].concat())?;
-                operands.push(mask);
             }
-            let dtype = edit.common_float(&operands)?;
+            let operands = [Some(query), Some(key), Some(value), mask];
+            let operands = edit.call_operands(&Attention::SIGNATURE, &operands)?;
             let (scale, causal) = (options.scale.map(Literal::float), options.causal);
-            let op = GraphOp::Call(Routine::Attention { scale, causal });
-            edit.push(op, &operands, dtype, [&q[..3], &v[3..]].concat())
+            let routine = Routine::Attention(Attention { scale, causal });
+            let result = (edit.dtype(query), [&q[..3], &v[3..]].concat());
+            let [y] = edit.call(routine, operands, [result])?;
+            Ok(y)
         })
     }
 }

@@ -61,10 +61,20 @@ impl<'g> Tensor<'g> {
         operation: &'static str,
         record: impl FnOnce(&mut Edit<'_>) -> Result<GraphNodeId>,
     ) -> Self {
-        Self {
-            recorder,
-            id: recorder.edit(operation, record),
-        }
+        let [tensor] = Self::record_several(recorder, operation, |edit| Ok([record(edit)?]));
+        tensor
+    }
+
+    /// Records an operation with `N` results.
+    #[track_caller]
+    pub(super) fn record_several<const N: usize>(
+        recorder: &'g Recorder,
+        operation: &'static str,
+        record: impl FnOnce(&mut Edit<'_>) -> Result<[GraphNodeId; N]>,
+    ) -> [Self; N] {
+        let ids = recorder.edit(operation, record);
+        let ids = ids.map_or([None; N], |ids| ids.map(Some));
+        ids.map(|id| Self { recorder, id })
     }
 
     /// Records an operation on this tensor.
@@ -145,7 +155,7 @@ impl<'g> Operand<'g> {
     pub(super) fn tensor(self) -> Option<Tensor<'g>> {
         match self.0 {
             OperandKind::Tensor(tensor) => Some(tensor),
-            _ => None,
+            OperandKind::Dim(_) | OperandKind::Float(_) | OperandKind::Int(_) => None,
         }
     }
 

@@ -5,7 +5,8 @@ use super::recorder::Edit;
 use super::tensor::Tensor;
 use crate::error::{Result, ensure};
 use crate::id::GraphNodeId;
-use crate::ops::{Routine, Slide};
+use crate::ops::Slide;
+use crate::routine::{Conv, Routine};
 use crate::size::Size;
 
 /// The largest window, stride, padding or dilation.
@@ -211,7 +212,7 @@ impl Tensor<'_> {
     pub fn conv(self, weights: Self, options: &ConvOptions) -> Self {
         self.derive("conv", |edit, x| {
             let w = weights.node(edit)?;
-            let dtype = edit.common_float(&[x, w])?;
+            let operands = edit.call_operands(&Conv::SIGNATURE, &[Some(x), Some(w)])?;
             let (input, filters) = (edit.shape(x), edit.shape(w));
             let window = filters.get(2..).unwrap_or_default();
             let (slides, places) = options.sliding.resolve(edit, &input, window)?;
@@ -224,12 +225,9 @@ impl Tensor<'_> {
                 edit.show_shape(&input)
             );
             let shape = [&[input[0].clone(), filters[0].clone()], &places[..]].concat();
-            edit.push(
-                GraphOp::Call(Routine::Conv { slides, groups }),
-                &[x, w],
-                dtype,
-                shape,
-            )
+            let routine = Routine::Conv(Conv { slides, groups });
+            let [y] = edit.call(routine, operands, [(edit.dtype(x), shape)])?;
+            Ok(y)
         })
     }
 

@@ -68,6 +68,11 @@ impl NodeBuilder {
         {
             (node.op, node.operands) = (Op::Fill(Literal::zero(dtype)), SmallVec::new());
         }
+        self.intern(node)
+    }
+
+    /// The id of an equal node, which is added if there is none.
+    pub(super) fn intern(&mut self, node: Node) -> NodeId {
         *self
             .known
             .entry(node)
@@ -188,14 +193,11 @@ impl NodeBuilder {
             .for_each(|(to, &axis)| maps[axis] = AxisMap::axis(to));
         // Undoing the operand's permutation gives back what it permuted.
         let undone = ViewMap::Affine(order.iter().copied().map(AxisMap::axis).collect());
-        match &self.nodes[x] {
-            Node {
-                op: Op::View(view),
-                operands,
-                ..
-            } if *view == undone && *self.shape(operands[0]) == *shape => operands[0],
-            _ => self.view(ViewMap::Affine(maps), x, shape),
+        let node = &self.nodes[x];
+        if node.op == Op::View(undone) && *self.shape(node.operands[0]) == *shape {
+            return node.operands[0];
         }
+        self.view(ViewMap::Affine(maps), x, shape)
     }
 
     pub(super) fn concat(&mut self, parts: &[NodeId], axis: usize) -> NodeId {

@@ -2,50 +2,60 @@
 //! without dead code, constant expressions or common subexpressions.
 
 mod builder;
+mod call;
 mod composite;
 mod fold;
 pub(crate) mod node;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use builder::NodeBuilder;
-use node::{AxisMap, Call, Lowered, Node, Op, ViewMap};
+use node::{AxisMap, Lowered, Node, Op, ViewMap};
 use smallvec::SmallVec;
 
 use crate::graph::node::{GraphNode, GraphOp, Recording};
-use crate::id::{GraphNodeId, NodeId};
-use crate::ops::Routine;
-use crate::size::Size;
+use crate::id::{GraphNodeId, IdVec, NodeId};
 
-/// Swaps heads and rows of a tensor of attention.
-const SWAP: [usize; 4] = [0, 2, 1, 3];
-
+/// The primitive nodes that compute the recording's outputs.
 pub(crate) fn lower(recording: &Recording) -> Lowered {
     let mut live = recording.nodes.map(|_| false);
-    let mut swapped = live.clone();
-    recording
-        .outputs
-        .iter()
-        .for_each(|&(_, id)| live[id] = true);
+    let mut lowering = Lowering {
+        builder: NodeBuilder::new(recording.symbols.clone()),
+        lowered: recording.nodes.map(|_| NodeId::default()),
+        transposed: HashSet::new(),
+        call_results: HashMap::new(),
+    };
+    for &(_, output) in &recording.outputs {
+        live[output] = true;
+    }
     for (id, node) in recording.nodes.entries().rev() {
-        if live[id] {
-            node.operands
-                .iter()
-                .for_each(|&operand| live[operand] = true);
-            if matches!(&node.op, GraphOp::Permute(order) if *order == SWAP) {
-                swapped[node.operands[0]] = true;
-            }
+        if !live[id] {
+            continue;
+        }
+        for &operand in &node.operands {
+            live[operand] = true;
+        }
+        if let GraphOp::Permute(order) = &node.op
+            && let GraphOp::Call(call) = &recording.nodes[node.operands[0]].op
+            && call::absorbs_permutation(call, order)
+        {
+            lowering.transposed.insert(node.operands[0]);
         }
     }
-    let mut builder = NodeBuilder::new(recording.symbols.clone());
-    let mut lowered = recording.nodes.map(|_| NodeId::default());
     for (id, node) in recording.nodes.entries().filter(|&(id, _)| live[id]) {
-        let operands: SmallVec<[NodeId; 3]> = node.operands.iter().map(|&x| lowered[x]).collect();
-        // Composite operations leave their results wide, and with the reduced axes.
-        let result = translate(&mut builder, node, &operands, swapped[id]);
-        let result = builder.cast(result, node.dtype);
-        lowered[id] = builder.reshape(result, &node.shape);
+        let result = lowering.translate(id, node);
+        // A composite operation leaves its result in `f32`, and keeps the reduced axes at size 1.
+        let result = lowering.builder.cast(result, node.dtype);
+        lowering.lowered[id] = lowering.builder.reshape(result, &node.shape);
     }
+    let Lowering {
+        mut builder,
+        lowered,
+        ..
+    } = lowering;
+
+    // Each output gets a buffer of its own. So an input, a constant, or a tensor that is already
+    // another output is copied, by a reshape to its own shape.
     let mut taken = HashSet::new();
     let output = |&(_, id): &(_, GraphNodeId)| {
         let base = builder.before_reshape(lowered[id]);
@@ -68,64 +78,69 @@ pub(crate) fn lower(recording: &Recording) -> Lowered {
     }
 }
 
-/// `swapped` says that a user of the node swaps its axes 1 and 2.
-fn translate(b: &mut NodeBuilder, node: &GraphNode, operands: &[NodeId], swapped: bool) -> NodeId {
-    let (dtype, shape) = (node.dtype, &node.shape);
-    match &node.op {
-        GraphOp::Input(input) => b.push(Op::Input(*input), &[], dtype, shape.clone()),
-        GraphOp::Constant(constant) => b.push(Op::Constant(*constant), &[], dtype, shape.clone()),
-        GraphOp::Fill(value) => b.fill(*value, dtype, []),
-        GraphOp::Size(size) => b.size(size, dtype),
-        GraphOp::Arange => b.push(Op::Arange, &[], dtype, shape.clone()),
-        GraphOp::Pointwise(op) => b.pointwise(*op, operands, dtype, shape),
-        GraphOp::Reshape => b.reshape(operands[0], shape),
-        GraphOp::Expand => b.expand(operands[0], shape),
-        GraphOp::Permute(order) => b.permute(operands[0], order),
-        GraphOp::Slice { start, step: 1, .. } if start.is(0) && b.shape(operands[0]) == *shape => {
-            operands[0]
-        }
-        GraphOp::Slice { axis, start, step } => {
-            let mut maps: Vec<AxisMap> = (0..shape.len()).map(AxisMap::axis).collect();
-            maps[*axis] = AxisMap {
-                start: start.clone(),
-                steps: vec![(*axis, *step)],
-            };
-            b.view(ViewMap::Affine(maps), operands[0], shape.clone())
-        }
-        GraphOp::Concat { axis } => b.concat(operands, *axis),
-        GraphOp::Gather { axis } => b.gather(operands[0], operands[1], *axis, shape),
-        GraphOp::Reduce { op, axes } => b.reduce(*op, operands[0], axes, shape.is_empty()),
-        GraphOp::Mean { axes } => b.mean(operands[0], axes, shape.is_empty()),
-        GraphOp::Arg { op, axis } => b.arg(*op, operands[0], *axis),
-        GraphOp::Softmax { axis, log } => b.softmax(operands[0], *axis, *log),
-        GraphOp::Norm { centered, epsilon } => b.norm(operands, *centered, *epsilon),
-        GraphOp::Pool {
-            kind,
-            window,
-            slides,
-        } => b.pool(operands[0], *kind, window, slides, shape),
-        GraphOp::Call(routine) => {
-            // Libraries broadcast only between tensors of one rank.
-            let mut raise = |&operand: &NodeId| {
-                let own = b.shape(operand);
-                b.reshape(
-                    operand,
-                    &[&vec![Size::ONE; shape.len() - own.len()][..], &own].concat(),
-                )
-            };
-            let operands: Vec<NodeId> = operands.iter().map(&mut raise).collect();
-            // Attention can write its heads side by side, which saves the copy that merges them.
-            let swapped = swapped && matches!(routine, Routine::Attention { .. });
-            let op = Op::Call(Call {
-                routine: routine.clone(),
-                post_ops: Vec::new(),
-                swapped,
-            });
-            if !swapped {
-                return b.push(op, &operands, dtype, shape.clone());
+struct Lowering {
+    builder: NodeBuilder,
+    /// What each graph node has become.
+    lowered: IdVec<GraphNodeId, NodeId>,
+    /// The calls that store their result transposed, because a user transposes it.
+    transposed: HashSet<GraphNodeId>,
+    /// Every result of each call.
+    call_results: HashMap<GraphNodeId, Vec<NodeId>>,
+}
+
+impl Lowering {
+    fn translate(&mut self, id: GraphNodeId, node: &GraphNode) -> NodeId {
+        let operands: SmallVec<[NodeId; 3]> =
+            node.operands.iter().map(|&x| self.lowered[x]).collect();
+        let (b, operands) = (&mut self.builder, &operands[..]);
+        let (dtype, shape) = (node.dtype, &node.shape);
+        match &node.op {
+            GraphOp::Input(input) => b.push(Op::Input(*input), &[], dtype, shape.clone()),
+            GraphOp::Constant(constant) => {
+                b.push(Op::Constant(*constant), &[], dtype, shape.clone())
             }
-            let result = b.push(op, &operands, dtype, SWAP.map(|axis| shape[axis].clone()));
-            b.permute(result, &SWAP)
+            GraphOp::Fill(value) => b.fill(*value, dtype, []),
+            GraphOp::Size(size) => b.size(size, dtype),
+            GraphOp::Arange => b.push(Op::Arange, &[], dtype, shape.clone()),
+            GraphOp::Pointwise(op) => b.pointwise(*op, operands, dtype, shape),
+            GraphOp::Reshape => b.reshape(operands[0], shape),
+            GraphOp::Expand => b.expand(operands[0], shape),
+            GraphOp::Permute(order) => b.permute(operands[0], order),
+            GraphOp::Slice { start, step: 1, .. }
+                if start.is(0) && b.shape(operands[0]) == *shape =>
+            {
+                operands[0]
+            }
+            GraphOp::Slice { axis, start, step } => {
+                let mut maps: Vec<AxisMap> = (0..shape.len()).map(AxisMap::axis).collect();
+                maps[*axis] = AxisMap {
+                    start: start.clone(),
+                    steps: vec![(*axis, *step)],
+                };
+                b.view(ViewMap::Affine(maps), operands[0], shape.clone())
+            }
+            GraphOp::Concat { axis } => b.concat(operands, *axis),
+            GraphOp::Gather { axis } => b.gather(operands[0], operands[1], *axis, shape),
+            GraphOp::Reduce { op, axes } => b.reduce(*op, operands[0], axes, shape.is_empty()),
+            GraphOp::Mean { axes } => b.mean(operands[0], axes, shape.is_empty()),
+            GraphOp::Arg { op, axis } => b.arg(*op, operands[0], *axis),
+            GraphOp::Softmax { axis, log } => b.softmax(operands[0], *axis, *log),
+            GraphOp::Norm { centered, epsilon } => b.norm(operands, *centered, *epsilon),
+            GraphOp::Pool {
+                kind,
+                window,
+                slides,
+            } => b.pool(operands[0], *kind, window, slides, shape),
+            GraphOp::Call(call) => {
+                let results = b.call(
+                    call,
+                    operands,
+                    (dtype, shape),
+                    self.transposed.contains(&id),
+                );
+                self.call_results.entry(id).or_insert(results)[0]
+            }
+            GraphOp::ExtraResult(position) => self.call_results[&node.operands[0]][*position],
         }
     }
 }

@@ -7,7 +7,8 @@ use smallvec::SmallVec;
 use crate::dtype::{DataType, Literal};
 use crate::id::{ConstantId, IdVec, InputId, NodeId, OutputId};
 use crate::index::{Extents, Index};
-use crate::ops::{Binary, Pointwise, Reduction, Routine, Unary, lowercase};
+use crate::ops::{Pointwise, Reduction, lowercase};
+use crate::routine::{Arg, PostOp, Routine};
 use crate::size::{Size, Sizes};
 use crate::symbols::Symbols;
 
@@ -35,7 +36,10 @@ pub(crate) enum Op {
         op: Reduction,
         axes: Vec<usize>,
     },
+    /// The node is the call's first result.
     Call(Call),
+    /// The result at this position, from 1, of the call that is its only operand.
+    ExtraResult(usize),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -103,21 +107,18 @@ fn reshape(indices: &[Index], to: &[Size], from: &[Size], extents: &Extents) -> 
     located
 }
 
-/// What a library does to a result before it stores it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum PostOp {
-    Unary(Unary),
-    Scale(Literal),
-    /// With the call's next operand, which has the result's shape, on the right.
-    Binary(Binary),
-}
-
+/// A library call, with what it has absorbed. The node's operands are the routine's own, followed
+/// by one for each binary post-op.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Call {
     pub routine: Routine,
+    /// The role of each of the routine's own operands.
+    pub roles: Vec<Arg>,
     pub post_ops: Vec<PostOp>,
-    /// The node holds the routine's result with axes 1 and 2 swapped.
-    pub swapped: bool,
+    /// The node holds the routine's result with these two axes swapped.
+    pub transposed: Option<[usize; 2]>,
+    /// The node's type is that of a cast which followed the routine.
+    pub has_cast: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -181,8 +182,13 @@ impl fmt::Display for Lowered {
                 }
                 Op::View(view) => lowercase(view),
                 Op::Reduce { op, .. } => lowercase(op),
-                Op::Call(call) => call.routine.name().into(),
-                op => lowercase(op),
+                Op::Call(call) => call.routine.signature().name.into(),
+                Op::ExtraResult(position) => format!("result {position} of"),
+                op @ (Op::Input(_)
+                | Op::Constant(_)
+                | Op::Arange
+                | Op::Concat { .. }
+                | Op::Gather { .. }) => lowercase(op),
             };
             write!(
                 f,

@@ -1,156 +1,77 @@
-//! Puts a fused library call in the form that libraries run best.
+//! Binds the tensors of a library call to their roles, in the form that the library runs best.
+//! Running a plan and all three wrappers take the binding from here.
 
-use super::steps::{PlacedTensor, PlannedCall, PlannedPostOp};
-use crate::dtype::DataType;
-use crate::fuse::body::Layout;
-use crate::lower::node as lowered;
-use crate::ops::{Binary, Routine};
-use crate::size::Size;
+use super::steps::{PlacedTensor, PlannedCall};
+use crate::layout::Layout;
+use crate::lower::node::Call;
+use crate::ops::Binary;
+use crate::routine::{Arg, Arguments, BiasAxis, PostOp};
 
-/// `reads` are the routine's operands, followed by one for each binary post-op.
-pub(super) fn call(
-    call: &lowered::Call,
-    dtype: DataType,
-    mut reads: Vec<PlacedTensor>,
-    mut result: PlacedTensor,
+/// `reads` are the routine's own operands, followed by one for each binary post-op.
+pub(super) fn bind(
+    call: &Call,
+    reads: Vec<PlacedTensor>,
+    results: Vec<PlacedTensor>,
 ) -> PlannedCall {
-    if call.routine == Routine::Matmul {
-        merge_batch(&mut reads, &mut result);
-    }
-    // Masks and the operands of post-ops follow.
-    let own = if matches!(call.routine, Routine::Attention { .. }) {
-        3
-    } else {
-        2
+    let post_op_roles = (call.post_ops.iter().enumerate())
+        .filter(|(_, op)| matches!(op, PostOp::Binary(..)))
+        .map(|(position, _)| Arg::PostOp(position));
+    let roles = call.roles.iter().copied().chain(post_op_roles);
+    let mut arguments = Arguments {
+        operands: roles.zip(reads).collect(),
+        post_ops: call.post_ops.clone(),
+        results,
     };
-    reads[own..]
-        .iter_mut()
-        .for_each(|operand| drop_broadcast(&mut operand.layout));
-    let mut post_ops: Vec<PlannedPostOp> = Vec::new();
-    for op in call.post_ops.iter().rev() {
-        post_ops.extend(match *op {
-            lowered::PostOp::Unary(op) => Some(PlannedPostOp::Unary(op)),
-            lowered::PostOp::Scale(factor) => Some(PlannedPostOp::Scale(factor)),
-            lowered::PostOp::Binary(op) => reads
-                .pop()
-                .map(|operand| PlannedPostOp::Binary(op, operand)),
-        });
+
+    let operands = (arguments.operands.iter_mut()).map(|(role, view)| (*role, &mut view.layout));
+    let results = (arguments.results.iter_mut()).map(|view| (Arg::Dst, &mut view.layout));
+    let mut layouts: Vec<_> = operands.chain(results).collect();
+    call.routine.definition().simplify_layouts(&mut layouts);
+
+    let signature = call.routine.signature();
+    for (role, view) in &mut arguments.operands {
+        if (signature.operand(*role)).is_none_or(|spec| spec.shrinks_broadcast_axes) {
+            view.layout.shrink_broadcast_axes();
+        }
     }
-    let bias = post_ops
-        .last()
-        .and_then(|first| as_bias(&call.routine, first, &result.layout));
-    post_ops.truncate(post_ops.len() - usize::from(bias.is_some()));
-    post_ops.reverse();
+    if let Some(axis) = signature.absorbs.bias {
+        take_bias(&mut arguments, axis);
+    }
     PlannedCall {
         routine: call.routine.clone(),
-        dtype,
-        operands: reads,
-        bias,
-        post_ops,
-        result,
+        arguments,
     }
 }
 
-fn drop_broadcast(layout: &mut Layout) {
-    for (dim, stride) in layout
-        .dims
-        .iter_mut()
-        .zip(&mut layout.strides)
-        .filter(|(_, stride)| stride.is(0))
-    {
-        (*dim, *stride) = (Size::ONE, Size::ONE);
-    }
-}
-
-fn as_bias(routine: &Routine, op: &PlannedPostOp, result: &Layout) -> Option<PlacedTensor> {
-    let PlannedPostOp::Binary(Binary::Add, operand) = op else {
-        return None;
-    };
-    let Layout {
-        dims,
-        strides,
-        offset,
-    } = &operand.layout;
-    let channels = if *routine == Routine::Matmul {
-        dims.len() - 1
-    } else {
-        1
-    };
-    let is_bias = dims
-        .iter()
-        .enumerate()
-        .all(|(axis, dim)| match axis == channels {
-            true => *dim == result.dims[axis],
-            false => dim.is(1),
-        });
-    let kept = if *routine == Routine::Matmul {
-        0..dims.len()
-    } else {
-        1..2
-    };
-    let layout = Layout {
-        dims: dims[kept.clone()].into(),
-        strides: strides[kept].into(),
-        offset: offset.clone(),
-    };
-    is_bias.then_some(PlacedTensor {
-        place: operand.place,
-        layout,
-    })
-}
-
-/// Makes one tall product of a batch that shares its weights, if every layout allows it.
-fn merge_batch(reads: &mut [PlacedTensor], result: &mut PlacedTensor) {
-    let rank = result.layout.dims.len();
-    let weights = &reads[1].layout;
-    if !weights.dims[..rank - 2].iter().all(|dim| dim.is(1)) {
+/// Turns the first post-op into the bias, if it adds one value for each position on `axis`.
+fn take_bias(arguments: &mut Arguments<PlacedTensor>, axis: BiasAxis) {
+    let Some(PostOp::Binary(Binary::Add, _)) = arguments.post_ops.first() else {
         return;
-    }
-    let (dims, strides) = (
-        weights.dims[rank - 2..].into(),
-        weights.strides[rank - 2..].into(),
-    );
-    let weights = Layout {
-        dims,
-        strides,
-        offset: weights.offset.clone(),
     };
-    let merge = |(position, operand): (usize, &PlacedTensor)| match position {
-        1 => Some(weights.clone()),
-        _ => merge_rows(&operand.layout),
+    let (addend, result) = (&arguments[Arg::PostOp(0)], &arguments.results[0]);
+    let Some(bias) = bias_layout(&addend.layout, &result.layout, axis) else {
+        return;
     };
-    let merged: Option<Vec<Layout>> = reads
-        .iter()
-        .chain([&*result])
-        .enumerate()
-        .map(merge)
-        .collect();
-    for (operand, layout) in reads
-        .iter_mut()
-        .chain([result])
-        .zip(merged.into_iter().flatten())
-    {
-        operand.layout = layout;
+    arguments.post_ops.remove(0);
+    for (role, view) in &mut arguments.operands {
+        if *role == Arg::PostOp(0) {
+            (*role, view.layout) = (Arg::Bias, bias.clone());
+        } else if let Arg::PostOp(position) = role {
+            *position -= 1;
+        }
     }
 }
 
-/// The layout as a matrix, with all axes but the last as its rows.
-fn merge_rows(layout: &Layout) -> Option<Layout> {
-    let last = layout.dims.len() - 1;
-    let (mut rows, mut stride) = (Size::ONE, None);
-    for axis in (0..last).rev().filter(|&axis| !layout.dims[axis].is(1)) {
-        let first = stride.get_or_insert(&layout.strides[axis]);
-        if layout.strides[axis] != *first * &rows {
-            return None;
-        }
-        rows = &rows * &layout.dims[axis];
-    }
-    Some(Layout {
-        dims: vec![rows, layout.dims[last].clone()],
-        strides: vec![
-            stride.unwrap_or(&layout.strides[last - 1]).clone(),
-            layout.strides[last].clone(),
-        ],
-        offset: layout.offset.clone(),
-    })
+fn bias_layout(addend: &Layout, result: &Layout, axis: BiasAxis) -> Option<Layout> {
+    let rank = addend.dims.len();
+    let (along, kept) = match axis {
+        BiasAxis::Columns => (rank - 1, 0..rank),
+        BiasAxis::Channels => (1, 1..2),
+    };
+    let mut dims = addend.dims.iter().enumerate();
+    let is_bias = dims.all(|(axis, dim)| match axis == along {
+        true => *dim == result.dims[axis],
+        false => dim.is(1),
+    });
+    is_bias.then(|| addend.keep_axes(kept))
 }

@@ -3,8 +3,8 @@
 use std::fmt;
 
 use super::schedule::ScheduledKernel;
-use super::steps::{Place, Plan, PlannedCall, PlannedPostOp, Step, Work};
-use crate::ops::lowercase;
+use super::steps::{Place, PlacedTensor, Plan, PlannedCall, Step, Work};
+use crate::routine::Arg;
 
 impl Plan {
     fn place(&self, place: Place) -> String {
@@ -49,24 +49,28 @@ impl Plan {
         text
     }
 
+    /// The routine's own operands, such as `f32 [8, 4] x [4, 2]`, and what the call absorbed.
+    /// With several types or results, each tensor shows its own: `f16[8, 4] x u8[4, 2] -> f32[8, 2]`.
     fn describe_call(&self, call: &PlannedCall) -> (String, Vec<String>) {
-        let shapes: Vec<_> = call
-            .operands
-            .iter()
-            .map(|operand| self.symbols.show_shape(&operand.layout.dims))
+        let (arguments, signature) = (&call.arguments, call.routine.signature());
+        let operands: Vec<&PlacedTensor> = (arguments.operands.iter())
+            .filter_map(|(role, view)| signature.operand(*role).and(Some(view)))
             .collect();
-        let post_ops = call.post_ops.iter().map(|op| match op {
-            PlannedPostOp::Unary(op) => lowercase(op),
-            PlannedPostOp::Scale(factor) => format!("mul({factor})"),
-            PlannedPostOp::Binary(op, _) => lowercase(op),
-        });
-        let fused = call
-            .bias
-            .iter()
-            .map(|_| "bias".into())
-            .chain(post_ops)
-            .collect();
-        (format!("{} {}", call.dtype, shapes.join(" x ")), fused)
+        let shape = |view: &PlacedTensor| self.symbols.show_shape(&view.layout.dims);
+        let typed = |view: &PlacedTensor| format!("{}{}", view.dtype, shape(view));
+        let tensors = if let [result] = &arguments.results[..]
+            && operands.iter().all(|view| view.dtype == result.dtype)
+        {
+            let shapes: Vec<String> = operands.into_iter().map(shape).collect();
+            format!("{} {}", result.dtype, shapes.join(" x "))
+        } else {
+            let operands: Vec<String> = operands.into_iter().map(typed).collect();
+            let results: Vec<String> = call.writes().map(typed).collect();
+            format!("{} -> {}", operands.join(" x "), results.join(", "))
+        };
+        let bias = arguments.get(Arg::Bias).map(|_| "bias".into());
+        let post_ops = arguments.post_ops.iter().map(|op| op.name());
+        (tensors, bias.into_iter().chain(post_ops).collect())
     }
 
     fn write_step(&self, f: &mut fmt::Formatter<'_>, label: &str, step: &Step) -> fmt::Result {
@@ -81,7 +85,10 @@ impl Plan {
                     ),
                 )
             }
-            Work::Call(call) => (call.routine.name().into(), self.describe_call(call)),
+            Work::Call(call) => (
+                call.routine.signature().name.into(),
+                self.describe_call(call),
+            ),
         };
         writeln!(f, "{label}: {name}, {shape}")?;
         if !fused.is_empty() {
@@ -99,7 +106,7 @@ impl Plan {
             f,
             "    writes {} bytes of {}",
             self.symbols.show(&step.written),
-            self.places(step.writes())
+            self.places(&step.writes())
         )
     }
 }

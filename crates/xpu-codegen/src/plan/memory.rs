@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::steps::Place;
-use crate::fuse::body::Group;
+use crate::fuse::group::Group;
 use crate::id::{FoldedId, IdVec, NodeId, ScratchId};
 use crate::lower::node::{Lowered, Op};
 use crate::size::Size;
@@ -39,13 +39,26 @@ impl Placement {
         for (turn, group) in groups.iter().enumerate() {
             let used = || group.reads.iter().chain(&group.writes);
             for &id in used() {
+                if memory.places.contains_key(&id) {
+                    continue;
+                }
                 let node = &lowered.nodes[id];
                 let place = match node.op {
-                    _ if memory.places.contains_key(&id) => continue,
                     Op::Input(input) => Place::Input(input),
                     Op::Constant(constant) => Place::Constant(constant),
-                    _ if group.setup => Place::Folded(memory.folded.push(node.bytes())),
-                    _ => Place::Scratch(memory.take(node.bytes())),
+                    Op::Fill(_)
+                    | Op::Size(_)
+                    | Op::Arange
+                    | Op::Pointwise(_)
+                    | Op::View(_)
+                    | Op::Concat { .. }
+                    | Op::Gather { .. }
+                    | Op::Reduce { .. }
+                    | Op::Call(_)
+                    | Op::ExtraResult(_) => match group.setup {
+                        true => Place::Folded(memory.folded.push(node.bytes())),
+                        false => Place::Scratch(memory.take(node.bytes())),
+                    },
                 };
                 memory.places.insert(id, place);
             }

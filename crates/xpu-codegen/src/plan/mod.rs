@@ -17,12 +17,14 @@ use steps::{Launch, PlacedTensor, Plan, Step, StoredTensor, Work};
 use xpu_onednn::hardware::{Architecture, Quirks};
 
 use crate::error::Result;
-use crate::fuse::body::{Body, Expr, Group, GroupWork, Layout, Value};
+use crate::fuse::body::{Body, Expr, Value};
+use crate::fuse::group::{Group, GroupWork};
 use crate::fuse::{Rewrites, fuse};
 use crate::graph::Graph;
 use crate::graph::node::Recording;
 use crate::id::{BufferId, IdVec, KernelId, NodeId};
 use crate::index::VarSet;
+use crate::layout::Layout;
 use crate::lower::lower;
 use crate::lower::node::{Lowered, Node};
 use crate::size::Size;
@@ -42,7 +44,7 @@ impl Target {
         quirks: Quirks::ALL,
         rewrites: Rewrites {
             fold_constants: true,
-            post_ops: true,
+            absorb_into_calls: true,
         },
     };
 }
@@ -102,28 +104,23 @@ fn assemble(recording: &Recording, lowered: &Lowered, groups: Vec<Group>, target
                     read,
                 )
             }
-            GroupWork::Call(call, layouts) => {
-                let read = total(
-                    sources
-                        .zip(&layouts)
-                        .map(|(node, layout)| bytes_viewed(layout, node)),
-                );
-                let operand = |(place, layout)| PlacedTensor { place, layout };
-                let mut operands: Vec<PlacedTensor> =
-                    reads.chain(writes).zip(layouts).map(operand).collect();
-                let result = operands.remove(group.reads.len());
-                (
-                    Work::Call(
-                        calls::call(
-                            &call,
-                            lowered.nodes[group.writes[0]].dtype,
-                            operands,
-                            result,
-                        )
-                        .into(),
-                    ),
-                    read,
-                )
+            GroupWork::Call {
+                call,
+                operands,
+                results,
+            } => {
+                let views = |ids: &[NodeId], layouts: Vec<Layout>| -> Vec<PlacedTensor> {
+                    let view = |(id, layout): (&NodeId, Layout)| PlacedTensor {
+                        place: places[id],
+                        dtype: lowered.nodes[*id].dtype,
+                        layout,
+                    };
+                    ids.iter().zip(layouts).map(view).collect()
+                };
+                let operands = views(&group.reads, operands);
+                let read = total(operands.iter().map(bytes_viewed));
+                let call = calls::bind(&call, operands, views(&group.writes, results));
+                (Work::Call(call.into()), read)
             }
         };
         if group.setup { &mut setup } else { &mut steps }.push(Step {
@@ -176,11 +173,6 @@ fn bytes_loaded(body: &Body, buffer: BufferId, node: &Node) -> Size {
     }
 }
 
-fn bytes_viewed(layout: &Layout, node: &Node) -> Size {
-    let dims = layout
-        .dims
-        .iter()
-        .zip(&layout.strides)
-        .filter(|(_, stride)| !stride.is(0));
-    &Size::product(dims.map(|(dim, _)| dim)) * &node.dtype.size_in_bytes().into()
+fn bytes_viewed(view: &PlacedTensor) -> Size {
+    &view.layout.distinct_elements() * &view.dtype.size_in_bytes().into()
 }

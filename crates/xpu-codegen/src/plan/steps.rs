@@ -1,13 +1,14 @@
 //! Launches and the memory that they use: the fourth stage's data. None of it needs a device.
 
+use smallvec::SmallVec;
 use xpu_onednn::hardware::Quirks;
 
 use super::schedule::ScheduledKernel;
-use crate::dtype::{DataType, Literal};
-use crate::fuse::body::Layout;
+use crate::dtype::DataType;
 use crate::graph::node::{Constant, Port};
 use crate::id::{ConstantId, FoldedId, IdVec, InputId, KernelId, NodeId, OutputId, ScratchId};
-use crate::ops::{Binary, Routine, Unary};
+use crate::layout::Layout;
+use crate::routine::{Arguments, Routine};
 use crate::size::Size;
 use crate::symbols::{Requirement, Symbols};
 
@@ -33,45 +34,30 @@ pub(crate) struct Launch {
     pub writes: Vec<Place>,
 }
 
+/// A strided view of a buffer, as a library call reads or writes it.
 #[derive(Clone, Debug)]
 pub(crate) struct PlacedTensor {
     pub place: Place,
+    pub dtype: DataType,
     pub layout: Layout,
 }
 
-/// What a library does to a result before it stores it.
-#[derive(Clone, Debug)]
-pub(crate) enum PlannedPostOp {
-    Unary(Unary),
-    Scale(Literal),
-    /// The operand has the result's rank, and is broadcast along its axes of size 1.
-    Binary(Binary, PlacedTensor),
-}
-
-/// A call of a library.
+/// A library call, with each tensor bound to its role.
 #[derive(Clone, Debug)]
 pub(crate) struct PlannedCall {
     pub routine: Routine,
-    /// The type of every tensor in it.
-    pub dtype: DataType,
-    /// As [`Routine`] lists them, all of the result's rank. A mask, and the batch of a matmul, are
-    /// broadcast along axes of size 1. Any stride may be 0.
-    pub operands: Vec<PlacedTensor>,
-    /// Added before the post-ops: one row for a matmul, one axis for a convolution.
-    pub bias: Option<PlacedTensor>,
-    pub post_ops: Vec<PlannedPostOp>,
-    /// Dense, at offset 0; row-major, except that attention may have axes 1 and 2 swapped.
-    pub result: PlacedTensor,
+    pub arguments: Arguments<PlacedTensor>,
 }
 
 impl PlannedCall {
-    /// The operands, the bias and the operands of the post-ops, in that order.
+    /// Every view that it reads: the routine's own operands, the bias, and those of the post-ops.
     pub(crate) fn reads(&self) -> impl Iterator<Item = &PlacedTensor> {
-        let post_ops = self.post_ops.iter().filter_map(|op| match op {
-            PlannedPostOp::Binary(_, operand) => Some(operand),
-            _ => None,
-        });
-        self.operands.iter().chain(&self.bias).chain(post_ops)
+        self.arguments.operands.iter().map(|(_, view)| view)
+    }
+
+    /// Every view that it writes. Each starts at offset 0 and covers its whole tensor.
+    pub(crate) fn writes(&self) -> impl Iterator<Item = &PlacedTensor> {
+        self.arguments.results.iter()
     }
 }
 
@@ -115,10 +101,10 @@ impl Step {
         }
     }
 
-    pub(crate) fn writes(&self) -> &[Place] {
+    pub(crate) fn writes(&self) -> SmallVec<[Place; 2]> {
         match &self.work {
-            Work::Launch(launch) => &launch.writes,
-            Work::Call(call) => std::slice::from_ref(&call.result.place),
+            Work::Launch(launch) => launch.writes[..].into(),
+            Work::Call(call) => call.writes().map(|view| view.place).collect(),
         }
     }
 }

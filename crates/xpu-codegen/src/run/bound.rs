@@ -1,7 +1,7 @@
 //! A plan with its sizes worked out for one set of symbol values, so that a run only launches.
 
 use smallvec::SmallVec;
-use xpu_core::{Access, ArgList, AsView, AsViewMut, Buffer, Device, Grid, Kernel, Stream, View};
+use xpu_core::{Access, ArgList, AsView, Buffer, Device, Grid, Kernel, Stream, View};
 
 use super::library::BoundCall;
 use super::values::SymbolValues;
@@ -66,7 +66,7 @@ impl BoundStep {
     ) -> Result<()> {
         match self {
             Self::Nothing => Ok(()),
-            Self::Call(call) => call.execute(stream, read, written[0].as_view_mut()),
+            Self::Call(call) => call.execute(stream, read, written),
             Self::Launch {
                 launch,
                 grid,

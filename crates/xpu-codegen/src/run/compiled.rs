@@ -204,8 +204,8 @@ impl Compiled {
         for (step, bound_step) in plan.steps.iter().zip(&bound.steps) {
             let take =
                 |&place: &Place| workspace.replace(place, None).ok_or_else(|| missing(place));
-            let mut written = step
-                .writes()
+            let writes = step.writes();
+            let mut written = writes
                 .iter()
                 .map(take)
                 .collect::<Result<SmallVec<[_; 2]>>>()?;
@@ -217,7 +217,7 @@ impl Compiled {
             // SAFETY: the addressing was chosen above, the inputs have the lengths that `bound`
             // gives them, and the workspace was sized by it.
             unsafe { bound_step.execute(stream, kernels, read, &mut written) }?;
-            for (&place, buffer) in step.writes().iter().zip(written) {
+            for (&place, buffer) in writes.iter().zip(written) {
                 workspace.replace(place, Some(buffer));
             }
         }

@@ -3,7 +3,7 @@
 mod bound;
 mod compiled;
 mod explanation;
-pub(crate) mod library;
+mod library;
 mod options;
 mod ports;
 mod program;

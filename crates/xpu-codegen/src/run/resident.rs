@@ -41,9 +41,10 @@ impl Resident {
         }
         for (turn, step) in plan.setup.iter().enumerate() {
             resident.upload(plan, step, stream)?;
-            let folded = step.writes().iter().filter_map(|place| match place {
+            let writes = step.writes();
+            let folded = writes.iter().filter_map(|place| match place {
                 Place::Folded(id) => Some(*id),
-                _ => None,
+                Place::Input(_) | Place::Output(_) | Place::Constant(_) | Place::Scratch(_) => None,
             });
             let mut written = Vec::new();
             for id in folded.clone() {
@@ -55,7 +56,10 @@ impl Resident {
             // the graph checked, and results of earlier steps.
             unsafe { bound.execute(stream, kernels, |place| resident.view(place), &mut written) }?;
             for (id, buffer) in folded.zip(written) {
-                resident.folded[id] = Some(Arc::new(buffer));
+                // A call with several results may write one that nothing reads.
+                if last_read.contains_key(&Place::Folded(id)) {
+                    resident.folded[id] = Some(Arc::new(buffer));
+                }
             }
             for place in step
                 .reads()
@@ -65,7 +69,7 @@ impl Resident {
                 match place {
                     Place::Constant(id) => resident.constants[id] = None,
                     Place::Folded(id) => resident.folded[id] = None,
-                    _ => {}
+                    Place::Input(_) | Place::Output(_) | Place::Scratch(_) => {}
                 }
             }
         }
@@ -93,7 +97,7 @@ impl Resident {
         let buffer = match place {
             Place::Constant(id) => self.constants[id].as_ref(),
             Place::Folded(id) => self.folded[id].as_ref(),
-            _ => None,
+            Place::Input(_) | Place::Output(_) | Place::Scratch(_) => None,
         };
         buffer
             .map(|buffer| buffer.bytes())

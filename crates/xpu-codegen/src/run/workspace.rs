@@ -60,7 +60,7 @@ impl Workspace {
         match place {
             Place::Output(id) => self.outputs[id].as_ref(),
             Place::Scratch(id) => self.scratch[id].as_ref(),
-            _ => None,
+            Place::Input(_) | Place::Constant(_) | Place::Folded(_) => None,
         }
     }
 
@@ -73,7 +73,7 @@ impl Workspace {
         match place {
             Place::Output(id) => std::mem::replace(&mut self.outputs[id], buffer),
             Place::Scratch(id) => std::mem::replace(&mut self.scratch[id], buffer),
-            _ => None,
+            Place::Input(_) | Place::Constant(_) | Place::Folded(_) => None,
         }
     }
 

@@ -121,7 +121,7 @@ impl Wrapper {
     ) -> Result<Artifacts> {
         // PyTorch's operations take no post-ops, so generated kernels do that work.
         let rewrites = Rewrites {
-            post_ops: false,
+            absorb_into_calls: false,
             ..Target::GPU.rewrites
         };
         let plan = plan(

@@ -94,7 +94,7 @@ impl<'p> Script<'p> {
         let mut seen = HashSet::new();
         for step in &plan.setup {
             script.upload_for(step, &mut seen)?;
-            for &place in step.writes() {
+            for place in step.writes() {
                 if let Place::Folded(id) = place {
                     script
                         .setup

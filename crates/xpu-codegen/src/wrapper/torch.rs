@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use xpu_onednn::Causal;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::artifacts::Artifacts;
@@ -14,9 +13,9 @@ use crate::emit::{self, Addressing};
 use crate::error::{Error, ErrorKind, Result};
 use crate::graph::node::Port;
 use crate::id::{InputId, SymbolId};
-use crate::ops::{Routine, Slide};
 use crate::overrides::{self, DeviceOpOverrides};
-use crate::plan::steps::{Launch, Place, PlacedTensor, PlannedCall};
+use crate::plan::steps::{Launch, Place, PlacedTensor, PlannedCall, Work};
+use crate::routine::{Routine, TorchSetting};
 use crate::size::Size;
 
 /// PyTorch's launchers make a work-group of this many work-items for each warp, unless the kernel
@@ -68,6 +67,17 @@ impl<'p> Torch<'p> {
     pub(super) fn new(script: Script<'p>, device: &str, index: u32) -> Result<Self> {
         let (name, plan, overrides) = (script.name, script.plan, overrides::get(device)?);
         names::check("device", device)?;
+        for step in plan.setup.iter().chain(&plan.steps) {
+            if let Work::Call(call) = &step.work
+                && !call.routine.signature().has_torch_function
+            {
+                let message = format!(
+                    "the C++ and Python wrappers cannot call {}; use the Rust wrapper, or `Graph::compile`",
+                    call.routine.signature().name
+                );
+                return Err(Error::new(ErrorKind::Unsupported, message));
+            }
+        }
         let addressing = if script.is_huge() {
             Addressing::General
         } else {
@@ -216,52 +226,78 @@ impl<'p> Torch<'p> {
         }
     }
 
+    /// A routine's support function takes the results, then every operand in the signature, with
+    /// none for one that is left out, and then the settings.
     fn call(&mut self, call: &PlannedCall, syntax: &Syntax) -> Line {
-        let view = |operand: &PlacedTensor| {
-            let [dims, strides, offset] = self.script.layout(operand);
-            let (dtype, dims, strides) = (
-                (syntax.dtype)(call.dtype),
-                (syntax.list)(dims),
-                (syntax.list)(strides),
-            );
-            format!(
-                "{}view({}, {dtype}, {dims}, {strides}, {offset})",
-                syntax.support,
-                variable(operand.place)
-            )
-        };
-        let mut arguments: Vec<String> = [&call.result]
-            .into_iter()
-            .chain(&call.operands)
-            .map(view)
-            .collect();
-        match &call.routine {
-            Routine::Matmul => {}
-            Routine::Conv { slides, groups } => {
-                let settings: [fn(&Slide) -> usize; 3] = [
-                    |slide| slide.stride,
-                    |slide| slide.padding,
-                    |slide| slide.dilation,
-                ];
-                arguments.extend(
-                    settings.map(|setting| (syntax.list)(list(slides.iter().map(setting)))),
-                );
-                arguments.push(groups.to_string());
-            }
-            Routine::Attention { scale, causal } => {
-                // The mask is optional.
-                arguments.resize(5, syntax.none.into());
-                arguments.push(scale.map_or(syntax.none.into(), |scale| {
-                    format!("{:?}", f64::from(scale.to_f32()))
-                }));
-                let flags = [causal.is_some(), *causal == Some(Causal::BottomRight)];
-                arguments.extend(flags.map(|flag| syntax.booleans[usize::from(flag)].into()));
-            }
+        let signature = call.routine.signature();
+        let operands = signature.operands.iter();
+        let operands = operands.map(|spec| call.arguments.get(spec.role));
+        let mut arguments = Vec::new();
+        for view in call.writes().map(Some).chain(operands) {
+            arguments.push(view.map_or(syntax.none.into(), |view| self.view(view, syntax)));
+        }
+        for setting in call.routine.definition().torch_settings() {
+            arguments.push(match setting {
+                TorchSetting::Bool(value) => syntax.booleans[usize::from(value)].into(),
+                TorchSetting::Count(value) => value.to_string(),
+                TorchSetting::Counts(values) => (syntax.list)(list(values)),
+                TorchSetting::OptionalFloat(Some(value)) => format!("{:?}", f64::from(value)),
+                TorchSetting::OptionalFloat(None) => syntax.none.into(),
+            });
         }
         Line {
             result: None,
-            function: call.routine.name(),
+            function: signature.name,
             arguments: list(arguments),
         }
     }
+
+    fn view(&mut self, view: &PlacedTensor, syntax: &Syntax) -> String {
+        let [dims, strides, offset] = self.script.layout(view);
+        let [dims, strides] = [dims, strides].map(syntax.list);
+        let (buffer, dtype) = (variable(view.place), (syntax.dtype)(view.dtype));
+        format!(
+            "{}view({buffer}, {dtype}, {dims}, {strides}, {offset})",
+            syntax.support
+        )
+    }
+}
+
+/// Whether a support file defines the function of every routine that claims to have one. `prefix`
+/// is the text before a function's name there. Each wrapper asserts this at compile time.
+pub(super) const fn defines_every_routine(support: &str, prefix: &str) -> bool {
+    let mut signatures = Routine::SIGNATURES;
+    while let [signature, rest @ ..] = signatures {
+        if signature.has_torch_function && !contains(support, &[prefix, signature.name, "("]) {
+            return false;
+        }
+        signatures = rest;
+    }
+    true
+}
+
+/// Whether `text` has the parts one after another. `str::contains` cannot run at compile time.
+const fn contains(text: &str, parts: &[&str]) -> bool {
+    let mut text = text.as_bytes();
+    while let [_, rest @ ..] = text {
+        if starts_with(text, parts) {
+            return true;
+        }
+        text = rest;
+    }
+    false
+}
+
+const fn starts_with(mut text: &[u8], mut parts: &[&str]) -> bool {
+    while let [part, other_parts @ ..] = parts {
+        let mut part = part.as_bytes();
+        while let [wanted, other_bytes @ ..] = part {
+            match text {
+                [found, rest @ ..] if *found == *wanted => (text, part) = (rest, other_bytes),
+                _ => return false,
+            }
+        }
+        parts = other_parts;
+    }
+    true
 }

@@ -2,11 +2,12 @@
 
 use super::{Verdict, check, tensor_in};
 use crate::dtype::DataType;
-use crate::fuse::body::{Body, Expr, Layout};
+use crate::fuse::body::{Body, Expr};
 use crate::id::Id;
 use crate::index::{Extents, Index, Var, VarSet};
+use crate::layout::Layout;
 use crate::plan::schedule::ScheduledKernel;
-use crate::plan::steps::{Launch, Plan, Step, StoredTensor, Work};
+use crate::plan::steps::{Launch, Plan, PlannedCall, Step, StoredTensor, Work};
 
 /// Checks what the emitters take for granted.
 pub(super) fn check_kernel(kernel: &ScheduledKernel) -> Verdict {
@@ -101,18 +102,33 @@ pub(super) fn check_arguments(plan: &Plan, step: &Step) -> Verdict {
             Some(kernel) => check_launch(&kernel.body, launch, step),
             None => Err(format!("launches the missing kernel {}", launch.kernel)),
         },
-        Work::Call(call) => {
-            let writes = || [&call.result].into_iter();
-            let reads = call.reads().map(|view| (view, &step.needs));
-            for (view, tensors) in reads.chain(writes().map(|view| (view, &step.makes))) {
-                check_type(call.dtype, tensor_in(tensors, view.place)?)?;
-            }
-            writes().zip(&step.makes).try_for_each(|(view, tensor)| {
-                let (index, extents) = as_index(&view.layout);
-                check_coverage(&index, &extents, tensor)
-            })
-        }
+        Work::Call(call) => check_call(call, step),
     }
+}
+
+fn check_call(call: &PlannedCall, step: &Step) -> Verdict {
+    let signature = call.routine.signature();
+    let (name, results) = (signature.name, signature.results.len());
+    for spec in signature.operands.iter().filter(|spec| !spec.optional) {
+        check!(
+            call.arguments.get(spec.role).is_some(),
+            "calls {name} without its {}",
+            spec.role
+        );
+    }
+    check!(
+        call.writes().count() == results,
+        "does not give {name} a buffer for each of its {results} results"
+    );
+    for view in call.reads() {
+        check_type(view.dtype, tensor_in(&step.needs, view.place)?)?;
+    }
+    for (view, tensor) in call.writes().zip(&step.makes) {
+        check_type(view.dtype, tensor)?;
+        let (index, extents) = as_index(&view.layout);
+        check_coverage(&index, &extents, tensor)?;
+    }
+    Ok(())
 }
 
 fn check_launch(body: &Body, launch: &Launch, step: &Step) -> Verdict {

@@ -1,9 +1,10 @@
 //! Checks that every read stays inside its tensor, by interval arithmetic on its index.
 
 use super::{Verdict, check, tensor_in};
-use crate::fuse::body::{Body, Expr, Layout};
+use crate::fuse::body::{Body, Expr};
 use crate::id::{Id, IdVec, SymbolId};
 use crate::index::{Atom, Index, Var};
+use crate::layout::Layout;
 use crate::plan::steps::{Launch, Plan, Step, StoredTensor, Work};
 use crate::size::Size;
 

@@ -8,6 +8,7 @@ use crate::id::{Id, InputId, KernelId, OutputId, ScratchId};
 use crate::index::Index;
 use crate::plan::steps::{Launch, PlannedCall, Work};
 use crate::plan::{Target, plan};
+use crate::routine::tests::product_and_totals;
 use crate::size::Size;
 
 fn input_x() -> Place {
@@ -80,7 +81,8 @@ fn move_result(plan: &mut Plan, step: usize, to: Place) {
                 places.extend(launch.reads.iter_mut().chain(&mut launch.writes))
             }
             Work::Call(call) => {
-                let views = call.operands.iter_mut().chain([&mut call.result]);
+                let operands = call.arguments.operands.iter_mut().map(|(_, view)| view);
+                let views = operands.chain(&mut call.arguments.results);
                 places.extend(views.map(|view| &mut view.place));
             }
         }
@@ -122,7 +124,7 @@ fn a_store_out_of_range() {
         }
     });
     refuses("out of range", |plan| {
-        call(plan, 1).result.layout.strides[0] = 9.into()
+        call(plan, 1).arguments.results[0].layout.strides[0] = 9.into()
     });
     refuses("run past the end", |plan| {
         plan.kernels[KernelId::new(0)].lanes = 32
@@ -147,7 +149,7 @@ fn a_load_out_of_range() {
         *first_load(plan).1 = Some(49.into())
     });
     refuses("out of range of its 64", |plan| {
-        call(plan, 1).operands[1].layout.offset = Size::ONE
+        call(plan, 1).arguments.operands[1].1.layout.offset = Size::ONE
     });
 }
 
@@ -194,6 +196,42 @@ fn a_tensor_taken_for_another_type() {
             .iter_mut()
             .for_each(|value| value.dtype = DataType::I64);
     });
+}
+
+#[test]
+fn one_tensor_of_a_call_taken_for_another_type() {
+    refuses("takes the f32 in Input(1) for f16", |plan| {
+        call(plan, 1).arguments.operands[1].1.dtype = DataType::F16
+    });
+    refuses("takes the f32 in Scratch(1) for i32", |plan| {
+        call(plan, 1).arguments.results[0].dtype = DataType::I32
+    });
+}
+
+#[test]
+fn a_call_that_does_not_match_its_signature() {
+    refuses("calls matmul without its weights", |plan| {
+        call(plan, 1).arguments.operands.truncate(1)
+    });
+    refuses("a buffer for each of its 1 results", |plan| {
+        call(plan, 1).arguments.results.clear();
+        plan.steps[1].makes.clear();
+    });
+}
+
+#[test]
+fn a_second_result_that_is_not_written_in_full() {
+    let graph = Graph::new();
+    let x = graph.input("x", DataType::F32, (4, 4));
+    let counts = graph.input("counts", DataType::U8, (3, 2));
+    let [product, totals] = product_and_totals(x, x, counts);
+    graph.output("product", product);
+    graph.output("totals", totals);
+    let mut plan = plan(&graph, Target::GPU).unwrap();
+    call(&mut plan, 0).arguments.results[1].layout.dims[0] = 2.into();
+    let message = validate(&plan).unwrap_err().to_string();
+    let expected = "leaves gaps in the 3 elements of Output(1)";
+    assert!(message.contains(expected), "{message}");
 }
 
 #[test]

@@ -4,12 +4,16 @@ use super::artifacts::{Artifacts, banner};
 use super::names::cpp_string;
 use super::script::{Prologue, Script, symbol, terms, variable};
 use super::text::{Text, list};
-use super::torch::{Line, SymbolSource, Syntax, Torch};
+use super::torch::{Line, SymbolSource, Syntax, Torch, defines_every_routine};
 use crate::dtype::DataType;
 use crate::error::Result;
 use crate::plan::steps::Place;
 
 pub(super) const SUPPORT: &str = include_str!("support.hpp");
+const _: () = assert!(
+    defines_every_routine(SUPPORT, "inline void "),
+    "support.hpp lacks the function of a routine whose signature says `has_torch_function`"
+);
 
 const SYNTAX: Syntax = Syntax {
     string: cpp_string,

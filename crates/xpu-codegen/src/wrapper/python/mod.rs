@@ -4,13 +4,18 @@ use super::artifacts::{Artifacts, FORMAT_VERSION, banner};
 use super::names::{self, PYTHON_KEYWORDS, python_string};
 use super::script::{Prologue, Script, symbol, variable};
 use super::text::{Text, list};
-use super::torch::{Line, SymbolSource, Syntax, Torch};
+use super::torch::{Line, SymbolSource, Syntax, Torch, defines_every_routine};
 use crate::dtype::DataType;
 use crate::error::{Error, Result};
 use crate::plan::steps::Place;
 
 /// A module of one of these names would hide what the wrapper imports.
 const IMPORTED: &str = "contextlib ctypes functools pathlib struct tempfile torch typing";
+
+const _: () = assert!(
+    defines_every_routine(include_str!("support.py"), "def _"),
+    "support.py lacks the function of a routine whose signature says `has_torch_function`"
+);
 
 const SYNTAX: Syntax = Syntax {
     string: python_string,

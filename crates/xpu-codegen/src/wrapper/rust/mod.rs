@@ -145,10 +145,9 @@ impl Fields {
 }
 
 fn element(dtype: DataType) -> String {
-    let path = if matches!(dtype, DataType::F16 | DataType::Bf16) {
-        "half::"
-    } else {
-        ""
+    let path = match dtype {
+        DataType::F16 | DataType::Bf16 => "half::",
+        DataType::F32 | DataType::I32 | DataType::I64 | DataType::U8 | DataType::Bool => "",
     };
     format!("{path}{}", dtype.stored_as())
 }

@@ -1,0 +1,86 @@
+//! Convolution.
+
+use xpu_onednn::{Arg, Convolution, Engine, MemoryDesc, Primitive};
+
+use super::{
+    Absorbs, Arguments, BiasAxis, Definition, Executable, OperandSpec, RustPrimitive, Signature,
+    TorchSetting, TypeRule,
+};
+use crate::error::Result;
+use crate::ops::Slide;
+
+/// `[batch, channels, spatial..]` with weights `[outputs, channels / groups, window..]`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Conv {
+    /// One for each spatial axis.
+    pub slides: Vec<Slide>,
+    pub groups: usize,
+}
+
+impl Conv {
+    pub(crate) const SIGNATURE: Signature = Signature {
+        name: "conv",
+        operands: &[
+            OperandSpec::new(Arg::Src(0), TypeRule::FLOAT),
+            OperandSpec::new(Arg::Weights, TypeRule::SameAs(Arg::Src(0))),
+        ],
+        results: &[TypeRule::SameAs(Arg::Src(0))],
+        absorbs: Absorbs::gemm_epilogue(BiasAxis::Channels),
+        empty_operand_gives_zeros: true,
+        has_torch_function: true,
+    };
+
+    fn each_axis(&self, setting: fn(&Slide) -> usize) -> Vec<usize> {
+        self.slides.iter().map(setting).collect()
+    }
+
+    /// The strides, the dilations and the padding. oneDNN's dilation counts the gaps between a
+    /// window's elements, so a dense window has 0 where the graph says 1.
+    fn library_settings(&self) -> [Vec<usize>; 3] {
+        [
+            self.each_axis(|slide| slide.stride),
+            self.each_axis(|slide| slide.dilation - 1),
+            self.each_axis(|slide| slide.padding),
+        ]
+    }
+}
+
+impl Definition for Conv {
+    fn create(
+        &self,
+        descs: &Arguments<MemoryDesc>,
+        engine: &Engine,
+    ) -> Result<Box<dyn Executable>> {
+        let (src, weights) = (&descs[Arg::Src(0)], &descs[Arg::Weights]);
+        let [strides, dilations, padding] = self.library_settings();
+        let mut builder = Convolution::builder(src, weights, &descs.results[0])
+            .strides(strides)
+            .dilations(dilations)
+            .padding(&padding, &padding)
+            .groups(self.groups)
+            .post_ops(descs.library_post_ops());
+        if let Some(bias) = descs.get(Arg::Bias) {
+            builder = builder.bias(bias);
+        }
+        Ok(Box::new(Primitive::from(builder.build(engine)?)))
+    }
+
+    fn rust_source(&self, variables: &Arguments<String>) -> Vec<RustPrimitive> {
+        let ([strides, dilations, padding], groups) = (self.library_settings(), self.groups);
+        let mut primitive = variables.rust_primitive("Convolution", &[Arg::Src(0), Arg::Weights]);
+        primitive.settings.push(format!(
+            ".strides(&{strides:?}).dilations(&{dilations:?})\
+             .padding(&{padding:?}, &{padding:?}).groups({groups})"
+        ));
+        vec![primitive]
+    }
+
+    fn torch_settings(&self) -> Vec<TorchSetting> {
+        vec![
+            TorchSetting::Counts(self.each_axis(|slide| slide.stride)),
+            TorchSetting::Counts(self.each_axis(|slide| slide.padding)),
+            TorchSetting::Counts(self.each_axis(|slide| slide.dilation)),
+            TorchSetting::Count(self.groups),
+        ]
+    }
+}

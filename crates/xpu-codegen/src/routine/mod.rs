@@ -1,0 +1,98 @@
+//! Library routines: the operations that `xpu-onednn` runs in place of a generated kernel.
+//!
+//! Each routine has a file here, with its [`Signature`] and its [`Definition`]. The other stages
+//! read those, and never ask which routine they have.
+
+mod arguments;
+mod attention;
+mod conv;
+mod matmul;
+mod onednn;
+mod signature;
+mod source;
+#[cfg(test)]
+pub(crate) mod tests;
+
+use std::fmt;
+
+pub(crate) use arguments::{Arguments, PostOp};
+pub(crate) use attention::Attention;
+pub(crate) use conv::Conv;
+pub(crate) use matmul::Matmul;
+pub(crate) use onednn::{Executable, library_type};
+pub(crate) use signature::{Absorbs, BiasAxis, OperandSpec, Signature, TypeRule};
+pub(crate) use source::{RustPrimitive, TorchSetting};
+pub(crate) use xpu_onednn::Arg;
+use xpu_onednn::{Engine, MemoryDesc};
+
+use crate::error::Result;
+use crate::layout::Layout;
+
+/// Makes [`Routine`] of types that implement [`Definition`] and have a constant `SIGNATURE`.
+macro_rules! routines {
+    ($($(#[$attribute:meta])* $name:ident: $type:ty,)*) => {
+        /// A library routine with its settings, such as a convolution with its strides.
+        // A routine that no method of `Tensor` makes has been forgotten there.
+        #[deny(dead_code)]
+        #[derive(Clone, PartialEq, Eq, Hash)]
+        pub(crate) enum Routine {
+            $($(#[$attribute])* $name($type),)*
+        }
+
+        impl Routine {
+            pub(crate) const SIGNATURES: &[&Signature] = &[$($(#[$attribute])* &<$type>::SIGNATURE,)*];
+
+            pub(crate) fn signature(&self) -> &'static Signature {
+                match self {
+                    $($(#[$attribute])* Self::$name(_) => &<$type>::SIGNATURE,)*
+                }
+            }
+
+            pub(crate) fn definition(&self) -> &dyn Definition {
+                match self {
+                    $($(#[$attribute])* Self::$name(routine) => routine,)*
+                }
+            }
+        }
+
+        $($(#[$attribute])* const _: () = <$type>::SIGNATURE.check();)*
+    };
+}
+
+routines! {
+    Matmul: Matmul,
+    Conv: Conv,
+    Attention: Attention,
+    #[cfg(test)]
+    MixedMatmul: tests::MixedMatmul,
+    #[cfg(test)]
+    ProductAndTotals: tests::ProductAndTotals,
+}
+
+/// How a routine is run, and how the wrappers spell it.
+///
+/// The caller binds every tensor to its role, so these methods supply only what is the routine's
+/// own: which primitive to build, and its settings.
+pub(crate) trait Definition: fmt::Debug {
+    /// Builds the primitive, for one set of sizes. At least one result has elements.
+    fn create(&self, descs: &Arguments<MemoryDesc>, engine: &Engine)
+    -> Result<Box<dyn Executable>>;
+
+    /// [`create`](Self::create) as source code for the Rust wrapper, given the name of each
+    /// tensor's variable.
+    fn rust_source(&self, variables: &Arguments<String>) -> Vec<RustPrimitive>;
+
+    /// What the C++ and Python wrappers pass after the tensors, if the routine has a
+    /// [function there](Signature::has_torch_function).
+    fn torch_settings(&self) -> Vec<TorchSetting>;
+
+    /// May replace the layouts with others that reach the same elements and run faster. It is
+    /// given every operand, those of post-ops too, and then every result as [`Arg::Dst`].
+    fn simplify_layouts(&self, _layouts: &mut [(Arg, &mut Layout)]) {}
+}
+
+impl fmt::Debug for Routine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.definition().fmt(f)
+    }
+}
