@@ -58,10 +58,7 @@ impl Profile {
             Self::IntelCpu => intel_cpu(environment)?,
             Self::Pocl => pocl(environment.suggest("POCL_CACHE_DIR", caches.join("pocl")))?,
             Self::Oclgrind => oclgrind(environment)?,
-            Self::ZeShim => shim(
-                environment.add_libraries(install::new_loader()?.join("lib"))?,
-                build,
-            )?,
+            Self::ZeShim => shim(environment.add_debian(&install::new_loader()?)?, build)?,
             Self::ZeShimOld => {
                 environment
                     .add_debian(&install::old_loader()?)?
@@ -82,8 +79,9 @@ impl Profile {
 
 /// Makes Intel's CPU runtime the only OpenCL driver. Its folder also has an ICD loader.
 pub(crate) fn intel_cpu(environment: &mut Environment) -> Result<()> {
-    let libraries = install::intel_cpu()?.join("lib");
-    only_opencl_driver(environment, "intel-cpu", &libraries.join("libintelocl.so"))?;
+    let folder = install::intel_cpu()?;
+    let libraries = folder.join("lib");
+    only_opencl_driver(environment, &folder, &libraries.join("libintelocl.so"))?;
     environment.add_libraries(libraries)?;
     Ok(())
 }
@@ -97,7 +95,7 @@ fn pocl(environment: &mut Environment) -> Result<()> {
         .suggest("POCL_DEVICES", "pthread pthread");
     only_opencl_driver(
         environment,
-        "pocl",
+        &folder,
         &folder.join(DEBIAN_LIBRARIES).join("libpocl.so.2"),
     )
 }
@@ -117,7 +115,7 @@ fn oclgrind(environment: &mut Environment) -> Result<()> {
         // Pooled blocks would hide an access past the end of a buffer.
         .suggest("XPU_ALLOCATOR_CACHE", "0");
     let driver = folder.join("usr/lib/oclgrind/liboclgrind-rt-icd.so");
-    only_opencl_driver(environment, "oclgrind", &driver)
+    only_opencl_driver(environment, &folder, &driver)
 }
 
 fn shim(environment: &mut Environment, build: Option<&Build>) -> Result<()> {
@@ -147,7 +145,7 @@ fn capture(environment: &mut Environment, family: &str) -> Result<()> {
     only_level_zero_driver(environment, libraries.join("libze_intel_gpu.so.1"));
     only_opencl_driver(
         environment,
-        "intel-gpu",
+        &folder,
         &libraries.join("intel-opencl/libigdrcl.so"),
     )
 }
@@ -159,8 +157,9 @@ fn only_level_zero_driver(environment: &mut Environment, library: impl AsRef<OsS
         .suggest("ZE_ENABLE_PARAMETER_VALIDATION", "1");
 }
 
-fn only_opencl_driver(environment: &mut Environment, name: &str, library: &Path) -> Result<()> {
-    let vendors = paths::tools().join("vendors").join(name);
+/// Hides every OpenCL driver but `library`, which is installed in `folder`.
+fn only_opencl_driver(environment: &mut Environment, folder: &Path, library: &Path) -> Result<()> {
+    let vendors = folder.join("vendors");
     let (file, line) = (
         vendors.join("driver.icd"),
         format!("{}\n", library.display()),

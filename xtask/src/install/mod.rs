@@ -1,19 +1,23 @@
 //! The drivers and tools that xtask installs. Each function installs on first use, without root,
 //! and returns the folder.
+//!
+//! The drivers are Debian 12's on every system. Programs built for it also run on later systems,
+//! so a profile means the same versions everywhere.
 
+mod backport;
 mod debian;
 mod folder;
+mod system_libraries;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
+pub(crate) use self::debian::DEBIAN_LIBRARIES;
+use self::system_libraries::{FOR_LLVM, HWLOC, Library, OPENCL_LOADER, OPENMP};
 use crate::paths;
 use crate::process::Run;
-
-/// Where Debian keeps libraries, below an unpacked folder.
-pub(crate) const DEBIAN_LIBRARIES: &str = "usr/lib/x86_64-linux-gnu";
 
 /// Intel's OpenCL runtime for CPUs. It needs the second package without declaring it.
 pub(crate) fn intel_cpu() -> Result<PathBuf> {
@@ -24,29 +28,30 @@ pub(crate) fn intel_cpu() -> Result<PathBuf> {
 }
 
 pub(crate) fn pocl() -> Result<PathBuf> {
-    debian(
-        "pocl",
-        &["libpocl2", "libpocl2-common", "ocl-icd-libopencl1"],
+    debian_12(
+        "pocl-3.1",
+        &["libpocl2", "libpocl2-common", "libclang-cpp15", "libllvm15"],
+        &[&FOR_LLVM[..], &[HWLOC, OPENCL_LOADER]].concat(),
     )
 }
 
 pub(crate) fn oclgrind() -> Result<PathBuf> {
-    debian(
-        "oclgrind",
-        &["oclgrind", "liboclgrind-21.10", "ocl-icd-libopencl1"],
+    debian_12(
+        "oclgrind-21.10",
+        &["oclgrind", "liboclgrind-21.10", "libllvm14"],
+        &[&FOR_LLVM[..], &[OPENCL_LOADER]].concat(),
     )
 }
 
 /// Intel's GPU driver for both APIs, with its compiler, `ocloc` and the disassembler.
 pub(crate) fn intel_gpu() -> Result<PathBuf> {
-    let packages = [
-        "intel-opencl-icd",
-        "libigc1",
-        "libigc-tools",
-        "ocl-icd-libopencl1",
-    ];
-    install("intel-gpu", &from("Debian", &packages), |folder| {
-        debian::unpack(folder, &packages)?;
+    let driver = ["intel-opencl-icd", "libigdgmm12"];
+    let compiler = ["libigc1", "libigc-tools", "libigdfcl1", "libopencl-clang14"];
+    let llvm = ["libclang-cpp14", "libllvm14", "libllvmspirvlib14"];
+    let missing = system_libraries::missing(&[&FOR_LLVM[..], &[OPENCL_LOADER]].concat());
+    let packages = [&driver[..], &compiler, &llvm, &missing].concat();
+    install("intel-gpu-22.43", &from("Debian 12", &packages), |folder| {
+        debian::unpack(folder, "bookworm", &packages)?;
         // `ocloc disasm` opens the disassembler by its unversioned name.
         let libraries = folder.join(DEBIAN_LIBRARIES);
         Ok(std::fs::hard_link(
@@ -58,26 +63,48 @@ pub(crate) fn intel_gpu() -> Result<PathBuf> {
 
 /// Level Zero loader 1.8, for version 1.4 of the specification.
 pub(crate) fn old_loader() -> Result<PathBuf> {
-    debian("ze-loader-old", &["libze1"])
+    debian_12("ze-loader-1.8", &["libze1"], &[])
 }
 
-/// A Level Zero loader that has `zeInitDrivers`. Debian 13's needs a newer C++ library than
-/// Debian 12 has; conda-forge's brings its own.
+/// Whichever Level Zero loader Debian's `forky` has today. It has `zeInitDrivers`.
 pub(crate) fn new_loader() -> Result<PathBuf> {
-    conda("ze-loader-new", "level-zero=1.33.1")
+    let patchelf = debian_12("patchelf", &["patchelf"], &[])?.join("usr/bin/patchelf");
+    let recipe = from("Debian forky", &["libze1"]);
+    install("ze-loader-forky", &recipe, |folder| {
+        debian::unpack(folder, "forky", &["libze1"])?;
+        backport::relink(&folder.join(DEBIAN_LIBRARIES), &patchelf)
+    })
 }
 
-/// A sysroot with the standard library of another target, for the Rust version that is tested.
+/// A sysroot with the standard library of `target`: the toolchain's own if it has that target, or
+/// else conda-forge's build for the Rust version that is tested. CI does without it.
 pub(crate) fn rust_std(target: &str) -> Result<PathBuf> {
-    let version = env!("CARGO_PKG_RUST_VERSION");
-    conda(target, &format!("rust-std-{target}={version}"))
+    let own = Command::new("rustc").args(["--print", "sysroot"]).read()?;
+    let own = PathBuf::from(own.trim_end());
+    if own.join("lib/rustlib").join(target).exists() {
+        return Ok(own);
+    }
+    let package = format!("rust-std-{target}={}", env!("CARGO_PKG_RUST_VERSION"));
+    let folder = install(target, &from("conda-forge", &[&package]), |folder| {
+        Command::new("micromamba")
+            .args("create --yes --quiet --channel conda-forge".split(' '))
+            .arg(&package)
+            .arg("--root-prefix")
+            .arg(folder.join("cache"))
+            .arg("--prefix")
+            .arg(folder.join("prefix"))
+            .run()
+            .with_context(|| format!("run `rustup target add {target}`, or install micromamba"))
+    })?;
+    Ok(folder.join("prefix"))
 }
 
 /// The independent references and validators that tests and benchmarks use.
 pub(crate) fn references() -> Result<PathBuf> {
-    debian(
-        "references",
-        &["libdnnl-dev", "libdnnl2", "libclblast1", "spirv-tools"],
+    debian_12(
+        "test-references",
+        &["libdnnl2", "libclblast1", "spirv-tools"],
+        &[OPENCL_LOADER, OPENMP],
     )
 }
 
@@ -89,7 +116,7 @@ pub(crate) fn python_linters() -> Result<PathBuf> {
 pub(crate) fn level_zero_headers() -> Result<PathBuf> {
     let package = "libze-dev";
     let folder = install("ze-headers", &from("Debian 13", &[package]), |folder| {
-        debian::unpack_alone(folder, "trixie", &[package])
+        debian::unpack(folder, "trixie", &[package])
     })?;
     Ok(folder.join("usr/include/level_zero"))
 }
@@ -101,7 +128,7 @@ pub(crate) fn libclang() -> Result<PathBuf> {
     Ok(Command::new(python).args(["-c", locate]).read()?.into())
 }
 
-/// Installs all of the above, up to the first failure.
+/// Installs everything that CI needs, up to the first failure.
 pub(crate) fn everything() -> Result<()> {
     let drivers = [intel_cpu, pocl, oclgrind, intel_gpu, old_loader, new_loader];
     let tools = [references, python_linters, level_zero_headers, libclang];
@@ -137,25 +164,12 @@ pub(crate) fn torch_interfaces() -> Result<PathBuf> {
     })
 }
 
-fn debian(name: &str, packages: &[&str]) -> Result<PathBuf> {
-    install(name, &from("Debian", packages), |folder| {
-        debian::unpack(folder, packages)
+/// Unpacks `packages`, and those of `libraries` that the system lacks.
+fn debian_12(name: &str, packages: &[&str], libraries: &[Library]) -> Result<PathBuf> {
+    let packages = [packages, &system_libraries::missing(libraries)].concat();
+    install(name, &from("Debian 12", &packages), |folder| {
+        debian::unpack(folder, "bookworm", &packages)
     })
-}
-
-fn conda(name: &str, package: &str) -> Result<PathBuf> {
-    let folder = install(name, &from("conda-forge", &[package]), |folder| {
-        Command::new("micromamba")
-            .args("create --yes --quiet --channel conda-forge".split(' '))
-            .arg(package)
-            .arg("--root-prefix")
-            .arg(folder.join("cache"))
-            .arg("--prefix")
-            .arg(folder.join("prefix"))
-            .run()
-            .context("this needs micromamba on the PATH")
-    })?;
-    Ok(folder.join("prefix"))
 }
 
 /// A virtual environment, because `pip --target` drops the libraries that wheels carry as data.

@@ -126,7 +126,7 @@ impl Dnnl {
             dnnl.check(status).map(|()| dnnl)
         });
         DNNL.as_ref().map_err(|error| {
-            anyhow!("the reference is oneDNN 2: {error}. Install Debian 12's libdnnl-dev, or put {NAME} on LD_LIBRARY_PATH")
+            anyhow!("the reference is oneDNN 2: {error}. Run this through `cargo xtask check`, or put {NAME} on LD_LIBRARY_PATH")
         })
     }
 
