@@ -39,6 +39,9 @@ pub fn run(
 ) -> Result<Report> {
     let name = driver.trim_start_matches("--").to_lowercase();
     if name == "graphs" {
+        if arguments == ["regressions"] {
+            return graphs::run_regressions(device, settings, log);
+        }
         ensure!(
             arguments.is_empty(),
             "graphs takes no `{}`",
@@ -48,8 +51,13 @@ pub fn run(
             !settings.random.is_empty(),
             "nothing to check: give --count=N"
         );
+        ensure!(
+            settings.save.is_none() || settings.random.end - settings.random.start == 1,
+            "--save takes one graph: give --count=1"
+        );
         return graphs::run(device, settings, log);
     }
+    ensure!(settings.save.is_none(), "--save is only for graphs");
     let Some(driver) = drivers::ALL.iter().find(|driver| driver.name == name) else {
         bail!(
             "there is no driver `{driver}`; there are {}, graphs",

@@ -8,7 +8,7 @@ use xpu_check::Settings;
 const USAGE: &str = "\
 Usage: xpu-check DRIVER [OPTION...] (PROBLEM... | --batch=FILE)
        xpu-check DRIVER [OPTION...] --count=N
-       xpu-check graphs --count=N
+       xpu-check graphs (--count=N | regressions)
 
 Options and problems are benchdnn's. An option holds for the problems after it, and a comma list
 runs each value.
@@ -20,6 +20,7 @@ runs each value.
 For the whole run:
   --seed=S           seeds the data and the random problems (1)
   --count=N          run N random problems, from --first=I (0); --tiny keeps them small
+  --save=FILE        write the data of one random graph to FILE
   --max-elements=N   skip problems with a larger tensor (2^29)
   --device=I         the device's global index (the current device)
 

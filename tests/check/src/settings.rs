@@ -1,6 +1,6 @@
 //! What holds for a whole run.
 
-use std::{ops::Range, str::FromStr};
+use std::{ops::Range, path::PathBuf, str::FromStr};
 
 use anyhow::{Context, Result, bail};
 use xpu_core::Device;
@@ -22,6 +22,8 @@ pub struct Settings {
     pub corrupt: bool,
     /// The global index of the device, if it is not the current one.
     pub device: Option<usize>,
+    /// The file to which a random graph's data is written before it runs.
+    pub save: Option<PathBuf>,
 }
 
 impl Default for Settings {
@@ -34,6 +36,7 @@ impl Default for Settings {
             compare: true,
             corrupt: false,
             device: None,
+            save: None,
         }
     }
 }
@@ -62,6 +65,7 @@ impl Settings {
                 "--first" => first = number(argument, value)?,
                 "--max-elements" => settings.max_elements = number(argument, value)?,
                 "--device" => settings.device = Some(number(argument, value)?),
+                "--save" => settings.save = Some(value.into()),
                 "--tiny" if value.is_empty() => settings.tiny = true,
                 "--tiny" => bail!("--tiny takes no value"),
                 _ => rest.push(argument.clone()),

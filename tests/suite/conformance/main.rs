@@ -47,19 +47,13 @@ fn random_tags_agree_with_libdnnl(device: &Device) -> Result<()> {
     all_pass(&check(device, "reorder", one_kernel, &settings)?)
 }
 
-/// Graphs that once found a fault. A change to the generator draws others, so replace them then.
 fn graphs_that_once_failed(device: &Device) -> Result<()> {
-    // One crashed Intel's CPU compiler; one takes `gelu_tanh` of minus infinity; one keeps a
-    // negation across a barrier.
-    for (seed, index) in [(3, 29), (4, 105), (1, 1158)] {
-        let settings = Settings {
-            seed,
-            random: index..index + 1,
-            ..Settings::default()
-        };
-        all_pass(&check(device, "graphs", "", &settings)?)?;
-    }
-    Ok(())
+    all_pass(&check(
+        device,
+        "graphs",
+        "regressions",
+        &Settings::default(),
+    )?)
 }
 
 fn a_wrong_element_is_caught(device: &Device) -> Result<()> {

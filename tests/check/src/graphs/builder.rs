@@ -24,6 +24,9 @@ pub(super) const TYPES: [DataType; 8] = [
 
 pub(super) type Host = Tensor<Cell>;
 
+/// An axis, and how the graph is told it: the same number, or one that counts from the end.
+pub(super) type Axis = (usize, isize);
+
 pub(super) fn each_run<T>(f: impl FnMut(usize) -> T) -> [T; RUNS] {
     std::array::from_fn(f)
 }
@@ -111,6 +114,40 @@ impl<'g> Value<'g> {
             host: Rc::new(each_run(|run| host(run).map(round))),
             unrounded,
         }
+    }
+
+    pub(super) fn input(
+        graph: &'g Graph,
+        name: &str,
+        dtype: DataType,
+        shape: &[Extent<'g>],
+        host: [Host; RUNS],
+    ) -> Self {
+        Self {
+            tensor: graph.input(name, dtype, dims(shape)),
+            dtype,
+            host: Rc::new(host),
+            unrounded: false,
+        }
+    }
+
+    /// A constant of the host or, with a stream to upload it on, a weight.
+    pub(super) fn constant(
+        graph: &'g Graph,
+        stream: Option<&Stream>,
+        dtype: DataType,
+        host: &Host,
+    ) -> Self {
+        let bytes = cell::encode(&host.values, dtype);
+        let shape: Vec<Dim<'g>> = host.dims.iter().map(|&size| size.into()).collect();
+        let tensor = with_element!(dtype, T => {
+            let values = crate::data::from_bytes(&bytes, |x: T| x);
+            match stream.map(|stream| stream.upload(&values)) {
+                Some(buffer) => graph.weight(buffer.expect("a small upload succeeds"), shape),
+                None => graph.constant(&values, shape),
+            }
+        });
+        Self::new(tensor.cast(dtype), dtype, false, |_| host.clone())
     }
 
     /// The result of moving this value's elements.
@@ -238,7 +275,7 @@ impl<'g> Builder<'g> {
     }
 
     /// An axis of a tensor of `rank`, and either way to write it.
-    pub(super) fn axis(&mut self, rank: usize) -> Option<(usize, isize)> {
+    pub(super) fn axis(&mut self, rank: usize) -> Option<Axis> {
         let axis = if self.dice.one_in(3) {
             rank.checked_sub(1)?
         } else {
@@ -308,27 +345,13 @@ impl<'g> Builder<'g> {
         host: [Host; RUNS],
     ) -> Value<'g> {
         if shape.iter().all(|extent| extent.dim.fixed().is_some()) && self.dice.one_in(5) {
-            let bytes = cell::encode(&host[0].values, dtype);
             let stream = Some(self.dice.rng.bool())
                 .filter(|&on_device| on_device)
                 .and(self.stream);
-            let tensor = with_element!(dtype, T => {
-                let values = crate::data::from_bytes(&bytes, |x: T| x);
-                match stream.map(|stream| stream.upload(&values)) {
-                    Some(buffer) => self.graph.weight(buffer.expect("a small upload succeeds"), dims(shape)),
-                    None => self.graph.constant(&values, dims(shape)),
-                }
-            });
-            return Value::new(tensor.cast(dtype), dtype, false, |_| host[0].clone());
+            return Value::constant(self.graph, stream, dtype, &host[0]);
         }
         let name = format!("x{}", self.inputs.len());
-        let tensor = self.graph.input(&name, dtype, dims(shape));
-        let value = Value {
-            tensor,
-            dtype,
-            host: Rc::new(host),
-            unrounded: false,
-        };
+        let value = Value::input(self.graph, &name, dtype, shape, host);
         self.inputs.push((name, value.clone()));
         value
     }

@@ -9,14 +9,19 @@ mod cell;
 mod pointwise;
 mod products;
 mod reductions;
+mod regressions;
 mod span;
 mod trial;
+mod trial_file;
 mod views;
 mod windows;
 
-use anyhow::{Context, Result};
-use xpu_codegen::{Device, Graph, Stream};
+use std::fs;
 
+use anyhow::{Context, Result};
+use xpu_codegen::{Device, Graph, Schedule, Stream};
+
+pub(crate) use self::regressions::run as run_regressions;
 use self::{
     builder::{Builder, Value},
     trial::Trial,
@@ -84,7 +89,9 @@ fn generate<'g>(graph: &'g Graph, stream: Option<&'g Stream>, dice: Dice) -> Tri
         symbols: b.symbols,
         inputs: b.inputs,
         outputs,
-        dice: b.dice,
+        // A GPU's schedule runs on a CPU too, and the other way round.
+        schedule: b.dice.pick(&[Schedule::Gpu, Schedule::Cpu]),
+        offset: usize::from(b.dice.one_in(6)),
     }
 }
 
@@ -100,12 +107,16 @@ pub(crate) fn run(
     let mut report = Report::default();
     for index in settings.random.clone() {
         let graph = Graph::new();
-        let mut trial = generate(
+        let trial = generate(
             &graph,
             Some(&stream),
             Dice::new(settings.seed, index, settings.tiny),
         );
         // Before the run, which a driver's compiler may not survive.
+        if let Some(path) = &settings.save {
+            fs::write(path, trial_file::write(&trial))
+                .with_context(|| format!("cannot write {}", path.display()))?;
+        }
         if settings.random.end - settings.random.start == 1 {
             let plan = graph
                 .explain()

@@ -1,8 +1,8 @@
-//! Random pointwise operations.
+//! Pointwise operations, and random uses of them.
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
-use xpu_codegen::{DataType, Operand, Tensor};
+use xpu_codegen::{DataType, Graph, Operand, Tensor};
 
 use super::{
     builder::{Builder, Extent, FLOATS, Host, TYPES, Value, broadcast, dims, sizes},
@@ -69,30 +69,36 @@ fn logistic(x: Span, scale: fn(f64) -> f64) -> Span {
 
 type Function = (for<'g> fn(Tensor<'g>) -> Tensor<'g>, fn(Span) -> Span);
 
+pub(super) const GELU: Function = (|x| x.gelu(), |x| gelu(x, |x| libm::erf(x * FRAC_1_SQRT_2)));
+pub(super) const GELU_TANH: Function = (
+    |x| x.gelu_tanh(),
+    |x| {
+        gelu(x, |x| {
+            (FRAC_2_PI.sqrt() * (x + 0.044715 * x.powi(3))).tanh()
+        })
+    },
+);
+pub(super) const CEIL: Function = (|x| x.ceil(), |x| x.monotonic(f64::ceil).either_zero());
+pub(super) const SQRT: Function = (|x| x.sqrt(), |x| x.call(f64::sqrt, 3.0));
+pub(super) const RSQRT: Function = (|x| x.rsqrt(), |x| x.call(|x| 1.0 / x.sqrt(), 2.0));
+
 const ACTIVATIONS: [Function; 5] = [
     (|x| x.tanh(), |x| x.call(f64::tanh, 5.0)),
     (|x| x.sigmoid(), |x| logistic(x, |_| 1.0)),
     (|x| x.silu(), |x| logistic(x, |x| x)),
-    (|x| x.gelu(), |x| gelu(x, |x| libm::erf(x * FRAC_1_SQRT_2))),
-    (
-        |x| x.gelu_tanh(),
-        |x| {
-            gelu(x, |x| {
-                (FRAC_2_PI.sqrt() * (x + 0.044715 * x.powi(3))).tanh()
-            })
-        },
-    ),
+    GELU,
+    GELU_TANH,
 ];
 
 const FUNCTIONS: [Function; 10] = [
     (|x| x.floor(), |x| x.monotonic(f64::floor).either_zero()),
-    (|x| x.ceil(), |x| x.monotonic(f64::ceil).either_zero()),
+    CEIL,
     (
         |x| x.round(),
         |x| x.monotonic(f64::round_ties_even).either_zero(),
     ),
-    (|x| x.sqrt(), |x| x.call(f64::sqrt, 3.0)),
-    (|x| x.rsqrt(), |x| x.call(|x| 1.0 / x.sqrt(), 2.0)),
+    SQRT,
+    RSQRT,
     (|x| x.exp(), |x| x.call(f64::exp, 3.0)),
     (|x| x.log(), |x| x.call(f64::ln, 3.0)),
     (|x| x.sin(), |x| wave(x, f64::sin)),
@@ -100,15 +106,9 @@ const FUNCTIONS: [Function; 10] = [
     (|x| x.erf(), |x| x.call(libm::erf, 16.0)),
 ];
 
-fn apply<'g>(x: &Value<'g>, (graph, host): Function) -> Option<Value<'g>> {
-    combine(graph(x.tensor), x.dtype, [x], |[x]| {
-        Cell::Float(host(x.span()))
-    })
-}
-
 pub(super) fn function<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
     let function = b.dice.pick(&[&ACTIVATIONS[..], &FUNCTIONS].concat());
-    apply(&b.operand(&FLOATS, 0..=6), function)
+    b.operand(&FLOATS, 0..=6).apply(function)
 }
 
 fn relu<'g>(x: &Value<'g>) -> Option<Value<'g>> {
@@ -129,40 +129,50 @@ pub(super) fn unary<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
         },
         0..=6,
     );
-    let (t, dtype) = (x.tensor, x.dtype);
-    let both = |tensor, float: fn(f64) -> f64, int: fn(i64) -> i64| {
-        combine(tensor, dtype, [&x], |[cell]| match cell {
-            Cell::Float(span) => Cell::Float(span.map(|x| float(x).into()).single()),
-            _ => whole(dtype, cell, cell, |x, _| int(x)),
-        })
-    };
     match choice {
-        0 => both(!t, |x| x, |x| !x),
-        1 => combine(t.is_nan(), DataType::Bool, [&x], |[x]| {
+        0 => x.exactly(!x.tensor, |x| x, |x| !x),
+        1 => combine(x.tensor.is_nan(), DataType::Bool, [&x], |[x]| {
             Cell::truth(x.order().is_some(), x.can_be_nan())
         }),
-        2 => both(-t, |x| -x, i64::wrapping_neg),
-        3 => both(t.abs(), f64::abs, i64::wrapping_abs),
-        4 => both(t.square(), |x| x * x, |x| x.wrapping_mul(x)),
+        2 => x.neg(),
+        3 => x.abs(),
+        4 => x.exactly(x.tensor.square(), |x| x * x, |x| x.wrapping_mul(x)),
         _ => relu(&x),
     }
 }
 
-/// A second operand for `x`: a Rust number, or a tensor that broadcasts with it.
-fn partner<'g>(b: &mut Builder<'g>, x: &Value<'g>) -> (Operand<'g>, Value<'g>) {
-    let (dtype, mut shape) = (x.dtype, x.shape());
-    if b.dice.one_in(4) {
-        let (coarse, wild) = (b.dice.rng.bool(), b.dice.one_in(8));
-        let number = b.number(dtype, coarse, wild);
+/// A second operand: as the graph is given it, and as the interpreter sees it.
+pub(super) struct Partner<'g>(Operand<'g>, Value<'g>);
+
+impl<'g> From<&Value<'g>> for Partner<'g> {
+    fn from(value: &Value<'g>) -> Self {
+        Self(value.tensor.into(), value.clone())
+    }
+}
+
+impl<'g> Partner<'g> {
+    /// A Rust number, which must be a value of `dtype`.
+    pub(super) fn number(graph: &'g Graph, number: Cell, dtype: DataType) -> Self {
         let operand = match number {
             Cell::Int(value, _) => value.into(),
             Cell::Float(span) => if span.nan { f64::NAN } else { span.low }.into(),
         };
-        let scalar = b.graph.full(operand, dtype, ());
-        return (
-            operand,
-            Value::new(scalar, dtype, false, |_| Host::from_fn(&[], |_| number)),
-        );
+        let scalar = graph.full(operand, dtype, ());
+        let value = Value::new(scalar, dtype, false, |_| Host::from_fn(&[], |_| number));
+        Self(operand, value)
+    }
+
+    pub(super) fn value(&self) -> &Value<'g> {
+        &self.1
+    }
+}
+
+/// A second operand for `x`: a Rust number, or a tensor that broadcasts with it.
+fn partner<'g>(b: &mut Builder<'g>, x: &Value<'g>) -> Partner<'g> {
+    let (dtype, mut shape) = (x.dtype, x.shape());
+    if b.dice.one_in(4) {
+        let (coarse, wild) = (b.dice.rng.bool(), b.dice.one_in(8));
+        return Partner::number(b.graph, b.number(dtype, coarse, wild), dtype);
     }
     let wider: Vec<_> = shape
         .iter()
@@ -171,8 +181,7 @@ fn partner<'g>(b: &mut Builder<'g>, x: &Value<'g>) -> (Operand<'g>, Value<'g>) {
     if b.dice.one_in(3) && b.fits(&wider, 1) {
         shape = wider;
     }
-    let other = b.within(dtype, &shape);
-    (other.tensor.into(), other)
+    Partner::from(&b.within(dtype, &shape))
 }
 
 fn remainder(a: Span, b: Span) -> Span {
@@ -202,26 +211,23 @@ type Arithmetic = (
     fn(i64, i64) -> i64,
 );
 
-const ADD: Arithmetic = (|a, b| a + b, Span::plus, i64::wrapping_add);
+pub(super) const ADD: Arithmetic = (|a, b| a + b, Span::plus, i64::wrapping_add);
 const SUBTRACT: Arithmetic = (|a, b| a - b, Span::minus, i64::wrapping_sub);
-const MULTIPLY: Arithmetic = (|a, b| a * b, Span::times, i64::wrapping_mul);
+pub(super) const MULTIPLY: Arithmetic = (|a, b| a * b, Span::times, i64::wrapping_mul);
+pub(super) const DIVIDE: Arithmetic = (
+    |a, b| a / b,
+    Span::over,
+    |a, b| if b == 0 { 0 } else { a.wrapping_div(b) },
+);
+pub(super) const XOR: Arithmetic = (|a, b| a ^ b, |a, _| a, |a, b| a ^ b);
 
-fn calculate<'g>(
-    b: &mut Builder<'g>,
-    x: &Value<'g>,
-    (graph, float, int): Arithmetic,
-) -> Option<Value<'g>> {
-    let (operand, y) = partner(b, x);
-    let swapped = b.dice.one_in(3);
-    let (tensor, operands) = if swapped {
-        (graph(y.tensor, x.tensor.into()), [&y, x])
+fn calculate<'g>(b: &mut Builder<'g>, x: &Value<'g>, operation: Arithmetic) -> Option<Value<'g>> {
+    let y = partner(b, x);
+    if b.dice.one_in(3) {
+        y.value().calculate(operation, x)
     } else {
-        (graph(x.tensor, operand), [x, &y])
-    };
-    combine(tensor, x.dtype, operands, |[p, q]| match p {
-        Cell::Float(p) => Cell::Float(float(p, q.span())),
-        _ => whole(x.dtype, p, q, int),
-    })
+        x.calculate(operation, y)
+    }
 }
 
 pub(super) fn arithmetic<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
@@ -229,14 +235,7 @@ pub(super) fn arithmetic<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
         0..=2 => (NUMBERS, ADD),
         3 => (NUMBERS, SUBTRACT),
         4..=6 => (NUMBERS, MULTIPLY),
-        7 | 8 => (
-            NUMBERS,
-            (
-                |a, b| a / b,
-                Span::over,
-                |a, b| if b == 0 { 0 } else { a.wrapping_div(b) },
-            ),
-        ),
+        7 | 8 => (NUMBERS, DIVIDE),
         9 => (
             NUMBERS,
             (
@@ -248,7 +247,7 @@ pub(super) fn arithmetic<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
         10 => (&FLOATS, (|a, b| a.pow(b), power, |a, _| a)),
         11 => (BITS, (|a, b| a & b, |a, _| a, |a, b| a & b)),
         12 => (BITS, (|a, b| a | b, |a, _| a, |a, b| a | b)),
-        _ => (BITS, (|a, b| a ^ b, |a, _| a, |a, b| a ^ b)),
+        _ => (BITS, XOR),
     };
     let x = b.operand(types, 0..=6);
     calculate(b, &x, operation)
@@ -258,7 +257,7 @@ pub(super) fn arithmetic<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
 pub(super) fn epilogue<'g>(b: &mut Builder<'g>, mut x: Value<'g>) -> Option<Value<'g>> {
     for _ in 0..b.dice.rng.u32(..4) {
         x = match b.dice.rng.usize(..12) {
-            choice @ 0..5 => apply(&x, ACTIVATIONS[choice]),
+            choice @ 0..5 => x.apply(ACTIVATIONS[choice]),
             5 => relu(&x),
             choice => calculate(b, &x, [ADD, ADD, ADD, ADD, SUBTRACT, MULTIPLY][choice - 6]),
         }?;
@@ -268,15 +267,12 @@ pub(super) fn epilogue<'g>(b: &mut Builder<'g>, mut x: Value<'g>) -> Option<Valu
 
 pub(super) fn extreme<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
     let x = b.operand(&TYPES, 0..=6);
-    let (operand, y) = partner(b, &x);
+    let y = partner(b, &x);
     match b.dice.rng.u32(..3) {
-        0 => combine(x.tensor.minimum(operand), x.dtype, [&x, &y], |[x, y]| {
-            x.extreme(y, false)
-        }),
-        1 => combine(x.tensor.maximum(operand), x.dtype, [&x, &y], |[x, y]| {
-            x.extreme(y, true)
-        }),
+        0 => x.minimum(y),
+        1 => x.maximum(y),
         _ => {
+            let Partner(operand, y) = y;
             let high = b.within(x.dtype, &x.shape());
             let clamp = |[x, low, high]: [Cell; 3]| x.extreme(low, true).extreme(high, false);
             combine(
@@ -289,27 +285,26 @@ pub(super) fn extreme<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
     }
 }
 
+/// A comparison, and what it gives for less, equal, greater and unordered operands.
+type Comparison = (for<'g> fn(Tensor<'g>, Operand<'g>) -> Tensor<'g>, [u8; 4]);
+
+pub(super) const EQUAL: Comparison = (|a, b| a.eq(b), [0, 1, 0, 0]);
+pub(super) const NOT_EQUAL: Comparison = (|a, b| a.ne(b), [1, 0, 1, 1]);
+pub(super) const LESS: Comparison = (|a, b| a.lt(b), [1, 0, 0, 0]);
+
+const COMPARISONS: [Comparison; 6] = [
+    EQUAL,
+    NOT_EQUAL,
+    LESS,
+    (|a, b| a.le(b), [1, 1, 0, 0]),
+    (|a, b| a.gt(b), [0, 0, 1, 0]),
+    (|a, b| a.ge(b), [0, 1, 1, 0]),
+];
+
 pub(super) fn comparison<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
     let x = b.operand(&TYPES, 0..=6);
-    let (operand, y) = partner(b, &x);
-    // What each comparison gives for less, equal, greater and unordered operands.
-    let (tensor, answers) = match b.dice.rng.u32(..6) {
-        0 => (x.tensor.eq(operand), [0, 1, 0, 0]),
-        1 => (x.tensor.ne(operand), [1, 0, 1, 1]),
-        2 => (x.tensor.lt(operand), [1, 0, 0, 0]),
-        3 => (x.tensor.le(operand), [1, 1, 0, 0]),
-        4 => (x.tensor.gt(operand), [0, 0, 1, 0]),
-        _ => (x.tensor.ge(operand), [0, 1, 1, 0]),
-    };
-    combine(tensor, DataType::Bool, [&x, &y], |[x, y]| {
-        let [less, equal, greater] = match x.order().zip(y.order()) {
-            Some(((a, b), (c, d))) => [a < d, a <= d && c <= b, b > c],
-            None => [false; 3],
-        };
-        let possible = [less, equal, greater, x.can_be_nan() || y.can_be_nan()];
-        let can_be = |answer| (0..4).any(|i| possible[i] && answers[i] == answer);
-        Cell::truth(can_be(0), can_be(1))
-    })
+    let y = partner(b, &x);
+    x.compare(COMPARISONS[b.dice.rng.u32(..6) as usize], y)
 }
 
 pub(super) fn select<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
@@ -320,47 +315,139 @@ pub(super) fn select<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
     };
     let dtype = b.dice.pick(&TYPES);
     let x = b.within(dtype, &condition.shape());
-    let (operand, y) = partner(b, &x);
-    broadcast(&condition.shape(), &y.shape()).filter(|shape| b.fits(shape, 1))?;
-    combine(
-        condition.tensor.select(x.tensor, operand),
-        dtype,
-        [&condition, &x, &y],
-        |[condition, x, y]| match condition {
-            Cell::Int(1, _) => x,
-            Cell::Int(_, 0) => y,
-            _ => x.hull(y),
-        },
-    )
+    let y = partner(b, &x);
+    broadcast(&condition.shape(), &y.value().shape()).filter(|shape| b.fits(shape, 1))?;
+    condition.select(&x, y)
 }
 
 pub(super) fn cast<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
     let (x, dtype) = (b.operand(&TYPES, 0..=6), b.dice.pick(&TYPES));
-    let keeps = x.unrounded && x.dtype == dtype;
-    Some(Value::new(x.tensor.cast(dtype), dtype, keeps, |run| {
-        x.host[run].clone()
-    }))
+    Some(x.cast(dtype))
 }
 
 /// A tensor that is computed from sizes alone.
 pub(super) fn generated<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
     let shape = b.operand(&TYPES, 1..=6).shape();
-    let size: Extent<'g> = b.dice.pick(&shape);
-    if b.dice.rng.bool() {
+    let size = b.dice.pick(&shape);
+    Some(if b.dice.rng.bool() {
+        Value::arange(b.graph, size)
+    } else {
+        Value::full(b.graph, size, b.dice.pick(&NUMBERS[..6]), &shape)
+    })
+}
+
+/// `None` means that the operands do not broadcast.
+impl<'g> Value<'g> {
+    pub(super) fn arange(graph: &'g Graph, size: Extent<'g>) -> Self {
         let count = |run: usize| Host::from_fn(&[size.at[run]], |i| (i as i64).into());
-        return Some(Value::new(
-            b.graph.arange(size.dim),
-            DataType::I64,
-            false,
-            count,
-        ));
+        Self::new(graph.arange(size.dim), DataType::I64, false, count)
     }
-    let dtype = b.dice.pick(&NUMBERS[..6]);
-    let filled = |run| Host::from_fn(&sizes(&shape, run), |_| (size.at[run] as i64).into());
-    Some(Value::new(
-        b.graph.full(size.dim, dtype, dims(&shape)),
-        dtype,
-        false,
-        filled,
-    ))
+
+    /// A tensor whose elements are all the number `size`.
+    pub(super) fn full(
+        graph: &'g Graph,
+        size: Extent<'g>,
+        dtype: DataType,
+        shape: &[Extent<'g>],
+    ) -> Self {
+        let filled = |run| Host::from_fn(&sizes(shape, run), |_| (size.at[run] as i64).into());
+        Self::new(
+            graph.full(size.dim, dtype, dims(shape)),
+            dtype,
+            false,
+            filled,
+        )
+    }
+
+    pub(super) fn cast(&self, dtype: DataType) -> Self {
+        let keeps = self.unrounded && self.dtype == dtype;
+        Self::new(self.tensor.cast(dtype), dtype, keeps, |run| {
+            self.host[run].clone()
+        })
+    }
+
+    pub(super) fn apply(&self, (graph, host): Function) -> Option<Self> {
+        combine(graph(self.tensor), self.dtype, [self], |[x]| {
+            Cell::Float(host(x.span()))
+        })
+    }
+
+    /// A function that has no error but its rounding.
+    fn exactly(
+        &self,
+        result: Tensor<'g>,
+        float: fn(f64) -> f64,
+        int: fn(i64) -> i64,
+    ) -> Option<Self> {
+        combine(result, self.dtype, [self], |[cell]| match cell {
+            Cell::Float(span) => Cell::Float(span.map(|x| float(x).into()).single()),
+            _ => whole(self.dtype, cell, cell, |x, _| int(x)),
+        })
+    }
+
+    pub(super) fn neg(&self) -> Option<Self> {
+        self.exactly(-self.tensor, |x| -x, i64::wrapping_neg)
+    }
+
+    pub(super) fn abs(&self) -> Option<Self> {
+        self.exactly(self.tensor.abs(), f64::abs, i64::wrapping_abs)
+    }
+
+    pub(super) fn calculate(
+        &self,
+        (graph, float, int): Arithmetic,
+        other: impl Into<Partner<'g>>,
+    ) -> Option<Self> {
+        let Partner(operand, other) = other.into();
+        let result = graph(self.tensor, operand);
+        combine(result, self.dtype, [self, &other], |[x, y]| match x {
+            Cell::Float(x) => Cell::Float(float(x, y.span())),
+            _ => whole(self.dtype, x, y, int),
+        })
+    }
+
+    pub(super) fn minimum(&self, other: impl Into<Partner<'g>>) -> Option<Self> {
+        let Partner(operand, other) = other.into();
+        let result = self.tensor.minimum(operand);
+        combine(result, self.dtype, [self, &other], |[x, y]| {
+            x.extreme(y, false)
+        })
+    }
+
+    fn maximum(&self, other: impl Into<Partner<'g>>) -> Option<Self> {
+        let Partner(operand, other) = other.into();
+        let result = self.tensor.maximum(operand);
+        combine(result, self.dtype, [self, &other], |[x, y]| {
+            x.extreme(y, true)
+        })
+    }
+
+    pub(super) fn compare(
+        &self,
+        (graph, answers): Comparison,
+        other: impl Into<Partner<'g>>,
+    ) -> Option<Self> {
+        let Partner(operand, other) = other.into();
+        let result = graph(self.tensor, operand);
+        combine(result, DataType::Bool, [self, &other], |[x, y]| {
+            let [less, equal, greater] = match x.order().zip(y.order()) {
+                Some(((a, b), (c, d))) => [a < d, a <= d && c <= b, b > c],
+                None => [false; 3],
+            };
+            let possible = [less, equal, greater, x.can_be_nan() || y.can_be_nan()];
+            let can_be = |answer| (0..4).any(|i| possible[i] && answers[i] == answer);
+            Cell::truth(can_be(0), can_be(1))
+        })
+    }
+
+    pub(super) fn select(&self, chosen: &Self, other: impl Into<Partner<'g>>) -> Option<Self> {
+        let Partner(operand, other) = other.into();
+        let result = self.tensor.select(chosen.tensor, operand);
+        let choose = |[condition, x, y]: [Cell; 3]| match condition {
+            Cell::Int(1, _) => x,
+            Cell::Int(_, 0) => y,
+            _ => x.hull(y),
+        };
+        combine(result, chosen.dtype, [self, chosen, &other], choose)
+    }
 }

@@ -1,4 +1,4 @@
-//! Random matrix products and attention.
+//! Matrix products and attention, and random uses of them.
 
 use xpu_codegen::{AttentionOptions, Causal, DataType};
 
@@ -151,79 +151,95 @@ pub(super) fn attention<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
         b.dice.pick(&[None, None, Some(0.25), Some(-0.7)]),
     );
     let causal = causal.then(|| [Causal::TopLeft, Causal::BottomRight][width.at[0] % 2]);
-    let mut settings = causal
-        .into_iter()
-        .fold(AttentionOptions::new(), AttentionOptions::causal);
-    settings = mask
-        .iter()
-        .fold(settings, |settings, mask| settings.mask(mask.tensor));
-    settings = scale.into_iter().fold(settings, AttentionOptions::scale);
+    Some(q.attention([&k, &v], mask.as_ref(), causal, scale))
+}
 
-    Some(Value::new(
-        q.tensor.attention(k.tensor, v.tensor, &settings),
-        dtype,
-        false,
-        |run: usize| {
-            let (rows, mask) = (
-                sizes(&scores[..3], run),
-                mask.as_ref()
-                    .map(|mask| mask.host[run].expand(&sizes(&scores, run))),
-            );
-            let [heads, groups, depth, keys, width] =
-                [heads, groups, depth, keys, width].map(|extent| extent.at[run]);
-            let scale = scale.map_or((depth as f64).powf(-0.5), f64::from);
-            let mut values = Vec::new();
-            for row in 0..rows.iter().product() {
-                let at = index_of(row, &rows);
-                let q = head(&q.host[run], at[0], at[1]);
-                let [k, v] = [&k, &v].map(|x| head(&x.host[run], at[0], at[1] / (heads / groups)));
-                let score = |key: usize| {
-                    let factor = Span::around(scale, 4.0 * ULP * scale.abs());
-                    let term = |j: usize| {
-                        q[at[2] * depth + j]
-                            .span()
-                            .product(k[key * depth + j].span())
-                            .product(factor)
+impl Value<'_> {
+    pub(super) fn attention(
+        &self,
+        [k, v]: [&Self; 2],
+        mask: Option<&Self>,
+        causal: Option<Causal>,
+        scale: Option<f32>,
+    ) -> Self {
+        let (queries, values, dtype) = (self.shape(), v.shape(), self.dtype);
+        let [heads, depth] = [queries[1], queries[3]];
+        let [groups, keys, width] = [values[1], values[2], values[3]];
+        let scores = [queries[0], heads, queries[2], keys];
+        let mut settings = causal
+            .into_iter()
+            .fold(AttentionOptions::new(), AttentionOptions::causal);
+        settings = mask
+            .iter()
+            .fold(settings, |settings, mask| settings.mask(mask.tensor));
+        settings = scale.into_iter().fold(settings, AttentionOptions::scale);
+
+        Self::new(
+            self.tensor.attention(k.tensor, v.tensor, &settings),
+            dtype,
+            false,
+            |run: usize| {
+                let (rows, mask) = (
+                    sizes(&scores[..3], run),
+                    mask.map(|mask| mask.host[run].expand(&sizes(&scores, run))),
+                );
+                let [heads, groups, depth, keys, width] =
+                    [heads, groups, depth, keys, width].map(|extent| extent.at[run]);
+                let scale = scale.map_or((depth as f64).powf(-0.5), f64::from);
+                let mut values = Vec::new();
+                for row in 0..rows.iter().product() {
+                    let at = index_of(row, &rows);
+                    let q = head(&self.host[run], at[0], at[1]);
+                    let [k, v] =
+                        [k, v].map(|x| head(&x.host[run], at[0], at[1] / (heads / groups)));
+                    let score = |key: usize| {
+                        let factor = Span::around(scale, 4.0 * ULP * scale.abs());
+                        let term = |j: usize| {
+                            q[at[2] * depth + j]
+                                .span()
+                                .product(k[key * depth + j].span())
+                                .product(factor)
+                        };
+                        let bias = match mask.as_ref().map(|mask| mask.values[row * keys + key]) {
+                            Some(Cell::Float(bias)) => bias,
+                            Some(Cell::Int(low, high)) => Span {
+                                low: (low as f64).ln(),
+                                high: (high as f64).ln(),
+                                nan: false,
+                            },
+                            None => 0.0.into(),
+                        };
+                        let is_later = match causal {
+                            None => false,
+                            Some(Causal::TopLeft) => key > at[2],
+                            Some(_) => key + rows[2] > at[2] + keys,
+                        };
+                        let hidden = if is_later { f64::NEG_INFINITY } else { 0.0 };
+                        Span::sum((0..depth).map(term))
+                            .plus(bias)
+                            .widen(2.0 * ULP, 0.0)
+                            .plus(hidden.into())
                     };
-                    let bias = match mask.as_ref().map(|mask| mask.values[row * keys + key]) {
-                        Some(Cell::Float(bias)) => bias,
-                        Some(Cell::Int(low, high)) => Span {
-                            low: (low as f64).ln(),
-                            high: (high as f64).ln(),
-                            nan: false,
-                        },
-                        None => 0.0.into(),
-                    };
-                    let is_later = match causal {
-                        None => false,
-                        Some(Causal::TopLeft) => key > at[2],
-                        Some(_) => key + rows[2] > at[2] + keys,
-                    };
-                    let hidden = if is_later { f64::NEG_INFINITY } else { 0.0 };
-                    Span::sum((0..depth).map(term))
-                        .plus(bias)
-                        .widen(2.0 * ULP, 0.0)
-                        .plus(hidden.into())
-                };
-                let is_finite = [q, k, v]
-                    .iter()
-                    .all(|x| x.iter().all(|cell| cell.span().is_finite()));
-                let weights =
-                    weights(&(0..keys).map(score).collect::<Vec<_>>(), dtype).filter(|_| is_finite);
-                values.extend((0..width).map(|column| {
-                    let output = |weights: &Vec<Span>| {
-                        Span::sum(
-                            (0..keys)
-                                .map(|key| weights[key].product(v[key * width + column].span())),
-                        )
-                    };
-                    Cell::Float(weights.as_ref().map_or(Span::ANY, output))
-                }));
-            }
-            Host {
-                dims: [rows, vec![width]].concat(),
-                values,
-            }
-        },
-    ))
+                    let is_finite = [q, k, v]
+                        .iter()
+                        .all(|x| x.iter().all(|cell| cell.span().is_finite()));
+                    let weights = weights(&(0..keys).map(score).collect::<Vec<_>>(), dtype)
+                        .filter(|_| is_finite);
+                    values.extend((0..width).map(|column| {
+                        let output =
+                            |weights: &Vec<Span>| {
+                                Span::sum((0..keys).map(|key| {
+                                    weights[key].product(v[key * width + column].span())
+                                }))
+                            };
+                        Cell::Float(weights.as_ref().map_or(Span::ANY, output))
+                    }));
+                }
+                Host {
+                    dims: [rows, vec![width]].concat(),
+                    values,
+                }
+            },
+        )
+    }
 }

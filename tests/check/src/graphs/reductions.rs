@@ -1,9 +1,9 @@
-//! Random reductions, softmaxes and norms.
+//! Reductions, softmaxes and norms, and random uses of them.
 
 use xpu_codegen::DataType;
 
 use super::{
-    builder::{Builder, FLOATS, Host, TYPES, Value},
+    builder::{Axis, Builder, FLOATS, Host, TYPES, Value},
     cell::{Cell, limits, wrap},
     span::{Span, TINY, ULP},
     views::permuted,
@@ -78,40 +78,28 @@ pub(super) fn extreme(row: impl IntoIterator<Item = Cell>, dtype: DataType, larg
         .fold(start, |best, cell| best.extreme(cell, largest))
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Reduction {
+    Sum,
+    Mean,
+    Min,
+    Max,
+}
+
 pub(super) fn reduction<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
-    let choice = b.dice.rng.usize(..5);
-    let x = b.operand(
-        [&TYPES[..7], &TYPES[..7], &FLOATS, &TYPES, &TYPES][choice],
-        1..=6,
-    );
+    let (op, types) = b.dice.pick(&[
+        (Reduction::Sum, &TYPES[..7]),
+        (Reduction::Sum, &TYPES[..7]),
+        (Reduction::Mean, &FLOATS),
+        (Reduction::Min, &TYPES),
+        (Reduction::Max, &TYPES),
+    ]);
+    let x = b.operand(types, 1..=6);
     let mut axes: Vec<usize> = (0..x.rank()).filter(|_| b.dice.one_in(3)).collect();
     if axes.is_empty() && !b.dice.one_in(20) {
         axes.push(b.axis(x.rank())?.0);
     }
-    let written: Vec<isize> = axes.iter().rev().map(|&axis| axis as isize).collect();
-    let (t, keep) = (x.tensor, b.dice.rng.bool());
-    let tensor = match (choice, keep) {
-        (0 | 1, false) => t.sum(written),
-        (0 | 1, true) => t.sum_keepdim(written),
-        (2, false) => t.mean(written),
-        (2, true) => t.mean_keepdim(written),
-        (3, false) => t.min(written),
-        (3, true) => t.min_keepdim(written),
-        (_, false) => t.max(written),
-        (_, true) => t.max_keepdim(written),
-    };
-    let f = |row: &[Cell]| match choice {
-        0 | 1 => sum(row, x.dtype),
-        2 => Cell::Float(mean(row.iter().map(|cell| cell.span()), row.len())),
-        _ => extreme(row.iter().copied(), x.dtype, choice == 4),
-    };
-    // Over axes of size 1 a reduction does nothing, so an epilogue can pass through it.
-    Some(Value::new(tensor, x.dtype, x.unrounded, |run| {
-        without(
-            reduce(&x.host[run], &axes, f),
-            if keep { &[] } else { &axes },
-        )
-    }))
+    Some(x.reduce(op, &axes, b.dice.rng.bool()))
 }
 
 /// The first and the last position that can win.
@@ -138,22 +126,10 @@ fn winner(row: &[Cell], largest: bool) -> Cell {
 
 pub(super) fn position<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
     let x = b.operand(&TYPES, 1..=6);
-    let (axis, written) = b
+    let axis = b
         .axis(x.rank())
         .filter(|axis| x.shape()[axis.0].least() > 0)?;
-    let largest = b.dice.rng.bool();
-    let tensor = if largest {
-        x.tensor.argmax(written)
-    } else {
-        x.tensor.argmin(written)
-    };
-    let host = |run: usize| {
-        without(
-            reduce(&x.host[run], &[axis], |row| winner(row, largest)),
-            &[axis],
-        )
-    };
-    Some(Value::new(tensor, DataType::I64, false, host))
+    Some(x.position(axis, b.dice.rng.bool()))
 }
 
 pub(super) fn softmax_row(row: &[Span], log: bool) -> Vec<Span> {
@@ -187,37 +163,84 @@ pub(super) fn norm<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
     let x = b.operand(&FLOATS, 1..=6);
     let [scale, shift] = [(); 2].map(|()| b.within(x.dtype, &x.shape()));
     let (centred, epsilon) = (b.dice.rng.bool(), b.dice.pick(&[1e-5f32, 0.25]));
-    let tensor = if centred {
-        x.tensor.layer_norm(scale.tensor, shift.tensor, epsilon)
-    } else {
-        x.tensor.rms_norm(scale.tensor, epsilon)
-    };
-    let normalise = |row: &[Span]| {
-        let centre = if centred {
-            mean(row.iter().copied(), row.len())
-        } else {
-            0.0.into()
+    Some(x.norm(&scale, centred.then_some(&shift), epsilon))
+}
+
+impl Value<'_> {
+    /// With `keep`, the reduced axes stay, at size 1.
+    pub(super) fn reduce(&self, op: Reduction, axes: &[usize], keep: bool) -> Self {
+        let written: Vec<isize> = axes.iter().rev().map(|&axis| axis as isize).collect();
+        let tensor = match (op, keep) {
+            (Reduction::Sum, false) => self.tensor.sum(written),
+            (Reduction::Sum, true) => self.tensor.sum_keepdim(written),
+            (Reduction::Mean, false) => self.tensor.mean(written),
+            (Reduction::Mean, true) => self.tensor.mean_keepdim(written),
+            (Reduction::Min, false) => self.tensor.min(written),
+            (Reduction::Min, true) => self.tensor.min_keepdim(written),
+            (Reduction::Max, false) => self.tensor.max(written),
+            (Reduction::Max, true) => self.tensor.max_keepdim(written),
         };
-        let squares = row
-            .iter()
-            .map(|x| x.minus(centre).map(|d| (d * d).into()).single());
-        let variance = mean(squares, row.len()).monotonic(|variance| variance.max(0.0));
-        let factor = variance
-            .plus(f64::from(epsilon).into())
-            .call(|v| 1.0 / v.sqrt(), 4.0);
-        row.iter().map(|x| x.minus(centre).times(factor)).collect()
-    };
-    Some(Value::new(tensor, x.dtype, false, |run| {
-        let y = map_rows(&x.host[run], x.rank() - 1, normalise);
-        let y = y.zip(&scale.host[run].expand(&y.dims), |y, scale| {
-            Cell::Float(y.span().times(scale.span()))
-        });
-        if centred {
-            y.zip(&shift.host[run].expand(&y.dims), |y, shift| {
-                Cell::Float(y.span().plus(shift.span()))
-            })
+        let f = |row: &[Cell]| match op {
+            Reduction::Sum => sum(row, self.dtype),
+            Reduction::Mean => Cell::Float(mean(row.iter().map(|cell| cell.span()), row.len())),
+            Reduction::Min | Reduction::Max => {
+                extreme(row.iter().copied(), self.dtype, op == Reduction::Max)
+            }
+        };
+        // Over axes of size 1 a reduction does nothing, so an epilogue can pass through it.
+        Self::new(tensor, self.dtype, self.unrounded, |run| {
+            without(
+                reduce(&self.host[run], axes, f),
+                if keep { &[] } else { axes },
+            )
+        })
+    }
+
+    /// The position of the largest or the smallest element along an axis.
+    pub(super) fn position(&self, (axis, written): Axis, largest: bool) -> Self {
+        let tensor = if largest {
+            self.tensor.argmax(written)
         } else {
-            y
-        }
-    }))
+            self.tensor.argmin(written)
+        };
+        Self::new(tensor, DataType::I64, false, |run| {
+            let winners = reduce(&self.host[run], &[axis], |row| winner(row, largest));
+            without(winners, &[axis])
+        })
+    }
+
+    /// A layer norm or, without `shift`, an RMS norm.
+    pub(super) fn norm(&self, scale: &Self, shift: Option<&Self>, epsilon: f32) -> Self {
+        let tensor = match shift {
+            Some(shift) => self.tensor.layer_norm(scale.tensor, shift.tensor, epsilon),
+            None => self.tensor.rms_norm(scale.tensor, epsilon),
+        };
+        let normalise = |row: &[Span]| {
+            let centre = if shift.is_some() {
+                mean(row.iter().copied(), row.len())
+            } else {
+                0.0.into()
+            };
+            let squares = row
+                .iter()
+                .map(|x| x.minus(centre).map(|d| (d * d).into()).single());
+            let variance = mean(squares, row.len()).monotonic(|variance| variance.max(0.0));
+            let factor = variance
+                .plus(f64::from(epsilon).into())
+                .call(|v| 1.0 / v.sqrt(), 4.0);
+            row.iter().map(|x| x.minus(centre).times(factor)).collect()
+        };
+        Self::new(tensor, self.dtype, false, |run| {
+            let y = map_rows(&self.host[run], self.rank() - 1, normalise);
+            let y = y.zip(&scale.host[run].expand(&y.dims), |y, scale| {
+                Cell::Float(y.span().times(scale.span()))
+            });
+            match shift {
+                Some(shift) => y.zip(&shift.host[run].expand(&y.dims), |y, shift| {
+                    Cell::Float(y.span().plus(shift.span()))
+                }),
+                None => y,
+            }
+        })
+    }
 }

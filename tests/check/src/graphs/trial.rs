@@ -8,14 +8,16 @@ use super::{
     builder::{Extent, RUNS, Value},
     cell::{self, Cell, with_element},
 };
-use crate::{data::index_of, random::Dice, settings::Settings};
+use crate::{data::index_of, settings::Settings};
 
 pub(super) struct Trial<'g> {
     pub(super) graph: &'g Graph,
     pub(super) symbols: Vec<(String, Extent<'g>)>,
     pub(super) inputs: Vec<(String, Value<'g>)>,
     pub(super) outputs: Vec<(String, Value<'g>)>,
-    pub(super) dice: Dice,
+    pub(super) schedule: Schedule,
+    /// In the second run, each input starts this many elements into its buffer.
+    pub(super) offset: usize,
 }
 
 /// A view of any element type.
@@ -31,12 +33,8 @@ impl<T: Element> Input for View<'_, T> {
 
 impl Trial<'_> {
     /// Compiles with each emitter that the device takes, and runs each result [`RUNS`] times.
-    pub(super) fn run(&mut self, stream: &Stream, settings: &Settings) -> Result<()> {
-        let device = stream.device();
-        // A GPU's schedule runs on a CPU too, and the other way round.
-        let schedule = self.dice.pick(&[Schedule::Gpu, Schedule::Cpu]);
-        let offset = usize::from(self.dice.one_in(6));
-
+    pub(super) fn run(&self, stream: &Stream, settings: &Settings) -> Result<()> {
+        let (device, schedule, offset) = (stream.device(), self.schedule, self.offset);
         for emitter in [Emitter::OpenClC]
             .into_iter()
             .chain(device.properties().spirv.then_some(Emitter::SpirV))

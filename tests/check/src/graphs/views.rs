@@ -1,9 +1,9 @@
-//! Random operations that move elements.
+//! Operations that move elements, and random uses of them.
 
-use xpu_codegen::DataType;
+use xpu_codegen::{DataType, Graph, Tensor};
 
 use super::{
-    builder::{Builder, Extent, Host, TYPES, Value, dims, each_run, sizes},
+    builder::{Axis, Builder, Extent, Host, TYPES, Value, dims, each_run, sizes},
     cell::Cell,
 };
 use crate::data::strides;
@@ -27,15 +27,9 @@ pub(super) fn reshape<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
             shape.remove(axis);
             x.tensor.squeeze(axis as isize)
         }
-        _ => {
-            shape = regroup(b, &shape);
-            x.tensor.reshape(dims(&shape))
-        }
+        _ => return Some(x.reshape(&regroup(b, &shape))),
     };
-    Some(x.moved(tensor, |x, run| Host {
-        dims: sizes(&shape, run),
-        values: x.values.clone(),
-    }))
+    Some(x.reshaped(tensor, &shape))
 }
 
 /// Splits the sizes into factors and joins those anew, sometimes across the old axes' order.
@@ -82,8 +76,7 @@ pub(super) fn permute<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
     if b.dice.rng.bool() {
         return Some(transposed(&x, order[0], order[1]));
     }
-    let written: Vec<isize> = order.iter().map(|&axis| axis as isize).collect();
-    Some(x.moved(x.tensor.permute(written), |x, _| permuted(x, &order)))
+    Some(x.permute(&order))
 }
 
 pub(super) fn expand<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
@@ -137,23 +130,11 @@ pub(super) fn concat<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
         parts.push(earlier.unwrap_or_else(|| b.leaf(x.dtype, &shape)));
     }
     b.dice.rng.shuffle(&mut parts);
-    let tensor = b.graph.concat(
-        &parts.iter().map(|part| part.tensor).collect::<Vec<_>>(),
-        written,
-    );
-    let joined = x.moved(tensor, |x, run| {
-        let parts: Vec<&Host> = parts.iter().map(|part| &part.host[run]).collect();
-        let mut dims = x.dims.clone();
-        dims[axis] = parts.iter().map(|part| part.dims[axis]).sum();
-        let mut values = Vec::new();
-        for outer in 0..dims[..axis].iter().product() {
-            for part in &parts {
-                let len: usize = part.dims[axis..].iter().product();
-                values.extend(&part.values[outer * len..][..len]);
-            }
-        }
-        Host { dims, values }
-    });
+    // After the shuffle, the first part need not be `x`.
+    let joined = Value {
+        unrounded: x.unrounded,
+        ..Value::concat(b.graph, &Vec::from_iter(&parts), (axis, written))
+    };
     b.fits(&joined.shape(), 3).then_some(joined)
 }
 
@@ -186,9 +167,50 @@ pub(super) fn gather<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
         b.leaf_of(dtype, &shape, host)
     });
     let shape = [&from[..axis], &indices.shape(), &from[axis + 1..]].concat();
-    let zero = Cell::from(0).cast(x.dtype);
-    b.fits(&shape, 1).then(|| {
-        x.moved(x.tensor.gather(written, indices.tensor), |table, run| {
+    b.fits(&shape, 1)
+        .then(|| x.gather((axis, written), &indices))
+}
+
+impl<'g> Value<'g> {
+    /// `tensor` has this value's elements, in the same order, in `shape`.
+    fn reshaped(&self, tensor: Tensor<'g>, shape: &[Extent<'g>]) -> Self {
+        self.moved(tensor, |x, run| Host {
+            dims: sizes(shape, run),
+            values: x.values.clone(),
+        })
+    }
+
+    pub(super) fn reshape(&self, shape: &[Extent<'g>]) -> Self {
+        self.reshaped(self.tensor.reshape(dims(shape)), shape)
+    }
+
+    pub(super) fn permute(&self, order: &[usize]) -> Self {
+        let written: Vec<isize> = order.iter().map(|&axis| axis as isize).collect();
+        self.moved(self.tensor.permute(written), |x, _| permuted(x, order))
+    }
+
+    pub(super) fn concat(graph: &'g Graph, parts: &[&Self], (axis, written): Axis) -> Self {
+        let tensors: Vec<_> = parts.iter().map(|part| part.tensor).collect();
+        parts[0].moved(graph.concat(&tensors, written), |x, run| {
+            let parts: Vec<&Host> = parts.iter().map(|part| &part.host[run]).collect();
+            let mut dims = x.dims.clone();
+            dims[axis] = parts.iter().map(|part| part.dims[axis]).sum();
+            let mut values = Vec::new();
+            for outer in 0..dims[..axis].iter().product() {
+                for part in &parts {
+                    let len: usize = part.dims[axis..].iter().product();
+                    values.extend(&part.values[outer * len..][..len]);
+                }
+            }
+            Host { dims, values }
+        })
+    }
+
+    pub(super) fn gather(&self, (axis, written): Axis, indices: &Self) -> Self {
+        let from = self.shape();
+        let shape = [&from[..axis], &indices.shape(), &from[axis + 1..]].concat();
+        let zero = Cell::from(0).cast(self.dtype);
+        self.moved(self.tensor.gather(written, indices.tensor), |table, run| {
             let (size, inner, indices) = (
                 table.dims[axis],
                 strides(&table.dims)[axis],
@@ -205,9 +227,9 @@ pub(super) fn gather<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
                     Cell::Int(low, high) if high.abs_diff(low) < 8 => {
                         (low..=high).map(row).fold(row(low), Cell::hull)
                     }
-                    _ => Cell::any(x.dtype),
+                    _ => Cell::any(self.dtype),
                 }
             })
         })
-    })
+    }
 }

@@ -1,4 +1,4 @@
-//! Random convolutions and poolings.
+//! Convolutions and poolings, and random uses of them.
 
 use xpu_codegen::{ConvOptions, DataType, PoolOptions};
 
@@ -14,11 +14,11 @@ use crate::data::index_of;
 
 /// A window's settings, with an entry for each spatial axis.
 #[derive(Default)]
-struct Sliding {
-    window: Vec<usize>,
-    stride: Vec<usize>,
-    padding: Vec<usize>,
-    dilation: Vec<usize>,
+pub(super) struct Sliding {
+    pub(super) window: Vec<usize>,
+    pub(super) stride: Vec<usize>,
+    pub(super) padding: Vec<usize>,
+    pub(super) dilation: Vec<usize>,
 }
 
 impl Sliding {
@@ -138,34 +138,41 @@ pub(super) fn pool<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
         return None;
     }
     let (largest, count_padding) = (b.dice.one_in(3), b.dice.rng.bool());
-    let settings = PoolOptions::new(&*sliding.window)
-        .stride(&*sliding.stride)
-        .padding(&*sliding.padding);
-    let settings = settings
-        .dilation(&*sliding.dilation)
-        .count_padding(count_padding);
-    let tensor = if largest {
-        x.tensor.max_pool(&settings)
-    } else {
-        x.tensor.avg_pool(&settings)
-    };
-    Some(Value::new(tensor, x.dtype, x.unrounded, |run: usize| {
-        let x = &x.host[run];
-        let dims = sliding.output(&x.dims, x.dims[1]);
-        Host::from_fn(&dims, |i| {
-            let at = index_of(i, &dims);
-            let seen: Vec<Cell> = (0..sliding.taps())
-                .filter_map(|tap| sliding.see(x, &at, at[1], tap))
-                .collect();
-            let count = if count_padding {
-                sliding.taps()
-            } else {
-                seen.len()
-            };
-            match largest {
-                true => extreme(seen, DataType::F32, true),
-                false => Cell::Float(mean(seen.into_iter().map(Cell::span), count)),
-            }
+    Some(x.pool(&sliding, largest, count_padding))
+}
+
+impl Value<'_> {
+    /// The largest element of each window, or else the mean.
+    pub(super) fn pool(&self, sliding: &Sliding, largest: bool, count_padding: bool) -> Self {
+        let settings = PoolOptions::new(&*sliding.window)
+            .stride(&*sliding.stride)
+            .padding(&*sliding.padding);
+        let settings = settings
+            .dilation(&*sliding.dilation)
+            .count_padding(count_padding);
+        let tensor = if largest {
+            self.tensor.max_pool(&settings)
+        } else {
+            self.tensor.avg_pool(&settings)
+        };
+        Self::new(tensor, self.dtype, self.unrounded, |run: usize| {
+            let x = &self.host[run];
+            let dims = sliding.output(&x.dims, x.dims[1]);
+            Host::from_fn(&dims, |i| {
+                let at = index_of(i, &dims);
+                let seen: Vec<Cell> = (0..sliding.taps())
+                    .filter_map(|tap| sliding.see(x, &at, at[1], tap))
+                    .collect();
+                let count = if count_padding {
+                    sliding.taps()
+                } else {
+                    seen.len()
+                };
+                match largest {
+                    true => extreme(seen, DataType::F32, true),
+                    false => Cell::Float(mean(seen.into_iter().map(Cell::span), count)),
+                }
+            })
         })
-    }))
+    }
 }
