@@ -23,8 +23,9 @@ pub(crate) enum Symbol {
 #[derive(Clone, Debug)]
 pub(crate) struct Requirement {
     pub non_negative: Size,
-    /// The error if it is negative, and below, the user's call that needs it.
+    /// The error if it is negative.
     pub message: String,
+    /// The user's call that needs the condition, and its line.
     pub operation: &'static str,
     pub location: &'static Location<'static>,
 }

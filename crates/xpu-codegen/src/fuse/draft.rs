@@ -1,4 +1,7 @@
 //! A kernel while it grows from its result towards its inputs.
+//!
+//! A kernel is a loop nest. Its *outer* variables pick a row, and its *inner* ones run along that
+//! row, which is what reductions sum over. A kernel without reductions has only outer variables.
 
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
@@ -17,14 +20,15 @@ const MAX_OPERATIONS: usize = 256;
 const MAX_BUFFERS: usize = 32;
 /// Bounds a kernel's local memory.
 const MAX_REDUCTIONS: usize = 8;
-/// The most atoms in the indices of one element.
+/// The most atoms in the indices of one element. Each view of a view can multiply their number.
 pub(super) const MAX_INDEX_WEIGHT: usize = 160;
 
 /// Which element of a tensor a kernel wants.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Position {
     pub indices: Vec<Index>,
-    /// In some runs the tensor is empty, and the element is then computed only to be discarded.
+    /// The tensor may be empty in some runs, such as one part of a concatenation. The kernel then
+    /// computes the element and discards it, so its loads need bounds checks.
     pub speculative: bool,
 }
 
@@ -44,11 +48,13 @@ pub(super) struct Demand {
     pub value: ValueId,
 }
 
+/// What is known so far about one of the kernel's values.
 #[derive(Debug)]
 pub(super) enum Slot {
+    /// Demanded, but fusion has not reached its node yet.
     Wanted,
+    /// Another name for this value, as a view's element is for its operand's.
     Same(ValueId),
-
     Known(Value),
 }
 
@@ -139,7 +145,9 @@ impl Draft {
         }
     }
 
-    /// Whether each row of the kernel wants its own result of a reduction as long as a row.
+    /// Whether a reduction of `length` elements can run along the kernel's rows. Each row must want
+    /// a different result, or one would be computed twice, and rows must be `length` long. In
+    /// `x / x.sum_keepdim(-1)`, the sum fits the division's kernel.
     fn fits_rows(&self, node: &Node, length: &Size, position: &Position) -> bool {
         let used = position.vars();
         let unused = self.other_vars(used);
@@ -262,10 +270,11 @@ impl Draft {
         };
     }
 
-    /// Indices that run over `sizes` as the inner variables run.
+    /// The indices of a reduction's axes, which have these `sizes`, in the inner variables.
     ///
-    /// The first reduction chooses those: the variables that its result is broadcast along, so
-    /// that it reads the very elements that its users do, or else new ones.
+    /// The kernel's first reduction decides which variables are inner. If its result is broadcast,
+    /// as in a softmax, they are those that it is broadcast along, so that the reduction and its
+    /// users share their loads. Otherwise new variables are added.
     fn run_along_row(&mut self, position: &Position, sizes: &[Size]) -> Vec<Index> {
         if self.inner.is_empty() {
             if position.vars() == self.all_vars() {
@@ -295,7 +304,8 @@ impl Draft {
             ));
             shifted.offset = &shifted.offset - size;
         }
-        // No part is left only where the kernel has nothing to compute; any will do then.
+        // Drop the parts that cannot hold the position. If that is all of them, the result is empty
+        // and the kernel never runs, but it still needs a value, so keep them.
         if candidates
             .iter()
             .any(|candidate| candidate.3 != Some(false))

@@ -83,7 +83,7 @@ fn call_including(
                 return None;
             }
         }
-        // A second cast stays: absorbing both of `y.cast(F16).cast(F32)` would round nothing.
+        // A second cast stays: absorbing both in `y.cast(F16).cast(F32)` would skip the rounding.
         Pointwise::Cast if !call.has_cast && absorbs.casts_to.contains(&node.dtype) => {
             call.has_cast = true;
         }

@@ -24,11 +24,13 @@ pub(super) fn finish(mut draft: Draft, nodes: &Nodes, setup: bool) -> Group {
         values: IdVec::new(),
         stores: Vec::new(),
     };
-    // The last to join the draft is the first to be computed.
+    // A draft grows from its result towards its inputs, so its stores are in reverse order.
     draft.stores.reverse();
     let numbers = order_values(&mut body, draft.slots, &draft.stores);
 
-    // Where a row is empty, nothing vouches for an index that does not depend on the place in it.
+    // A load that is the same for a whole row is moved out of the loop over the row, so it runs
+    // even if the row is empty. The tensor that it reads may then be empty too: `x[.., 0]` has
+    // nothing to read when `x` has no columns. So such a load gets a bounds check.
     let rows_may_be_empty = body.count(&body.inner).as_fixed().is_none();
     let varies = body.varies_in_row();
     let mut buffers: IdVec<BufferId, NodeId> = IdVec::new();
@@ -120,7 +122,8 @@ fn renumber(expr: &mut Expr, number: impl Fn(ValueId) -> ValueId) {
     });
 }
 
-/// Makes one variable of each two neighbours among `vars` that every index uses as one.
+/// Collapses neighbouring loops that every index walks as one. If all indices have `8*i + j` with
+/// `j < 8`, one variable replaces `i` and `j`, and the kernel needs no division to find them.
 fn merge(vars: &[Var], body: &mut Body) -> Vec<Var> {
     let mut merged: Vec<Var> = Vec::new();
     for &var in vars {
@@ -141,6 +144,7 @@ fn merge(vars: &[Var], body: &mut Body) -> Vec<Var> {
     merged
 }
 
+/// Removes `dropped` from an index, now that `heir` runs over both.
 fn drop_var(index: &mut Index, dropped: Var, heir: Var) {
     index.terms.retain(|(atom, _)| *atom != Atom::Var(dropped));
     for (atom, _) in &mut index.terms {

@@ -37,7 +37,7 @@ pub(crate) enum GraphOp {
     Gather {
         axis: usize,
     },
-    /// Whether the reduced axes stay shows in the result's shape, here and in the next two.
+    /// There is no `keepdim` flag here, in `Mean` or in `Arg`: the node's shape says it.
     Reduce {
         op: Reduction,
         axes: Vec<usize>,

@@ -60,7 +60,8 @@ impl NodeBuilder {
             dtype,
             shape: shape.into(),
         };
-        // A gather from, or a product with, no elements gives zeros too.
+        // An empty tensor becomes a fill, so that later stages never see one computed. So does the
+        // result of an empty operand: a gather from an empty table gives zeros.
         if node.is_empty()
             || operands
                 .iter()
@@ -183,6 +184,7 @@ impl NodeBuilder {
     pub(super) fn permute(&mut self, x: NodeId, order: &[usize]) -> NodeId {
         let from = self.shape(x);
         let shape: Vec<Size> = order.iter().map(|&axis| from[axis].clone()).collect();
+        // Moving only axes of size 1 moves no element.
         if order.iter().filter(|&&axis| !from[axis].is(1)).is_sorted() {
             return self.reshape(x, &shape);
         }
@@ -191,7 +193,7 @@ impl NodeBuilder {
             .iter()
             .enumerate()
             .for_each(|(to, &axis)| maps[axis] = AxisMap::axis(to));
-        // Undoing the operand's permutation gives back what it permuted.
+        // Two permutations may cancel, as in `x.transpose(0, 1).transpose(0, 1)`.
         let undone = ViewMap::Affine(order.iter().copied().map(AxisMap::axis).collect());
         let node = &self.nodes[x];
         if node.op == Op::View(undone) && *self.shape(node.operands[0]) == *shape {

@@ -1,4 +1,4 @@
-//! Spells out the operations that are not primitive.
+//! Writes softmax, norms, pooling and the like as primitive operations, which fusion then combines.
 
 use super::builder::NodeBuilder;
 use super::node::{AxisMap, Op, ViewMap};
@@ -8,10 +8,11 @@ use crate::id::NodeId;
 use crate::ops::{Binary, Compare, Pointwise, Reduction, Slide, Unary};
 use crate::size::{Size, Sizes};
 
-/// Into how many pieces to cut a reduction that has too few results to occupy a device.
+/// Into how many pieces to split a reduction that has too few results to occupy a device. One
+/// launch reduces each piece, and a second combines them.
 ///
-/// The sizes are those of the result and of each result's reduction. `along_rows` says that the
-/// reduced elements are neighbours, so that a whole work-group shares each result anyway.
+/// There are `results` results, each of `length` elements. `along_rows` says that those elements
+/// are neighbours in memory. A whole work-group then shares each result, so fewer are enough.
 fn pieces(results: &Size, length: &Size, along_rows: bool, to_scalar: bool) -> Option<i64> {
     match (results.as_fixed()?, length.as_fixed()) {
         (_, None) => to_scalar.then_some(256),
@@ -87,7 +88,8 @@ impl NodeBuilder {
         self.pointwise(Pointwise::Compare(op), &[a, b], DataType::Bool, shape)
     }
 
-    /// The least position that holds the extreme, or a NaN.
+    /// Argmin or argmax, as two reductions: the extreme, and then the first position that holds
+    /// it. A NaN counts as the extreme.
     pub(super) fn arg(&mut self, op: Reduction, x: NodeId, axis: usize) -> NodeId {
         let shape = self.shape(x);
         let best = self.reduce(op, x, &[axis], false);

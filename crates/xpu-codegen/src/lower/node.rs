@@ -16,7 +16,7 @@ use crate::symbols::Symbols;
 pub(crate) enum Op {
     Input(InputId),
     Constant(ConstantId),
-    /// Every tensor that is empty whatever the symbols are is one of these.
+    /// All elements have this value. A tensor with an axis of fixed size 0 is always a fill.
     Fill(Literal),
     /// The value of a size, as `I64`.
     Size(Size),
@@ -92,7 +92,8 @@ impl ViewMap {
     }
 }
 
-/// Reshapes each run of axes with equal products alone, which keeps the indices simple.
+/// Matches up runs of axes that hold the same number of elements, and reshapes each run by itself.
+/// From `[a, 12]` to `[a, 3, 4]`, the index of `a` then passes through with no division.
 fn reshape(indices: &[Index], to: &[Size], from: &[Size], extents: &Extents) -> Vec<Index> {
     let (mut located, mut start) = (Vec::new(), 0);
     for end in 1..=to.len() {
@@ -152,7 +153,7 @@ pub(crate) type Nodes = IdVec<NodeId, Node>;
 
 #[derive(Debug)]
 pub(crate) struct Lowered {
-    /// Operands come before their users. No two are alike, but for the copies among the outputs.
+    /// Operands come before their users. No two are equal, except the copies made for outputs.
     pub nodes: Nodes,
     /// For each output, a distinct computed node that has its elements in row-major order.
     pub outputs: IdVec<OutputId, NodeId>,

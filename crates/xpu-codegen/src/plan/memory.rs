@@ -62,7 +62,7 @@ impl Placement {
                 };
                 memory.places.insert(id, place);
             }
-            // Only now, so that no step writes a buffer that it reads.
+            // Buffers are freed after the step has taken its own, so it never writes one that it reads.
             for id in used() {
                 if let Place::Scratch(buffer) = memory.places[id]
                     && last_use.get(id) == Some(&turn)
@@ -79,7 +79,8 @@ impl Placement {
         memory
     }
 
-    /// The idle buffer that fits best, else the largest, which then grows, else a new one.
+    /// Takes the smallest idle buffer that is large enough. Failing that it grows the largest, or
+    /// makes one. Symbolic sizes cannot always be compared, so a buffer keeps a list of sizes.
     fn take(&mut self, bytes: Size) -> ScratchId {
         let mut larger = self.idle.range(&bytes..).map(|(size, _)| size);
         let size = larger

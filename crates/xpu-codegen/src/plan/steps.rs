@@ -115,20 +115,20 @@ pub(crate) struct Plan {
     /// The faults that its kernels must work around.
     pub quirks: Quirks,
     pub symbols: Symbols,
-    /// A run must meet these, and be refused with the first that it does not.
+    /// Conditions on the symbols. A run is refused with the message of the first that fails.
     pub requirements: Vec<Requirement>,
     /// The element counts of all tensors, stored or not. A run must keep each within
-    /// [`MAX_ELEMENTS`](crate::MAX_ELEMENTS), and they decide which indices it needs.
+    /// [`MAX_ELEMENTS`](crate::MAX_ELEMENTS), and the largest decides if indices are 32-bit.
     pub counts: Vec<Size>,
     pub inputs: IdVec<InputId, Port>,
     pub outputs: IdVec<OutputId, Port>,
-    /// Some may be read by no step.
+    /// All of the graph's, even those that no step reads.
     pub constants: IdVec<ConstantId, Constant>,
     /// The bytes of each folded buffer.
     pub folded: IdVec<FoldedId, Size>,
     /// For each scratch buffer, the bytes of the tensors that take turns in it.
     pub scratch: IdVec<ScratchId, Vec<Size>>,
-    /// No two are alike.
+    /// Each distinct kernel once. Several steps may launch the same one.
     pub kernels: IdVec<KernelId, ScheduledKernel>,
     /// Run once. They use no symbol, and write folded buffers only.
     pub setup: Vec<Step>,

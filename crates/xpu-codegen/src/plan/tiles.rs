@@ -11,8 +11,8 @@ const VECTORS: usize = 4;
 /// A flatter tile would use too little of each cache line that its transposed loads touch.
 const MIN_ROWS: usize = 8;
 
-/// Tiles a kernel without reductions if it transposes: if some access is consecutive in another
-/// variable than the last, and so scattered in the order that work-items run.
+/// Tiles a kernel without reductions, if it transposes. Neighbouring work-items differ in the last
+/// variable, so an access that is contiguous along another would use one element of each cache line.
 pub(super) fn tile(body: &mut Body, lanes: usize) {
     let Some((&columns, others)) = body.outer.split_last() else {
         return;

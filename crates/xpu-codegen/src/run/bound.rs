@@ -103,7 +103,7 @@ pub(super) struct Bound {
     pub inputs: IdVec<InputId, Extent>,
     pub outputs: IdVec<OutputId, Extent>,
     pub scratch_bytes: IdVec<ScratchId, usize>,
-    /// What the sizes allow; the buffers may allow less.
+    /// The fastest kind that these sizes allow. A misaligned buffer still forces the general kind.
     pub addressing: Addressing,
     pub steps: Vec<BoundStep>,
 }

@@ -12,7 +12,7 @@ use crate::graph::node::{Constant, DeviceBytes};
 use crate::id::{ConstantId, FoldedId, IdVec, KernelId};
 use crate::plan::steps::{Place, Plan, Step};
 
-/// Only those that a run reads are kept.
+/// The constants and folded buffers that runs read. Those that only the setup reads are freed.
 #[derive(Debug)]
 pub(super) struct Resident {
     constants: IdVec<ConstantId, Option<Arc<dyn DeviceBytes>>>,

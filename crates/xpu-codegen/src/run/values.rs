@@ -7,7 +7,7 @@ use crate::plan::steps::Plan;
 use crate::size::Size;
 use crate::symbols::Symbol;
 
-/// They meet the requirements of their plan.
+/// A value for every symbol, checked against the plan's requirements.
 #[derive(Debug)]
 pub(super) struct SymbolValues(pub IdVec<SymbolId, i64>);
 

@@ -104,7 +104,7 @@ impl<'p> Script<'p> {
             script.setup.push(statement(step));
         }
 
-        // Memory runs out before anything is queued.
+        // Allocate everything first, so that running out of memory leaves nothing queued.
         let outputs = plan.outputs.entries();
         script
             .run
@@ -213,8 +213,8 @@ impl<'p> Script<'p> {
         ]
     }
 
-    /// Once the named symbols have their values, and are not negative. Ask for it last, when every
-    /// size has been [named](Self::size).
+    /// The checks and derived sizes that a run starts with, once it knows that the named symbols are
+    /// not negative. Call this last: it defines the variables that [`size`](Self::size) handed out.
     pub(super) fn prologue(&self, addressing: Addressing) -> Vec<Prologue> {
         let mut lines = Vec::new();
         let at_most = |size: &Size, limit: i64| {
@@ -244,7 +244,7 @@ impl<'p> Script<'p> {
             Addressing::Fast => Addressing::MAX_FAST_ELEMENTS,
             Addressing::General => MAX_ELEMENTS as i64,
         };
-        // A count that another one bounds needs no check of its own.
+        // Only the largest counts need a check: if `8*n` is within the limit, so is `n`.
         let mut largest: Vec<&Size> = Vec::new();
         for count in self.counts() {
             if !largest.iter().any(|other| count.is_at_most(other)) {

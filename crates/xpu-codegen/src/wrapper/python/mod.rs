@@ -162,7 +162,8 @@ fn run(torch: &mut Torch<'_>, text: &mut Text) {
     text.close("\n\n");
 }
 
-/// The user's names appear only here, where they can shadow nothing that is used.
+/// The public function. It only forwards its arguments, so the user's names for them cannot shadow
+/// anything that the wrapper uses.
 fn entry(torch: &Torch<'_>, text: &mut Text) {
     let plan = torch.script.plan;
     let mut parameters: Vec<_> = plan

@@ -117,7 +117,7 @@ fn programs(script: &Script<'_>, text: &mut Text, artifacts: &mut Artifacts) -> 
     Ok(())
 }
 
-/// The user's names as fields, where they can shadow nothing.
+/// The user's names become struct fields only. As variables they could shadow the wrapper's own.
 struct Fields {
     inputs: Vec<String>,
     symbols: Vec<String>,

@@ -1,4 +1,4 @@
-//! What a Rust wrapper that calls primitives needs besides.
+//! Support code that is copied only into Rust wrappers that call primitives.
 
 use xpu_core::{AsViewMut, Buffer, View};
 use xpu_onednn::{DataType, Memory, MemoryDesc};

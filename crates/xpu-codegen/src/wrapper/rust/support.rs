@@ -1,4 +1,4 @@
-//! What every Rust wrapper is built on.
+//! Support code that is copied into every Rust wrapper.
 
 use std::fmt;
 use std::sync::OnceLock;
