@@ -8,6 +8,7 @@ mod faults;
 mod interop;
 mod memory;
 mod raw;
+mod released_tuning;
 mod shim;
 mod streams;
 mod workload;
@@ -21,6 +22,7 @@ fn main() -> ExitCode {
         devices::scenarios(),
         faults::scenarios(),
         memory::scenarios(),
+        released_tuning::scenarios(),
         streams::scenarios(),
     ]
     .concat();

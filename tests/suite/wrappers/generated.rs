@@ -1,4 +1,4 @@
-//! The wrappers that `build.rs` wrote, in a crate that cannot see `xpu-codegen`.
+//! The wrappers that `build.rs` and a release wrote, in a crate that cannot see `xpu-codegen`.
 
 macro_rules! wrappers {
     ($($name:ident)*) => {$(
@@ -10,3 +10,13 @@ macro_rules! wrappers {
 }
 
 wrappers!(norm layer image names count);
+
+/// The wrapper that release 0.1.0 generated.
+pub mod stored {
+    include!("../../released/0.1.0/wrapper/model.rs");
+}
+
+/// Today's wrapper of the same graph.
+pub mod regenerated {
+    include!(concat!(env!("OUT_DIR"), "/regenerated.rs"));
+}

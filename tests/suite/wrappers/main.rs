@@ -1,6 +1,7 @@
 //! Runs Rust wrappers, and the part of the Python wrapper that needs no PyTorch.
 
 mod graphs;
+mod released;
 
 use std::fs;
 use std::process::{Command, ExitCode};
@@ -268,7 +269,7 @@ fn python_compiles_a_kernel_that_the_driver_loads(device: &Device) -> Result<()>
 }
 
 fn main() -> ExitCode {
-    xpu_tests::run([cases![
+    let cases = cases![
         norm_matches_the_host_at_any_size_and_alignment,
         matmul_and_attention_match_the_compiled_graph,
         convolution_matches_the_compiled_graph,
@@ -280,5 +281,6 @@ fn main() -> ExitCode {
             .needs("Level Zero", |device| device.backend()
                 == Backend::LevelZero)
             .builds_only(),
-    ]])
+    ];
+    xpu_tests::run([cases, released::cases()])
 }

@@ -16,6 +16,8 @@ pub(crate) struct Ledger {
     pub(crate) calls: BTreeMap<&'static str, u64>,
     pub(crate) faults: BTreeMap<&'static str, u64>,
     pub(crate) violations: BTreeMap<&'static str, u64>,
+    /// In all launches that were appended to a list.
+    pub(crate) work_groups: u64,
     pub(crate) armed: Option<Fault>,
 }
 

@@ -10,7 +10,10 @@ use crate::settings::{Fault, SETTINGS, refuse};
 fn counters() -> BTreeMap<String, u64> {
     let live = engine::lock().objects.census(None);
     let ledger = LEDGER.lock().unwrap();
-    let mut counters = BTreeMap::from([("lost".to_owned(), u64::from(engine::is_lost()))]);
+    let mut counters = BTreeMap::from([
+        ("lost".to_owned(), u64::from(engine::is_lost())),
+        ("work_groups".to_owned(), ledger.work_groups),
+    ]);
     for (group, counts) in [
         ("calls", &ledger.calls),
         ("faults", &ledger.faults),

@@ -5,6 +5,7 @@ mod failures;
 mod growth;
 mod ordering;
 mod programs;
+mod released_cache;
 
 pub(crate) use programs::config;
 

@@ -13,6 +13,7 @@ use xpu_sys::level_zero::*;
 use super::list::{self, List, Mode, Site};
 use super::{event, kernel, memory};
 use crate::argument::{Address, Array, In};
+use crate::call::LEDGER;
 use crate::engine::{self, Locked};
 use crate::exclusive::Exclusive;
 use crate::objects::Handle;
@@ -297,7 +298,12 @@ pub(crate) fn zeCommandListAppendLaunchKernel(
             indirect,
         },
     };
-    append.finish(action, Order::Free)
+    append.finish(action, Order::Free)?;
+    let counts = [groups.groupCountX, groups.groupCountY, groups.groupCountZ];
+    let count = counts.map(u64::from).into_iter().fold(1, u64::wrapping_mul);
+    let mut ledger = LEDGER.lock().unwrap();
+    ledger.work_groups = ledger.work_groups.wrapping_add(count);
+    Ok(())
 }
 
 pub(crate) fn zeCommandListImmediateAppendCommandListsExp(
