@@ -3,7 +3,7 @@
 
 use serde_json::{Value, json};
 
-use crate::names::{PRIVATE, each, item, name, path};
+use crate::names::{PRIVATE, each, is_hidden, item, name, path};
 
 pub(crate) fn lines(docs: &Value) -> Vec<String> {
     let mut lines = Vec::new();
@@ -27,11 +27,6 @@ pub(crate) fn lines(docs: &Value) -> Vec<String> {
     }
     lines.sort();
     lines
-}
-
-/// `#[doc(hidden)]` marks what is public only for our own tests, and is not promised.
-pub(crate) fn is_hidden(item: &Value) -> bool {
-    each(&item["attrs"]).any(|attribute| attribute["other"] == "#[doc(hidden)]")
 }
 
 /// The variants or fields of a type that users may take apart or build whole.

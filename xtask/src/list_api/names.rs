@@ -23,6 +23,11 @@ pub(crate) fn name(item: &Value) -> &str {
     item["name"].as_str().unwrap_or_default()
 }
 
+/// `#[doc(hidden)]` marks what is public only for our own crates and tests, and is not promised.
+pub(crate) fn is_hidden(item: &Value) -> bool {
+    each(&item["attrs"]).any(|attribute| attribute["other"] == "#[doc(hidden)]")
+}
+
 pub(crate) fn path(docs: &Value, id: &Value) -> Path {
     segments(&docs["paths"][id.to_string()]["path"])
 }
@@ -72,7 +77,7 @@ fn collect_exports(
         let import = member["inner"].get("use");
         let id = import.map_or(id, |import| &import["id"]);
         let target = item(docs, id);
-        if target["crate_id"] != 0 {
+        if target["crate_id"] != 0 || is_hidden(member) {
             continue;
         }
         if import.is_some_and(|import| import["is_glob"] == true) {

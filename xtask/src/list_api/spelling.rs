@@ -2,8 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::closed::is_hidden;
-use crate::names::each;
+use crate::names::{each, is_hidden};
 
 pub(crate) fn normalise(docs: &mut Value) {
     let Some(index) = docs["index"].as_object_mut() else {

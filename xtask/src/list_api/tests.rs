@@ -23,6 +23,7 @@ const UPPER: &str = "
     impl<'v, T> View<'v, T> { pub fn again(self) -> Self { self } }
     impl<T: Copy> View<'_, T> { pub fn get(&self) {} }
     pub fn open(device: &lower::Device) {}
+    #[doc(hidden)] pub mod shared { pub enum Internal { Only } }
     #[doc(hidden)] pub fn for_tests() {}";
 
 /// The promises of the upper crate, after `from` is replaced by `to` in both crates.
@@ -110,6 +111,7 @@ fn an_addition_or_a_private_change_takes_none_away() {
         ("impl<'v, T> View<'v, T>", "impl<E> View<'_, E>"),
         ("-> Self", "-> View<'v, T>"),
         ("pub fn for_tests", "pub fn renamed"),
+        ("Only", "Only, Another"),
     ];
     assert_each(&changes, false);
 }

@@ -19,11 +19,11 @@ pub enum Schedule {
     Cpu,
 }
 
-impl From<Schedule> for Processor {
-    fn from(schedule: Schedule) -> Self {
-        match schedule {
-            Schedule::Gpu => Self::Gpu,
-            Schedule::Cpu => Self::Cpu,
+impl Schedule {
+    pub(crate) fn processor(self) -> Processor {
+        match self {
+            Self::Gpu => Processor::Gpu,
+            Self::Cpu => Processor::Cpu,
         }
     }
 }

@@ -47,7 +47,7 @@ impl CompileOptions {
         let properties = device.properties();
         let processor = self
             .schedule
-            .map_or_else(|| Processor::of(properties), Processor::from);
+            .map_or_else(|| Processor::of(properties), Schedule::processor);
         Target {
             architecture: Architecture::of(properties, processor),
             quirks: Quirks::of(properties),

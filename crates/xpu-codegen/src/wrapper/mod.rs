@@ -89,7 +89,7 @@ impl Wrapper {
     /// a [weight](Graph::weight), which exists only on a device.
     pub fn rust(&self, graph: &Graph) -> Result<Artifacts> {
         let mut target = Target::GPU;
-        target.architecture.processor = self.schedule.into();
+        target.architecture.processor = self.schedule.processor();
         let plan = plan(graph, target)?;
         rust::generate(Script::new(&self.name, &plan)?)
     }
