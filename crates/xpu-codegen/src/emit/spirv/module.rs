@@ -85,12 +85,14 @@ impl Module {
             Scalar::U8 => self.need(Capability::Int8),
             Scalar::U16 => self.need(Capability::Int16),
             Scalar::U64 => self.need(Capability::Int64),
-            _ => {}
+            Scalar::Bool | Scalar::U32 | Scalar::F32 => {}
         }
         let scalar = match ty.scalar {
             Scalar::Bool => self.b.type_bool(),
             Scalar::F32 => self.b.type_float(32, None),
-            integer => self.b.type_int(8 * integer.bytes() as u32, 0),
+            Scalar::U8 | Scalar::U16 | Scalar::U32 | Scalar::U64 => {
+                self.b.type_int(8 * ty.scalar.bytes() as u32, 0)
+            }
         };
         self.vector(scalar, ty.lanes)
     }
@@ -139,7 +141,9 @@ impl Module {
             Scalar::Bool if bits == 0 => self.b.constant_false(word),
             Scalar::Bool => self.b.constant_true(word),
             Scalar::U64 => self.b.constant_bit64(word, bits),
-            _ => self.b.constant_bit32(word, bits as u32),
+            Scalar::U8 | Scalar::U16 | Scalar::U32 | Scalar::F32 => {
+                self.b.constant_bit32(word, bits as u32)
+            }
         };
         self.constants.insert((bits, ty), constant);
         constant
