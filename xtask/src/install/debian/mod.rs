@@ -50,8 +50,9 @@ fn package_lists(release: &str) -> Result<PathBuf> {
             }
         }
         bail!(
-            "found no mirror with Debian's signed lists for {release}. If apt lacks a key, \
-             install the newest debian-archive-keyring. Otherwise {}",
+            "found no mirror with Debian's signed lists for {release}; apt says why above. If it \
+             lacks a key, install the newest debian-archive-keyring. If the lists are expired or \
+             missing, {}",
             archive::HOW_TO_NAME_A_MIRROR
         )
     })
