@@ -37,7 +37,8 @@ pub(super) fn gather(lowered: &Lowered, fold_constants: bool) -> IdVec<NodeId, N
     let every_run = needed_in_every_run(lowered);
     let mut all: IdVec<NodeId, NodeFacts> = IdVec::new();
     for (id, node) in lowered.nodes.entries() {
-        let (bytes, elements) = (node.bytes().as_fixed(), node.elements().as_fixed());
+        let elements = node.fixed_elements();
+        let bytes = elements.map(|count| count.saturating_mul(node.dtype.size_in_bytes() as i64));
         let mut own = NodeFacts {
             constant: fold_constants && !every_run[id] && !depends_on_run(node),
             ..NodeFacts::default()
@@ -79,7 +80,7 @@ pub(super) fn gather(lowered: &Lowered, fold_constants: bool) -> IdVec<NodeId, N
 /// The nodes that each run must compute, even from constants: the outputs, whose buffers are new,
 /// and tensors of symbolic size. One such result of a call is enough to make the call one of them.
 fn needed_in_every_run(lowered: &Lowered) -> IdVec<NodeId, bool> {
-    let mut every_run = lowered.nodes.map(|node| node.bytes().as_fixed().is_none());
+    let mut every_run = lowered.nodes.map(|node| node.fixed_elements().is_none());
     for &output in &lowered.outputs {
         every_run[output] = true;
     }

@@ -1,7 +1,9 @@
 //! Turns a complete draft into a kernel body: orders its values, numbers its buffers and merges
 //! its dimensions.
 
-use super::body::{Body, Expr, Store};
+use std::collections::HashMap;
+
+use super::body::{Body, Expr, Store, Value};
 use super::draft::{Draft, Slot};
 use super::group::{Group, GroupWork};
 use crate::id::{BufferId, IdVec, NodeId, ValueId};
@@ -73,6 +75,7 @@ fn order_values(
     stores: &[Store],
 ) -> IdVec<ValueId, Option<ValueId>> {
     let mut numbers = slots.map(|_| None);
+    let mut numbered: HashMap<Value, ValueId> = HashMap::with_capacity(slots.len());
     let mut stack: Vec<ValueId> = stores.iter().rev().map(|store| store.value).collect();
     while let Some(&slot) = stack.last() {
         let operands = match &slots[slot] {
@@ -89,7 +92,10 @@ fn order_values(
             Slot::Known(mut value) => {
                 renumber(&mut value.expr, |slot| numbers[slot].unwrap_or_default());
                 // Literals and loads repeat where they were wanted at different positions.
-                numbers[slot] = Some(body.values.intern(value));
+                let number = numbered
+                    .entry(value)
+                    .or_insert_with_key(|value| body.values.push(value.clone()));
+                numbers[slot] = Some(*number);
             }
             Slot::Same(other) => numbers[slot] = numbers[other],
             Slot::Wanted => {}

@@ -139,6 +139,17 @@ impl Node {
         &self.elements() * &self.dtype.size_in_bytes().into()
     }
 
+    /// The count of elements, if it depends on no symbol. This is far cheaper than
+    /// [`elements`](Self::elements), which multiplies polynomials.
+    pub(crate) fn fixed_elements(&self) -> Option<i64> {
+        if self.is_empty() {
+            return Some(0);
+        }
+        (self.shape.iter()).try_fold(1i64, |count, size| {
+            Some(count.saturating_mul(size.as_fixed()?))
+        })
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.shape.iter().any(|size| size.is(0))
     }
