@@ -5,10 +5,12 @@ mod heap;
 #[cfg(any(test, doctest))]
 mod manual;
 mod programs;
+mod quotients;
 mod runner;
 
 pub use anyhow::Result;
 pub use case::Case;
 pub use heap::{CountingHeap, heap_allocations};
 pub use programs::{check_without_a_driver, output_of};
+pub use quotients::hard_quotients;
 pub use runner::{executes, profile, run};

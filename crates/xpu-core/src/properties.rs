@@ -71,6 +71,9 @@ pub struct Properties {
     pub fp16: bool,
     /// Kernels can compute in `double`.
     pub fp64: bool,
+    /// The driver says that it can round `f32` division and square root correctly, which
+    /// [`BuildOptions::exact_division`](crate::BuildOptions::exact_division) asks for.
+    pub exact_division: bool,
     /// Kernels have 64-bit integer atomics.
     pub atomic64: bool,
     /// The driver takes SPIR-V.

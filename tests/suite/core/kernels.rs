@@ -238,7 +238,7 @@ fn native_binaries_load_again(device: &Device) -> Result<()> {
     Ok(())
 }
 
-fn assemble(text: &str) -> Result<Vec<u8>> {
+pub(crate) fn assemble(text: &str) -> Result<Vec<u8>> {
     let file = tempfile::NamedTempFile::new()?;
     std::fs::write(&file, text)?;
     let mut command = Command::new("spirv-as");

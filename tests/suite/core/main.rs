@@ -2,6 +2,7 @@
 
 mod cost;
 mod devices;
+mod division;
 mod graphs;
 mod interop;
 mod kernels;
@@ -19,6 +20,7 @@ fn main() -> std::process::ExitCode {
         memory::cases(),
         streams::cases(),
         kernels::cases(),
+        division::cases(),
         graphs::cases(),
         interop::cases(),
         cost::cases(),

@@ -4,6 +4,7 @@ mod allocations;
 mod builds;
 mod child;
 mod concat;
+mod division;
 mod kernels;
 mod large;
 mod memory;
@@ -32,6 +33,7 @@ fn main() -> ExitCode {
         allocations::cases(),
         builds::cases(),
         concat::cases(),
+        division::cases(),
         kernels::cases(),
         large::cases(),
         memory::cases(),

@@ -37,10 +37,12 @@ def _native_binary(spirv: bytes, uuid: bytes) -> bytes:
     driver, device = find_device()
     context, module, size = handle(), handle(), ctypes.c_size_t()
     source = ctypes.create_string_buffer(spirv)
+    flags = ctypes.create_string_buffer(b"-cl-fp32-correctly-rounded-divide-sqrt")
     with contextlib.ExitStack() as cleanup:
         call("zeContextCreate", driver, tagged(0xD, ""), ref(context))
         cleanup.callback(ze.zeContextDestroy, context)
-        description = tagged(0x1B, "INP", 0, len(spirv), ctypes.addressof(source))
+        addresses = map(ctypes.addressof, (source, flags))
+        description = tagged(0x1B, "INPP", 0, len(spirv), *addresses)
         call("zeModuleCreate", context, device, description, ref(module), None)
         cleanup.callback(ze.zeModuleDestroy, module)
         call("zeModuleGetNativeBinary", module, ref(size), None)

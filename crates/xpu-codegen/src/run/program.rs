@@ -50,12 +50,12 @@ impl LazyPrograms {
     }
 
     fn build(&self, plan: &Plan, addressing: Addressing) -> Result<IdVec<KernelId, Kernel>> {
-        let all = plan.kernels.ids();
+        let (all, options) = (plan.kernels.ids(), BuildOptions::new().exact_division());
         let program = match self.emitter {
             _ if plan.kernels.is_empty() => return Ok(IdVec::new()),
             Emitter::OpenClC => {
                 // Otherwise PoCL prints a count of warnings, about wide vectors, on standard error.
-                let options = BuildOptions::new().flag("-w");
+                let options = options.flag("-w");
                 self.device
                     .compile_with(&emit::opencl_c(plan, all, addressing), &options)?
             }
@@ -64,7 +64,7 @@ impl LazyPrograms {
                 // SAFETY: the emitter writes valid modules, which its tests check with spirv-tools.
                 unsafe {
                     self.device
-                        .load_spirv(bytemuck::cast_slice(&words), &BuildOptions::new())?
+                        .load_spirv(bytemuck::cast_slice(&words), &options)?
                 }
             }
         };

@@ -43,7 +43,7 @@ impl Device {
                 options.preamble()?,
                 source.trim_start_matches('\u{feff}')
             );
-            let flags = options.flags()?;
+            let flags = options.flags(self.properties())?;
             let cache = DiskCache::from_environment()?.filter(|_| !includes_files(&text, &flags));
             self.build(Source::OpenClC(&text), &flags, cache)
         })
@@ -77,7 +77,7 @@ impl Device {
             }
             self.build(
                 Source::SpirV(module, &options.constants),
-                &options.flags()?,
+                &options.flags(self.properties())?,
                 DiskCache::from_environment()?,
             )
         })

@@ -6,6 +6,10 @@ use bytemuck::Pod;
 
 use crate::backend::Constant;
 use crate::error::{Error, Result};
+use crate::properties::Properties;
+
+/// Intel's Level Zero driver takes OpenCL's spelling too, for SPIR-V as for source.
+const EXACT_DIVISION: &str = "-cl-fp32-correctly-rounded-divide-sqrt";
 
 /// Macro definitions, compiler flags and specialisation constants.
 ///
@@ -19,6 +23,7 @@ use crate::error::{Error, Result};
 pub struct BuildOptions {
     defines: Vec<(String, String)>,
     flags: Vec<String>,
+    exact_division: bool,
     pub(super) constants: Vec<Constant>,
 }
 
@@ -45,6 +50,17 @@ impl BuildOptions {
         self
     }
 
+    /// Asks that `f32` division and `sqrt` be correctly rounded, as they are in Rust. By default a
+    /// GPU may be 2.5 and 3 units in the last place off, so that `165.0 / 15.0` is 11.000001.
+    ///
+    /// It has no effect on a device that cannot be asked: one that is no Intel GPU, and lacks
+    /// [`Properties::exact_division`]. A CPU divides exactly anyway.
+    #[must_use]
+    pub fn exact_division(mut self) -> Self {
+        self.exact_division = true;
+        self
+    }
+
     /// Sets the specialisation constant with this `SpecId` in a SPIR-V module. A Boolean is a `u8`.
     #[must_use]
     pub fn specialize<T: Pod>(mut self, id: u32, value: T) -> Self {
@@ -56,11 +72,18 @@ impl BuildOptions {
         self
     }
 
-    pub(super) fn flags(&self) -> Result<String> {
-        match self.flags.iter().find(|flag| flag.contains('\0')) {
-            Some(flag) => Err(Error::invalid(format!("the flag {flag:?} holds a NUL"))),
-            None => Ok(self.flags.join(" ")),
+    pub(super) fn flags(&self, device: &Properties) -> Result<String> {
+        if let Some(flag) = self.flags.iter().find(|flag| flag.contains('\0')) {
+            return Err(Error::invalid(format!("the flag {flag:?} holds a NUL")));
         }
+        let mut flags: Vec<&str> = self.flags.iter().map(String::as_str).collect();
+        // OpenCL lets a driver refuse this flag unless it reports support. Intel's reports none on
+        // GPUs without fp64, such as Arc A, but its compiler then divides exactly in software.
+        let is_intel_gpu = device.eu_count.is_some();
+        if self.exact_division && (device.exact_division || is_intel_gpu) {
+            flags.push(EXACT_DIVISION);
+        }
+        Ok(flags.join(" "))
     }
 
     /// The definitions as source text: drivers disagree on how `-D` quotes spaces.

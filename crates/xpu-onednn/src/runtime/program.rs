@@ -87,7 +87,7 @@ impl ProgramCache {
                 );
                 // PoCL prints its count of warnings, here about wide vectors' ABI, on standard
                 // error.
-                let options = BuildOptions::new().flag("-w");
+                let options = BuildOptions::new().flag("-w").exact_division();
                 let program =
                     device.compile_with(&(defines.0.clone() + &source.files.concat()), &options)?;
                 absent.insert(BuiltProgram {

@@ -107,11 +107,12 @@ impl Kernels {
         if names.is_empty() || built.get().is_some() {
             return Ok(built.get_or_init(Vec::new));
         }
+        let options = BuildOptions::new().exact_division();
         let program = if self.device.properties().spirv {
             // SAFETY: the generator writes valid modules.
-            unsafe { self.device.load_spirv(source.spirv, &BuildOptions::new()) }?
+            unsafe { self.device.load_spirv(source.spirv, &options) }?
         } else {
-            self.device.compile(source.opencl_c)?
+            self.device.compile_with(source.opencl_c, &options)?
         };
         let kernels = names
             .iter()

@@ -236,6 +236,7 @@ fn basics(
         local_memory: compute.maxSharedLocalMemory.into(),
         fp16: module.flags & ZE_DEVICE_MODULE_FLAG_FP16 != 0,
         fp64: module.flags & ZE_DEVICE_MODULE_FLAG_FP64 != 0,
+        exact_division: module.fp32flags & ZE_DEVICE_FP_FLAG_ROUNDED_DIVIDE_SQRT != 0,
         atomic64: module.flags & ZE_DEVICE_MODULE_FLAG_INT64_ATOMICS != 0,
         spirv: module.spirvVersionSupported != 0,
         ..Properties::default()

@@ -75,6 +75,9 @@ pub(super) fn read(hardware: &Hardware) -> Properties {
             .map(|ns| ns as f64),
         fp16: has("cl_khr_fp16"),
         fp64: has("cl_khr_fp64"),
+        exact_division: device
+            .value::<u64>(cl::CL_DEVICE_SINGLE_FP_CONFIG)
+            .is_ok_and(|config| config & cl::CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT != 0),
         atomic64: has("cl_khr_int64_base_atomics"),
         spirv: hardware.spirv,
         bf16_conversion: Some(has("cl_intel_bfloat16_conversions")),
