@@ -255,13 +255,16 @@ pub(crate) enum Reduction {
     Sum,
     Min,
     Max,
+    /// The first element. A slice would give the same, but as a reduction it fuses wherever the
+    /// row's other reductions do, and needs no element if the row is empty.
+    First,
 }
 
 impl Reduction {
-    /// The function that adds one more element to a partial result.
+    /// The function that adds one more element to a partial result. `First` never has a second.
     pub(crate) fn combiner(self) -> Binary {
         match self {
-            Self::Sum => Binary::Add,
+            Self::Sum | Self::First => Binary::Add,
             Self::Min => Binary::Min,
             Self::Max => Binary::Max,
         }
@@ -270,7 +273,7 @@ impl Reduction {
     /// The result over no elements. Casts saturate, so an infinity becomes an integer's limit.
     pub(crate) fn identity(self, dtype: DataType) -> Literal {
         match (self, dtype) {
-            (Self::Sum, _) | (Self::Max, DataType::Bool) => Literal::zero(dtype),
+            (Self::Sum | Self::First, _) | (Self::Max, DataType::Bool) => Literal::zero(dtype),
             (Self::Min, _) => Literal::float(f32::INFINITY).cast(dtype),
             (Self::Max, _) => Literal::float(f32::NEG_INFINITY).cast(dtype),
         }

@@ -1,5 +1,6 @@
 //! Compiled graphs on real drivers. Random graphs are the conformance runner's job.
 
+mod accuracy;
 mod builds;
 #[path = "../../../crates/xpu-codegen/tests/compiler/graphs.rs"]
 mod graphs;
@@ -11,6 +12,7 @@ mod support;
 
 fn main() -> std::process::ExitCode {
     xpu_tests::run([
+        accuracy::cases(),
         builds::cases(),
         layers::cases(),
         library::cases(),

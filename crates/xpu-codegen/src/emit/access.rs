@@ -157,16 +157,17 @@ impl<'a> Accessor<'a> {
         let first_left = b.select(is_whole, extent, start);
         let element = b.begin_loop(first_left, extent, 1);
         point.vars[var] = element;
-        visit(
-            b,
-            &Self {
-                vector: None,
-                lanes: 1,
-                ..self.clone()
-            },
-            point,
-        );
+        visit(b, &self.scalar(), point);
         b.end(element);
+    }
+
+    /// The same accessor, for one element at a time.
+    pub(super) fn scalar(&self) -> Self {
+        Self {
+            vector: None,
+            lanes: 1,
+            ..self.clone()
+        }
     }
 
     fn across_lanes(&self, index: &Index) -> Lanes {

@@ -7,8 +7,10 @@ mod ir;
 mod loops;
 mod opencl;
 mod pointwise;
+mod row;
 mod spirv;
 mod team;
+mod total;
 mod workarounds;
 
 pub(crate) use access::Addressing;

@@ -63,8 +63,8 @@ impl IrBuilder {
             Unary::Rsqrt => self.math(Math::rsqrt, x),
             Unary::Exp => self.math(Math::exp, x),
             Unary::Log => self.math(Math::log, x),
-            Unary::Sin => self.math(Math::sin, x),
-            Unary::Cos => self.math(Math::cos, x),
+            Unary::Sin => self.trigonometric(Math::sin, x),
+            Unary::Cos => self.trigonometric(Math::cos, x),
             Unary::Tanh => self.math(Math::tanh, x),
             Unary::Erf => self.math(Math::erf, x),
             Unary::Sigmoid => {

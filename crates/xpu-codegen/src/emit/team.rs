@@ -1,59 +1,13 @@
-//! Running reductions, and how a team joins them through local memory.
+//! How a team joins its members' reductions through local memory.
 
 use super::builder::IrBuilder;
 use super::ir::{ArrayId, Inst, InstId, IrOp};
-use crate::dtype::DataType;
-use crate::ops::Reduction;
+use super::total::Total;
 use crate::plan::schedule::ScheduledKernel;
 
 /// In a team up to this size, every member adds up all the partial results itself. A larger team
 /// first has about the square root of its members each add up a share.
 const ONE_STEP_TEAM: usize = 16;
-
-/// A reduction's accumulator.
-pub(super) struct Total {
-    op: Reduction,
-    dtype: DataType,
-    pub identity: InstId,
-    variable: InstId,
-}
-
-impl Total {
-    pub(super) fn new(b: &mut IrBuilder, op: Reduction, dtype: DataType, lanes: usize) -> Self {
-        let identity = b.literal(op.identity(dtype), dtype);
-        let first = b.splat(identity, lanes);
-        Self {
-            op,
-            dtype,
-            identity,
-            variable: b.variable(first),
-        }
-    }
-
-    pub(super) fn add(&self, b: &mut IrBuilder, value: InstId) {
-        let so_far = b.get(self.variable);
-        let sum = b.binary(self.op.combiner(), so_far, value, self.dtype);
-        b.set(self.variable, sum);
-    }
-
-    /// The accumulator; with `join_lanes`, reduced to a scalar. Without, each lane is its own row.
-    pub(super) fn result(&self, b: &mut IrBuilder, join_lanes: bool) -> InstId {
-        let vector = b.get(self.variable);
-        if !join_lanes {
-            return vector;
-        }
-        let mut lanes: Vec<InstId> = (0..b.ty(vector).lanes)
-            .map(|lane| b.extract(vector, lane))
-            .collect();
-        while lanes.len() > 1 {
-            lanes = lanes
-                .chunks(2)
-                .map(|pair| b.binary(self.op.combiner(), pair[0], pair[1], self.dtype))
-                .collect();
-        }
-        lanes[0]
-    }
-}
 
 /// The work-items that share a row, as one of them sees it.
 pub(super) struct Team<'a> {

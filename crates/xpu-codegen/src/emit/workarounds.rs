@@ -87,6 +87,20 @@ impl IrBuilder {
         }
     }
 
+    /// `sin` or `cos`, one lane at a time if the lanes of a vector would disturb each other.
+    pub(super) fn trigonometric(&mut self, function: Math, x: InstId) -> InstId {
+        let lanes = self.ty(x).lanes;
+        if lanes == 1 || !self.quirks.has(Quirk::VectorTrigonometry) {
+            return self.apply(IrOp::Math(function), &[x], Scalar::F32);
+        }
+        let one = |lane| {
+            let x = self.extract(x, lane);
+            self.apply(IrOp::Math(function), &[x], Scalar::F32)
+        };
+        let results: Vec<InstId> = (0..lanes).map(one).collect();
+        self.compose(&results)
+    }
+
     /// A `vec_type_hint` that turns the driver's vectoriser off for a work-group of this size.
     pub(super) fn hint_against_vectorising(&self, group_size: usize) -> Option<usize> {
         (group_size == 1 && self.quirks.has(Quirk::GroupOfOne)).then_some(4)

@@ -126,20 +126,22 @@ impl NodeBuilder {
             let log = self.unary(Unary::Log, sum);
             self.binary(Binary::Sub, shifted, log)
         } else {
-            self.binary(Binary::Div, exp, sum)
+            // One exact division for the row is much cheaper than one for each element.
+            let one = self.fill(Literal::Int(1), DataType::F32, self.shape(sum));
+            let inverse = self.binary(Binary::Div, one, sum);
+            self.binary(Binary::Mul, exp, inverse)
         }
     }
 
     /// The operands are the data, a scale and perhaps a shift.
     pub(super) fn norm(&mut self, operands: &[NodeId], centered: bool, epsilon: f32) -> NodeId {
-        let mut x = self.cast(operands[0], DataType::F32);
-        let last = [self.shape(x).len() - 1];
-        if centered {
-            let mean = self.mean(x, &last, false);
-            x = self.binary(Binary::Sub, x, mean);
-        }
-        let square = self.binary(Binary::Mul, x, x);
-        let (variance, epsilon) = (self.mean(square, &last, false), self.scalar(epsilon));
+        let x = self.cast(operands[0], DataType::F32);
+        let (mut x, variance) = if centered {
+            self.deviations(x)
+        } else {
+            (x, self.row_mean_square(x))
+        };
+        let epsilon = self.scalar(epsilon);
         let variance = self.binary(Binary::Add, variance, epsilon);
         let inverse = self.unary(Unary::Rsqrt, variance);
         x = self.binary(Binary::Mul, x, inverse);
@@ -150,6 +152,41 @@ impl NodeBuilder {
             x = self.binary(op, x, operand);
         }
         x
+    }
+
+    /// Each element's distance from the mean of its row, and the row's variance.
+    ///
+    /// Rounding the mean of 10000 +- 0.01 loses as much as the elements differ, and a norm magnifies
+    /// that. So the mean is found in steps, each of which adds up only what the last one left.
+    fn deviations(&mut self, x: NodeId) -> (NodeId, NodeId) {
+        // Counting from an element makes a constant row all zeros, however long or large it is.
+        let first = self.reduce_once(Reduction::First, x, &[self.shape(x).len() - 1]);
+        let from_first = self.binary(Binary::Sub, x, first);
+        let offset = self.row_mean(from_first);
+        let rounded_mean = self.binary(Binary::Add, first, offset);
+        // From the true mean these would sum to 0, so their mean is the error of the rounded one.
+        let from_rounded = self.binary(Binary::Sub, x, rounded_mean);
+        let error = self.row_mean(from_rounded);
+        // No element is nearer to the mean than its rounding is, so this difference hardly cancels.
+        let mean_square = self.row_mean_square(from_rounded);
+        let error_square = self.binary(Binary::Mul, error, error);
+        let variance = self.binary(Binary::Sub, mean_square, error_square);
+        (self.binary(Binary::Sub, from_rounded, error), variance)
+    }
+
+    fn row_mean_square(&mut self, x: NodeId) -> NodeId {
+        let square = self.binary(Binary::Mul, x, x);
+        self.row_mean(square)
+    }
+
+    /// The mean along the last axis, with a multiplication in place of the slower division.
+    fn row_mean(&mut self, x: NodeId) -> NodeId {
+        let shape = self.shape(x);
+        let last = shape.len() - 1;
+        let (one, count) = (self.scalar(1.0), self.size(&shape[last], DataType::F32));
+        let share = self.binary(Binary::Div, one, count);
+        let sum = self.reduce(Reduction::Sum, x, &[last], false);
+        self.binary(Binary::Mul, sum, share)
     }
 
     pub(super) fn gather(

@@ -33,6 +33,9 @@ pub enum Quirk {
     /// `a / select(b, 1, b == 0)` becomes `a` in every lane, if the compiler knows both vectors and
     /// one lane of `b` is 0.
     GuardedDivision,
+    /// `sin` and `cos` of a vector are wrong in a lane with a small number, if another lane has a
+    /// huge one.
+    VectorTrigonometry,
 }
 
 /// The compilers that the list tells apart.
@@ -54,6 +57,8 @@ impl Quirk {
             // Seen on PoCL 3.1. Intel's GPU compiler inlines its maths library too, and nobody has
             // run its kernels to see.
             Self::ExtremeConstants => &[Pocl, IntelGpu],
+            // Seen on PoCL 3.1, in its own maths library.
+            Self::VectorTrigonometry => &[Pocl],
             // Seen on PoCL 3.1, but the fault is LLVM 15's, and all four are built on some LLVM.
             Self::GuardedDivision => &[Pocl, IntelCpu, IntelGpu, Nvidia],
         }
