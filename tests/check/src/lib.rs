@@ -42,11 +42,11 @@ pub fn run(
         if arguments == ["regressions"] {
             return graphs::run_regressions(device, settings, log);
         }
-        ensure!(
-            arguments.is_empty(),
-            "graphs takes no `{}`",
-            arguments.join(" ")
-        );
+        let family = match arguments {
+            [] => graphs::Family::Mixed,
+            [word] if word == "long" => graphs::Family::Long,
+            _ => anyhow::bail!("graphs takes no `{}`", arguments.join(" ")),
+        };
         ensure!(
             !settings.random.is_empty(),
             "nothing to check: give --count=N"
@@ -55,7 +55,7 @@ pub fn run(
             settings.save.is_none() || settings.random.end - settings.random.start == 1,
             "--save takes one graph: give --count=1"
         );
-        return graphs::run(device, settings, log);
+        return graphs::run(device, family, settings, log);
     }
     ensure!(settings.save.is_none(), "--save is only for graphs");
     let Some(driver) = drivers::ALL.iter().find(|driver| driver.name == name) else {

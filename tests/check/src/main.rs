@@ -8,7 +8,7 @@ use xpu_check::Settings;
 const USAGE: &str = "\
 Usage: xpu-check DRIVER [OPTION...] (PROBLEM... | --batch=FILE)
        xpu-check DRIVER [OPTION...] --count=N
-       xpu-check graphs (--count=N | regressions)
+       xpu-check graphs ([long] --count=N | regressions)
 
 Options and problems are benchdnn's. An option holds for the problems after it, and a comma list
 runs each value.

@@ -47,6 +47,16 @@ fn random_tags_agree_with_libdnnl(device: &Device) -> Result<()> {
     all_pass(&check(device, "reorder", one_kernel, &settings)?)
 }
 
+fn graphs_over_tens_of_millions(device: &Device) -> Result<()> {
+    let profile = xpu_tests::profile().unwrap_or_default();
+    let settings = Settings {
+        seed: profile.bytes().map(u64::from).sum(),
+        random: 0..3,
+        ..Settings::default()
+    };
+    all_pass(&check(device, "graphs", "long", &settings)?)
+}
+
 fn graphs_that_once_failed(device: &Device) -> Result<()> {
     all_pass(&check(
         device,
@@ -115,6 +125,7 @@ fn main() -> ExitCode {
         random.collect(),
         cases![
             random_tags_agree_with_libdnnl.large(),
+            graphs_over_tens_of_millions.large(),
             graphs_that_once_failed.large(),
             a_wrong_element_is_caught,
             a_batch_file_is_reported_by_line

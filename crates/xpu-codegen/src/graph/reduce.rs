@@ -65,6 +65,9 @@ impl<'g> Tensor<'g> {
     reductions! {
         /// The sum, in the same type: floats add up in `f32`, and integers wrap. Over no
         /// elements, 0.
+        ///
+        /// For `n` floats, the error is at most `min(n, 160) * 2^-24`, which is below 1e-5, of the
+        /// sum of their magnitudes. That holds up to 2^32 terms, unless that sum overflows.
         sum sum_keepdim Some(Reduction::Sum);
         /// The `f32` sum of floats divided by their count. NaN over no elements.
         mean mean_keepdim None;
@@ -138,6 +141,8 @@ impl<'g> Tensor<'g> {
 
     /// `d * rsqrt(mean(d * d) + epsilon) * scale + shift` along the last axis of floats, where
     /// `d = x - mean(x)`. Scale and shift have this tensor's type and broadcast to its shape.
+    ///
+    /// `d` is accurate even where the mean is far larger than it, and exactly 0 in a constant row.
     #[track_caller]
     pub fn layer_norm(
         self,

@@ -22,7 +22,7 @@ use crate::id::GraphNodeId;
 /// | Operator | Floats | Integers | `Bool` |
 /// |-|-|-|-|
 /// | `+`, `-`, `*`, unary `-` | IEEE 754 | wrap | no |
-/// | `/` | within 2.5 ulp | rounds towards zero; `x / 0` is 0; `MIN / -1` is `MIN` | no |
+/// | `/` | IEEE 754 | rounds towards zero; `x / 0` is 0; `MIN / -1` is `MIN` | no |
 /// | `%` | C's `fmod` | has the sign of the left side; `x % 0` and `MIN % -1` are 0 | no |
 /// | `&`, `\|`, `^`, `!` | no | bitwise | logical |
 ///
@@ -34,9 +34,11 @@ use crate::id::GraphNodeId;
 /// The one exception: the result of a [`matmul`](Self::matmul) or a [`conv`](Self::conv) may pass
 /// through the sums, products and activations that follow it before it is rounded.
 ///
-/// Functions are as accurate as OpenCL requires: 2 to 5 ulp, and 16 for `erf` and `pow`. Sums are
-/// added in an unspecified order that is the same in every run. A device may flush `f32`
-/// subnormals to zero. The sign and payload of a NaN are unspecified.
+/// Division and `sqrt` are correctly rounded on every device that can be
+/// [asked](xpu_core::BuildOptions::exact_division). Other functions are as accurate as OpenCL
+/// requires: 2 to 5 ulp, and 16 for `erf` and `pow`. Sums are added in an unspecified order that is
+/// the same in every run, within [a bound](Self::sum) that holds for any length. A device may flush
+/// `f32` subnormals to zero. The sign and payload of a NaN are unspecified.
 ///
 /// ```
 /// # use xpu_codegen::{DataType, Graph};

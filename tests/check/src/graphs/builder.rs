@@ -4,7 +4,10 @@ use std::rc::Rc;
 
 use xpu_codegen::{DataType, Dim, Graph, Stream};
 
-use super::cell::{self, Cell, with_element};
+use super::{
+    cell::{self, Cell, with_element},
+    hard,
+};
 use crate::{data::Tensor, random::Dice};
 
 /// Each graph runs twice, with other values for its symbols and inputs.
@@ -185,6 +188,8 @@ pub(super) struct Builder<'g> {
     limit: usize,
     /// Whether inputs hold NaN, infinities and extreme numbers.
     wild: bool,
+    /// Whether most inputs hold [`hard`] data.
+    pub(super) hard: bool,
     pub(super) symbols: Vec<(String, Extent<'g>)>,
     pub(super) inputs: Vec<(String, Value<'g>)>,
     /// The results so far, and whether a later operation reads each.
@@ -198,13 +203,14 @@ impl<'g> Builder<'g> {
         } else {
             dice.pick(&[300, 300, 5_000, 5_000, 150_000])
         };
-        let wild = dice.one_in(3);
+        let (wild, hard) = (dice.one_in(3), dice.one_in(3));
         Self {
             graph,
             dice,
             stream,
             limit,
             wild,
+            hard,
             symbols: Vec::new(),
             inputs: Vec::new(),
             results: Vec::new(),
@@ -231,7 +237,13 @@ impl<'g> Builder<'g> {
                 self.dice.size(limit)
             }
         });
-        if self.symbols.len() == 3 || !self.dice.one_in(4) {
+        self.extent_at(at)
+    }
+
+    /// A symbol with these values, or the first of them as a fixed size. A graph's first size is
+    /// always a symbol, so that the graph can be tried both ways.
+    pub(super) fn extent_at(&mut self, at: [usize; RUNS]) -> Extent<'g> {
+        if !self.symbols.is_empty() && (self.symbols.len() == 5 || !self.dice.one_in(3)) {
             return at[0].into();
         }
         let name = format!("n{}", self.symbols.len());
@@ -327,6 +339,9 @@ impl<'g> Builder<'g> {
         let coarse = self.dice.rng.bool();
         let host = each_run(|run| {
             let sizes = sizes(shape, run);
+            if self.hard && dtype.is_float() && !self.dice.one_in(4) {
+                return hard::floats(&mut self.dice, dtype, &sizes);
+            }
             // Rare enough that most rows and sums keep an ordinary value to compare.
             let rarity = (sizes.iter().product::<usize>() / 3).max(8) as u32;
             Tensor::from_fn(&sizes, |_| {

@@ -6,6 +6,9 @@
 
 mod builder;
 mod cell;
+mod hard;
+mod layers;
+mod long;
 mod pointwise;
 mod products;
 mod reductions;
@@ -32,7 +35,7 @@ use crate::{random::Dice, report::Report, settings::Settings};
 type Step = for<'g> fn(&mut Builder<'g>) -> Option<Value<'g>>;
 
 /// Each with its share.
-const STEPS: [(Step, usize); 22] = [
+const STEPS: [(Step, usize); 23] = [
     (pointwise::function, 5),
     (pointwise::unary, 3),
     (pointwise::arithmetic, 9),
@@ -49,22 +52,40 @@ const STEPS: [(Step, usize); 22] = [
     (views::gather, 2),
     (reductions::reduction, 6),
     (reductions::position, 1),
-    (reductions::softmax, 1),
-    (reductions::norm, 1),
+    (layers::softmax, 1),
+    (layers::norm, 2),
+    (long::any_length, 1),
     (products::matmul, 2),
     (products::attention, 1),
     (windows::conv, 1),
     (windows::pool, 1),
 ];
 
+/// Which graphs to draw.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Family {
+    /// Up to 20 steps of every kind.
+    Mixed,
+    /// One reduction or layer over tens of millions of elements of hard data.
+    Long,
+}
+
 /// Writes a random computation into `graph`. Its outputs are what nothing reads, and a few more.
-fn generate<'g>(graph: &'g Graph, stream: Option<&'g Stream>, dice: Dice) -> Trial<'g> {
-    let steps: Vec<Step> = STEPS
+fn generate<'g>(
+    graph: &'g Graph,
+    stream: Option<&'g Stream>,
+    dice: Dice,
+    family: Family,
+) -> Trial<'g> {
+    let mut steps: Vec<Step> = STEPS
         .iter()
         .flat_map(|&(step, share)| std::iter::repeat_n(step, share))
         .collect();
     let mut b = Builder::new(graph, stream, dice);
-    let length = b.dice.pick(&[2, 4, 6, 9, 12, 20]);
+    let mut length = b.dice.pick(&[2, 4, 6, 9, 12, 20]);
+    if family == Family::Long {
+        (steps, length, b.hard) = (vec![long::longest as Step], 1, true);
+    }
     while b.results.len() < length {
         let read: Vec<bool> = b.results.iter().map(|result| result.1).collect();
         match b.dice.pick(&steps)(&mut b) {
@@ -97,6 +118,7 @@ fn generate<'g>(graph: &'g Graph, stream: Option<&'g Stream>, dice: Dice) -> Tri
 
 pub(crate) fn run(
     device: &Device,
+    family: Family,
     settings: &Settings,
     log: &mut dyn FnMut(&str),
 ) -> Result<Report> {
@@ -111,6 +133,7 @@ pub(crate) fn run(
             &graph,
             Some(&stream),
             Dice::new(settings.seed, index, settings.tiny),
+            family,
         );
         // Before the run, which a driver's compiler may not survive.
         if let Some(path) = &settings.save {
@@ -128,10 +151,11 @@ pub(crate) fn run(
             .context("the graph was refused")
             .and_then(|()| trial.run(&stream, settings));
         let tiny = if settings.tiny { " --tiny" } else { "" };
+        let long = if family == Family::Long { " long" } else { "" };
         log(&report.record(
             outcome,
             &format!(
-                "graphs --seed={}{tiny} --first={index} --count=1",
+                "graphs{long} --seed={}{tiny} --first={index} --count=1",
                 settings.seed
             ),
         ));
@@ -149,7 +173,7 @@ mod tests {
         let (mut exact, mut tight, mut outputs) = (0.0, 0.0, 0.0);
         for index in 0..300 {
             let graph = Graph::new();
-            let trial = generate(&graph, None, Dice::new(1, index, true));
+            let trial = generate(&graph, None, Dice::new(1, index, true), Family::Mixed);
             graph.check().unwrap();
             for host in trial
                 .outputs

@@ -79,7 +79,7 @@ pub(super) const GELU_TANH: Function = (
     },
 );
 pub(super) const CEIL: Function = (|x| x.ceil(), |x| x.monotonic(f64::ceil).either_zero());
-pub(super) const SQRT: Function = (|x| x.sqrt(), |x| x.call(f64::sqrt, 3.0));
+pub(super) const SQRT: Function = (|x| x.sqrt(), |x| x.call(f64::sqrt, 0.0));
 pub(super) const RSQRT: Function = (|x| x.rsqrt(), |x| x.call(|x| 1.0 / x.sqrt(), 2.0));
 
 const ACTIVATIONS: [Function; 5] = [

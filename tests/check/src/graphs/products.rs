@@ -5,8 +5,8 @@ use xpu_codegen::{AttentionOptions, Causal, DataType};
 use super::{
     builder::{Builder, Extent, FLOATS, Host, Value, broadcast, sizes},
     cell::Cell,
+    layers::below_largest,
     pointwise::epilogue,
-    reductions::softmax_row,
     span::{Span, TINY, ULP},
     views::transposed,
 };
@@ -71,7 +71,7 @@ pub(super) fn matmul<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
                     .span()
                     .product(right.values[(i / n / m * k + j) * n + i % n].span())
             };
-            Cell::Float(Span::sum((0..k).map(term)))
+            Cell::Float(Span::dot((0..k).map(term)))
         })
     });
     epilogue(b, product)
@@ -97,10 +97,16 @@ fn weights(scores: &[Span], dtype: DataType) -> Option<Vec<Span>> {
         DataType::Bf16 => (2f64.powi(-7), TINY),
         _ => (ULP, TINY),
     };
-    let weights: Vec<Span> = softmax_row(scores, false)
-        .iter()
-        .map(|weight| weight.widen(relative, absolute))
-        .collect();
+    // An online softmax subtracts the maximum in steps, and rounds each.
+    let powers = below_largest(scores).map(|d| d.widen(2.0 * ULP, 0.0).call(f64::exp, 8.0));
+    // The largest score adds 1.
+    let total = Span::dot(powers.clone()).monotonic(|total| total.max(1.0 - 8.0 * ULP));
+    let weight = |power: Span| {
+        power
+            .over(total)
+            .widen(relative + 2.0 * ULP, absolute + TINY)
+    };
+    let weights: Vec<Span> = powers.map(weight).collect();
     weights
         .iter()
         .all(|weight| weight.is_finite())
@@ -215,7 +221,7 @@ impl Value<'_> {
                             Some(_) => key + rows[2] > at[2] + keys,
                         };
                         let hidden = if is_later { f64::NEG_INFINITY } else { 0.0 };
-                        Span::sum((0..depth).map(term))
+                        Span::dot((0..depth).map(term))
                             .plus(bias)
                             .widen(2.0 * ULP, 0.0)
                             .plus(hidden.into())
@@ -228,7 +234,7 @@ impl Value<'_> {
                     values.extend((0..width).map(|column| {
                         let output =
                             |weights: &Vec<Span>| {
-                                Span::sum((0..keys).map(|key| {
+                                Span::dot((0..keys).map(|key| {
                                     weights[key].product(v[key * width + column].span())
                                 }))
                             };

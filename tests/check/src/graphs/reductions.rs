@@ -1,16 +1,16 @@
-//! Reductions, softmaxes and norms, and random uses of them.
+//! Reductions, and random uses of them.
 
 use xpu_codegen::DataType;
 
 use super::{
     builder::{Axis, Builder, FLOATS, Host, TYPES, Value},
     cell::{Cell, limits, wrap},
-    span::{Span, TINY, ULP},
+    span::Span,
     views::permuted,
 };
 
 /// Reduces `axes` of `x` with `f`, keeping them at size 1.
-fn reduce(x: &Host, axes: &[usize], f: impl Fn(&[Cell]) -> Cell) -> Host {
+pub(super) fn reduce(x: &Host, axes: &[usize], f: impl Fn(&[Cell]) -> Cell) -> Host {
     let kept = (0..x.dims.len()).filter(|axis| !axes.contains(axis));
     let rows = permuted(x, &kept.chain(axes.iter().copied()).collect::<Vec<_>>());
     let len: usize = axes.iter().map(|&axis| x.dims[axis]).product();
@@ -27,29 +27,9 @@ fn without(mut x: Host, axes: &[usize]) -> Host {
     x
 }
 
-/// Replaces each row along `axis` with what `f` makes of it.
-fn map_rows(x: &Host, axis: usize, f: impl Fn(&[Span]) -> Vec<Span>) -> Host {
-    let mut order: Vec<usize> = (0..x.dims.len()).collect();
-    order.swap(axis, x.dims.len() - 1);
-    let rows = permuted(x, &order).map(Cell::span);
-    let values = rows
-        .values
-        .chunks(x.dims[axis].max(1))
-        .flat_map(f)
-        .map(Cell::Float)
-        .collect();
-    permuted(
-        &Host {
-            dims: rows.dims,
-            values,
-        },
-        &order,
-    )
-}
-
 fn sum(row: &[Cell], dtype: DataType) -> Cell {
     if dtype.is_float() {
-        return Cell::Float(Span::sum(row.iter().map(|cell| cell.span())));
+        return Cell::Float(Span::sum(row.iter().map(|cell| cell.span()), 1));
     }
     let add = |total: i64, cell: &Cell| match *cell {
         Cell::Int(low, high) if low == high => Some(total.wrapping_add(low)),
@@ -60,8 +40,8 @@ fn sum(row: &[Cell], dtype: DataType) -> Cell {
         .map_or(Cell::any(dtype), |total| wrap(total, dtype).into())
 }
 
-pub(super) fn mean(terms: impl IntoIterator<Item = Span>, count: usize) -> Span {
-    Span::sum(terms).over((count as f64).into())
+pub(super) fn mean(sum: Span, count: usize) -> Span {
+    sum.over(Cell::from(count as i64).span())
 }
 
 pub(super) fn extreme(row: impl IntoIterator<Item = Cell>, dtype: DataType, largest: bool) -> Cell {
@@ -132,40 +112,6 @@ pub(super) fn position<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
     Some(x.position(axis, b.dice.rng.bool()))
 }
 
-pub(super) fn softmax_row(row: &[Span], log: bool) -> Vec<Span> {
-    let max = extreme(row.iter().map(|&x| Cell::Float(x)), DataType::F32, true).span();
-    // An online softmax subtracts the maximum in steps, and rounds each.
-    let below = |x: &Span| x.minus(max).monotonic(|d| d.min(0.0)).widen(2.0 * ULP, 0.0);
-    let exp = |x: &Span| below(x).call(f64::exp, 8.0);
-    // The largest element adds 1.
-    let total = Span::sum(row.iter().map(exp)).monotonic(|total| total.max(1.0 - 8.0 * ULP));
-    let element = |x| match log {
-        true => below(x).minus(total.call(f64::ln, 3.0)),
-        false => exp(x).over(total).widen(ULP, TINY),
-    };
-    row.iter().map(element).collect()
-}
-
-pub(super) fn softmax<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
-    let x = b.operand(&FLOATS, 1..=6);
-    let ((axis, written), log) = (b.axis(x.rank())?, b.dice.one_in(3));
-    let tensor = if log {
-        x.tensor.log_softmax(written)
-    } else {
-        x.tensor.softmax(written)
-    };
-    Some(Value::new(tensor, x.dtype, false, |run| {
-        map_rows(&x.host[run], axis, |row| softmax_row(row, log))
-    }))
-}
-
-pub(super) fn norm<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
-    let x = b.operand(&FLOATS, 1..=6);
-    let [scale, shift] = [(); 2].map(|()| b.within(x.dtype, &x.shape()));
-    let (centred, epsilon) = (b.dice.rng.bool(), b.dice.pick(&[1e-5f32, 0.25]));
-    Some(x.norm(&scale, centred.then_some(&shift), epsilon))
-}
-
 impl Value<'_> {
     /// With `keep`, the reduced axes stay, at size 1.
     pub(super) fn reduce(&self, op: Reduction, axes: &[usize], keep: bool) -> Self {
@@ -182,7 +128,7 @@ impl Value<'_> {
         };
         let f = |row: &[Cell]| match op {
             Reduction::Sum => sum(row, self.dtype),
-            Reduction::Mean => Cell::Float(mean(row.iter().map(|cell| cell.span()), row.len())),
+            Reduction::Mean => Cell::Float(mean(sum(row, self.dtype).span(), row.len())),
             Reduction::Min | Reduction::Max => {
                 extreme(row.iter().copied(), self.dtype, op == Reduction::Max)
             }
@@ -206,41 +152,6 @@ impl Value<'_> {
         Self::new(tensor, DataType::I64, false, |run| {
             let winners = reduce(&self.host[run], &[axis], |row| winner(row, largest));
             without(winners, &[axis])
-        })
-    }
-
-    /// A layer norm or, without `shift`, an RMS norm.
-    pub(super) fn norm(&self, scale: &Self, shift: Option<&Self>, epsilon: f32) -> Self {
-        let tensor = match shift {
-            Some(shift) => self.tensor.layer_norm(scale.tensor, shift.tensor, epsilon),
-            None => self.tensor.rms_norm(scale.tensor, epsilon),
-        };
-        let normalise = |row: &[Span]| {
-            let centre = if shift.is_some() {
-                mean(row.iter().copied(), row.len())
-            } else {
-                0.0.into()
-            };
-            let squares = row
-                .iter()
-                .map(|x| x.minus(centre).map(|d| (d * d).into()).single());
-            let variance = mean(squares, row.len()).monotonic(|variance| variance.max(0.0));
-            let factor = variance
-                .plus(f64::from(epsilon).into())
-                .call(|v| 1.0 / v.sqrt(), 4.0);
-            row.iter().map(|x| x.minus(centre).times(factor)).collect()
-        };
-        Self::new(tensor, self.dtype, false, |run| {
-            let y = map_rows(&self.host[run], self.rank() - 1, normalise);
-            let y = y.zip(&scale.host[run].expand(&y.dims), |y, scale| {
-                Cell::Float(y.span().times(scale.span()))
-            });
-            match shift {
-                Some(shift) => y.zip(&shift.host[run].expand(&y.dims), |y, shift| {
-                    Cell::Float(y.span().plus(shift.span()))
-                }),
-                None => y,
-            }
         })
     }
 }

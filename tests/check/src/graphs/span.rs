@@ -2,8 +2,10 @@
 
 /// The largest relative error of one unit in the last place of an `f32`.
 pub(super) const ULP: f64 = f32::EPSILON as f64;
+/// The largest relative error of one rounding, which the documentation calls u.
+pub(super) const ROUNDING: f64 = ULP / 2.0;
 pub(super) const TINY: f64 = f32::MIN_POSITIVE as f64;
-const HUGE: f64 = f32::MAX as f64;
+pub(super) const HUGE: f64 = f32::MAX as f64;
 
 /// Between these, every function here is monotonic in each operand. The last three are the
 /// minima of SiLU and of both GELUs.
@@ -177,10 +179,7 @@ impl Span {
     }
 
     pub(super) fn over(self, other: Self) -> Self {
-        self.zip(other, |a, b| {
-            Self::around(a / b, 2.5 * ULP * (a / b).abs()).either_zero()
-        })
-        .single()
+        self.zip(other, |a, b| (a / b).into()).single()
     }
 
     /// A library function that is within `ulps` of `f`.
@@ -189,8 +188,20 @@ impl Span {
             .single()
     }
 
-    /// An `f32` sum, added up in any order.
-    pub(super) fn sum(terms: impl IntoIterator<Item = Self>) -> Self {
+    /// A generated kernel's sum of `terms`, each of which occurs `repeats` times.
+    pub(super) fn sum(terms: impl IntoIterator<Item = Self>, repeats: usize) -> Self {
+        Self::add_up(terms, repeats as f64, sum_error)
+    }
+
+    /// A library call's sum of products.
+    pub(super) fn dot(terms: impl IntoIterator<Item = Self>) -> Self {
+        // A whole ulp for each term, since matrix units truncate.
+        Self::add_up(terms, 1.0, |count| count * ULP)
+    }
+
+    /// An `f32` sum in any order. For a number of terms, `error` gives the largest error as a share
+    /// of their total magnitude.
+    fn add_up(terms: impl IntoIterator<Item = Self>, repeats: f64, error: fn(f64) -> f64) -> Self {
         let (mut total, mut magnitude, mut count) = (Self::from(0.0), 0.0, 0.0);
         let (mut above, mut below) = (false, false);
         // Every term is a whole multiple of this; 0 once a term is uncertain.
@@ -223,19 +234,25 @@ impl Span {
             });
             count += 1.0;
         }
-        if magnitude * (1.0 + count * ULP) > HUGE {
+        let total = total.monotonic(|total| total * repeats);
+        let (magnitude, count) = (magnitude * repeats, count * repeats);
+        if magnitude * (1.0 + error(count)) > HUGE {
             return Self::ANY;
         }
         // Then no partial sum is ever rounded.
         let is_exact = grain >= TINY && magnitude <= grain / ULP;
-        // A whole ulp for each term, since matrix units truncate.
         let error = if is_exact {
             0.0
         } else {
-            count * (ULP * magnitude + TINY)
+            error(count) * magnitude + count * TINY
         };
         total.widen(0.0, error).either_zero().single()
     }
+}
+
+/// The documented error of a generated sum of `count` terms, as a share of their total magnitude.
+pub(super) fn sum_error(count: f64) -> f64 {
+    count.min(160.0) * ROUNDING
 }
 
 /// The weight of the lowest set bit; infinity for 0 and infinities, which no sum rounds.
@@ -253,12 +270,18 @@ mod tests {
 
     #[test]
     fn sums_of_coarse_numbers_are_exact_and_others_are_not() {
-        let sum = |terms: &[f64]| Span::sum(terms.iter().map(|&x| x.into()));
+        let sum = |terms: &[f64]| Span::sum(terms.iter().map(|&x| x.into()), 1);
         assert_eq!(sum(&[0.25, -3.0, 1024.0]), 1021.25.into());
         let lossy = sum(&[16_777_216.0, 1.0, -16_777_216.0]);
         assert!(lossy.low <= 0.0 && 1.0 <= lossy.high);
         assert_eq!(sum(&[f64::INFINITY, 1.0]), f64::INFINITY.into());
         assert!(sum(&[f64::INFINITY, 1.0, f64::NEG_INFINITY]).is_nan());
+    }
+
+    #[test]
+    fn the_error_of_a_sum_stops_growing_with_its_length() {
+        let sum = Span::sum([0.1f32.into()].map(|x: f64| x.into()), 50_000_000);
+        assert!(4_999_950.0 < sum.low && sum.high < 5_000_050.0, "{sum:?}");
     }
 
     #[test]

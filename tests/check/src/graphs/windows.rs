@@ -125,7 +125,7 @@ pub(super) fn conv<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
                         },
                     }
                 };
-                Cell::Float(Span::sum((0..depth * taps).map(term)))
+                Cell::Float(Span::dot((0..depth * taps).map(term)))
             })
         },
     );
@@ -170,7 +170,9 @@ impl Value<'_> {
                 };
                 match largest {
                     true => extreme(seen, DataType::F32, true),
-                    false => Cell::Float(mean(seen.into_iter().map(Cell::span), count)),
+                    false => {
+                        Cell::Float(mean(Span::sum(seen.into_iter().map(Cell::span), 1), count))
+                    }
                 }
             })
         })
