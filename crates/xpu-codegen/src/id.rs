@@ -5,6 +5,8 @@ use std::marker::PhantomData;
 use std::ops::{Index, IndexMut};
 use std::{fmt, slice, vec};
 
+use crate::effort;
+
 /// A position in one kind of list.
 pub(crate) trait Id: Copy {
     fn new(position: usize) -> Self;
@@ -61,8 +63,10 @@ ids! {
     pub(crate) struct ConstantId(u32);
     /// A buffer that is computed once, from constants.
     pub(crate) struct FoldedId(u32);
-    /// A buffer that the intermediate tensors of a run take turns in.
+    /// A tensor that a run stores for its later steps.
     pub(crate) struct ScratchId(u32);
+    /// A buffer that those tensors are packed into.
+    pub(crate) struct ArenaId(u32);
 
     /// One of a plan's generated kernels.
     pub(crate) struct KernelId(u32);
@@ -121,14 +125,17 @@ impl<I: Id, T> IdVec<I, T> {
     }
 
     pub(crate) fn ids(&self) -> impl DoubleEndedIterator<Item = I> + Clone + use<I, T> {
+        effort::count(self.len());
         (0..self.len()).map(I::new)
     }
 
     pub(crate) fn iter(&self) -> slice::Iter<'_, T> {
+        effort::count(self.len());
         self.0.iter()
     }
 
     pub(crate) fn iter_mut(&mut self) -> slice::IterMut<'_, T> {
+        effort::count(self.len());
         self.0.iter_mut()
     }
 
@@ -160,12 +167,14 @@ impl<I: Id, T> Index<I> for IdVec<I, T> {
     type Output = T;
 
     fn index(&self, id: I) -> &T {
+        effort::count(1);
         &self.0[id.position()]
     }
 }
 
 impl<I: Id, T> IndexMut<I> for IdVec<I, T> {
     fn index_mut(&mut self, id: I) -> &mut T {
+        effort::count(1);
         &mut self.0[id.position()]
     }
 }
@@ -191,11 +200,11 @@ impl<I, T> IntoIterator for IdVec<I, T> {
     }
 }
 
-impl<'a, I, T> IntoIterator for &'a IdVec<I, T> {
+impl<'a, I: Id, T> IntoIterator for &'a IdVec<I, T> {
     type Item = &'a T;
     type IntoIter = slice::Iter<'a, T>;
 
     fn into_iter(self) -> Self::IntoIter {
-        self.0.iter()
+        self.iter()
     }
 }

@@ -22,8 +22,10 @@
 //! ```
 
 mod dtype;
+mod effort;
 mod emit;
 mod error;
+mod estimate;
 mod fuse;
 mod graph;
 mod id;

@@ -7,6 +7,7 @@ mod graphs;
 mod layers;
 mod library;
 mod numerics;
+mod peaks;
 mod running;
 mod support;
 
@@ -17,6 +18,7 @@ fn main() -> std::process::ExitCode {
         layers::cases(),
         library::cases(),
         numerics::cases(),
+        peaks::cases(),
         running::cases(),
     ])
 }

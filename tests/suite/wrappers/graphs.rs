@@ -5,13 +5,14 @@ use xpu_codegen::{AttentionOptions, Causal, ConvOptions, DataType, Graph, PoolOp
 /// Quotes, line breaks, comment ends, a trigraph and a change of text direction.
 pub(crate) const HOSTILE: &str = "\"\"\"'\n*/ ??/\u{202e}{é}\\";
 
-pub(crate) fn all() -> [(&'static str, Graph); 5] {
+pub(crate) fn all() -> [(&'static str, Graph); 6] {
     [
         ("norm", norm()),
         ("layer", layer()),
         ("image", image()),
         ("names", names()),
         ("count", count()),
+        ("branches", branches()),
     ]
 }
 
@@ -85,5 +86,20 @@ pub(crate) fn names() -> Graph {
 pub(crate) fn count() -> Graph {
     let graph = Graph::new();
     graph.output("y", graph.arange(graph.symbol("n")));
+    graph
+}
+
+/// Sixteen branches, each with a wide temporary of `256 * rows` bytes and a result that outlives it.
+pub(crate) fn branches() -> Graph {
+    let graph = Graph::new();
+    let x = graph.input("x", DataType::F32, (16, graph.symbol("rows"), 1));
+    let [widen, narrow, mix] = [[1, 64], [64, 2], [2, 1]]
+        .map(|shape| graph.constant(&wave(shape[0] * shape[1], 7), shape));
+    let branch = |i| {
+        let wide = x.slice(0, i, i + 1).matmul(widen).relu();
+        wide.matmul(narrow).matmul(mix)
+    };
+    let results: Vec<_> = (0..16).map(branch).collect();
+    graph.output("y", graph.concat(&results, 0));
     graph
 }

@@ -10,7 +10,7 @@ use anyhow::{Context, ensure};
 use xpu_codegen::{DataType, ErrorKind, Graph, Inputs, Wrapper, overrides};
 use xpu_core::{AsView, Backend, Buffer, Device, Stream};
 use xpu_tests::{Result, cases};
-use xpu_wrapper_tests::{count, image, layer, names, norm};
+use xpu_wrapper_tests::{branches, count, image, layer, names, norm};
 
 use crate::graphs::wave;
 
@@ -76,6 +76,29 @@ fn assert_matches_compiled(
     let expected = stream.download(&expected)?;
     assert!(expected.iter().any(|value| value.abs() > 0.1));
     assert_close(&stream.download(actual)?, &expected, 1e-5);
+    Ok(())
+}
+
+fn scratch_tensors_share_memory(device: &Device) -> Result<()> {
+    let (model, stream) = (branches::Model::new(device)?, device.current_stream()?);
+    for rows in [1, 7, 300] {
+        let x = stream.upload(&wave(16 * rows, 8))?;
+        let inputs = branches::Inputs {
+            x: x.as_view(),
+            rows,
+        };
+        device.reset_peak_stats();
+        let before = device.memory_stats().requested.current;
+        let y = model.run(&stream, inputs)?.y;
+        // One temporary, the results and the output, and a little for rounding and for the primitives.
+        let peak = device.memory_stats().requested.peak - before;
+        ensure!(
+            peak <= 3 * 256 * rows + 8192,
+            "{peak} bytes for {rows} rows"
+        );
+        let inputs = Inputs::new().symbol("rows", rows).tensor("x", &x);
+        assert_matches_compiled(&stream, &y, &graphs::branches(), &inputs)?;
+    }
     Ok(())
 }
 
@@ -272,6 +295,7 @@ fn main() -> ExitCode {
     let cases = cases![
         norm_matches_the_host_at_any_size_and_alignment,
         matmul_and_attention_match_the_compiled_graph,
+        scratch_tensors_share_memory,
         convolution_matches_the_compiled_graph,
         hostile_names_become_fields_and_stay_whole_in_errors,
         sizes_past_the_limit_are_refused,

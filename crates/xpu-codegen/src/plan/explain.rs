@@ -2,8 +2,10 @@
 
 use std::fmt;
 
+use super::packing::{Packing, UNLIMITED, live_peak};
 use super::schedule::ScheduledKernel;
 use super::steps::{Place, PlacedTensor, Plan, PlannedCall, Step, Work};
+use super::total;
 use crate::routine::Arg;
 
 impl Plan {
@@ -73,6 +75,25 @@ impl Plan {
         (tensors, bias.into_iter().chain(post_ops).collect())
     }
 
+    /// What a run allocates. With symbols that waits for their values, so this gives the tensors
+    /// that are alive together when the symbols are typical.
+    fn write_scratch(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.scratch.is_empty() {
+            return Ok(());
+        }
+        let requests = self.typical_scratch();
+        if (self.scratch.iter()).all(|tensor| tensor.bytes.as_fixed().is_some()) {
+            let bytes = Packing::new(&requests, UNLIMITED).bytes();
+            return writeln!(f, "scratch: {bytes} bytes");
+        }
+        let (step, _) = live_peak(&requests);
+        let live = (self.scratch.iter())
+            .filter(|tensor| (tensor.life.first..=tensor.life.last).contains(&step));
+        let bytes = total(live.map(|tensor| tensor.bytes.clone()));
+        let bytes = self.symbols.show(&bytes);
+        writeln!(f, "scratch: {bytes} bytes, alive together at launch {step}")
+    }
+
     fn write_step(&self, f: &mut fmt::Formatter<'_>, label: &str, step: &Step) -> fmt::Result {
         let (name, (shape, fused)) = match &step.work {
             Work::Launch(launch) => {
@@ -119,10 +140,7 @@ impl fmt::Display for Plan {
                 self.write_step(f, &format!("{word} {number}"), step)?;
             }
         }
-        for (buffer, sizes) in self.scratch.entries() {
-            let sizes: Vec<String> = sizes.iter().map(|size| self.symbols.show(size)).collect();
-            writeln!(f, "scratch{buffer}: {} bytes", sizes.join(" or "))?;
-        }
+        self.write_scratch(f)?;
         for (position, kernel) in self.kernels.entries() {
             if f.alternate() {
                 write!(f, "\n{}:\n{}", kernel.name(position), kernel.body)?;

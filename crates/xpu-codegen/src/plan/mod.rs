@@ -1,9 +1,11 @@
-//! The fourth stage: schedules each kernel and gives each stored tensor a buffer.
+//! The fourth stage: schedules each kernel and gives each stored tensor a place.
 
 mod calls;
 mod explain;
 mod memory;
+pub(crate) mod packing;
 pub(crate) mod schedule;
+pub(crate) mod stacking;
 pub(crate) mod steps;
 mod tiles;
 pub(crate) mod validate;
@@ -66,7 +68,6 @@ fn assemble(recording: &Recording, lowered: &Lowered, groups: Vec<Group>, target
         places,
         folded,
         scratch,
-        ..
     } = Placement::assign(lowered, &groups);
     let (mut kernels, mut positions) = (IdVec::new(), HashMap::<ScheduledKernel, KernelId>::new());
     let mut symbols = lowered.symbols.clone();

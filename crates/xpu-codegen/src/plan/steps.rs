@@ -3,8 +3,10 @@
 use smallvec::SmallVec;
 use xpu_onednn::hardware::Quirks;
 
+use super::packing::{Lifetime, Request, Requests};
 use super::schedule::ScheduledKernel;
 use crate::dtype::DataType;
+use crate::estimate::Estimator;
 use crate::graph::node::{Constant, Port};
 use crate::id::{ConstantId, FoldedId, IdVec, InputId, KernelId, NodeId, OutputId, ScratchId};
 use crate::layout::Layout;
@@ -20,6 +22,7 @@ pub(crate) enum Place {
     Constant(ConstantId),
     /// Written once, by a setup step.
     Folded(FoldedId),
+    /// Part of an arena, which holds this one tensor for as long as it lives.
     Scratch(ScratchId),
 }
 
@@ -109,6 +112,20 @@ impl Step {
     }
 }
 
+#[derive(Clone, Debug)]
+pub(crate) struct ScratchTensor {
+    pub bytes: Size,
+    /// Positions in [`Plan::steps`].
+    pub life: Lifetime,
+}
+
+/// One tensor of a [stacking](super::stacking). It comes after those that it rests on.
+#[derive(Clone, Debug)]
+pub(crate) struct Stacked {
+    pub tensor: ScratchId,
+    pub rests_on: Vec<ScratchId>,
+}
+
 /// Everything that running a graph takes.
 #[derive(Clone, Debug)]
 pub(crate) struct Plan {
@@ -126,12 +143,34 @@ pub(crate) struct Plan {
     pub constants: IdVec<ConstantId, Constant>,
     /// The bytes of each folded buffer.
     pub folded: IdVec<FoldedId, Size>,
-    /// For each scratch buffer, the bytes of the tensors that take turns in it.
-    pub scratch: IdVec<ScratchId, Vec<Size>>,
+    /// In the order that they are written. They are [packed](super::packing) once symbols have values.
+    pub scratch: IdVec<ScratchId, ScratchTensor>,
     /// Each distinct kernel once. Several steps may launch the same one.
     pub kernels: IdVec<KernelId, ScheduledKernel>,
     /// Run once. They use no symbol, and write folded buffers only.
     pub setup: Vec<Step>,
     /// Run each time. A step whose grid or result is empty is skipped.
     pub steps: Vec<Step>,
+}
+
+impl Plan {
+    /// The scratch tensors, with a guess for each symbolic size.
+    pub(crate) fn typical_scratch(&self) -> Requests {
+        let estimator = Estimator::new(&self.symbols);
+        self.scratch.map(|tensor| Request {
+            bytes: estimator.of(&tensor.bytes),
+            life: tensor.life,
+        })
+    }
+
+    /// Each scratch tensor twice, in the order of a run: with true when it is born, and with false
+    /// when it dies. A step's results are born before its operands die.
+    pub(crate) fn scratch_events(&self) -> impl Iterator<Item = (ScratchId, bool)> {
+        let mut events = Vec::new();
+        for (id, tensor) in self.scratch.entries() {
+            events.extend([(tensor.life.first, false, id), (tensor.life.last, true, id)]);
+        }
+        events.sort_unstable();
+        events.into_iter().map(|(_, dies, id)| (id, !dies))
+    }
 }

@@ -1,16 +1,17 @@
 //! A plan with its sizes worked out for one set of symbol values, so that a run only launches.
 
 use smallvec::SmallVec;
-use xpu_core::{Access, ArgList, AsView, Buffer, Device, Grid, Kernel, Stream, View};
+use xpu_core::{Access, ArgList, AsView, Device, Grid, Kernel, Stream, View, ViewMut};
 
 use super::library::BoundCall;
 use super::values::SymbolValues;
 use crate::emit::Addressing;
 use crate::error::Result;
 use crate::graph::node::Port;
-use crate::id::{IdVec, InputId, KernelId, OutputId, ScratchId};
-use crate::plan::steps::{Launch, Place, Plan, Step, Work};
-use crate::plan::validate::validate_run;
+use crate::id::{IdVec, InputId, KernelId, OutputId};
+use crate::plan::packing::{Packing, Request};
+use crate::plan::steps::{Launch, Place, Plan, ScratchTensor, Step, Work};
+use crate::plan::validate::{validate_packing, validate_run};
 use crate::size::Size;
 
 #[derive(Debug)]
@@ -62,7 +63,7 @@ impl BoundStep {
         stream: &Stream,
         kernels: &IdVec<KernelId, Kernel>,
         read: impl Fn(Place) -> Result<View<'a, u8>>,
-        written: &mut [Buffer<u8>],
+        written: &mut [ViewMut<'_, u8>],
     ) -> Result<()> {
         match self {
             Self::Nothing => Ok(()),
@@ -102,7 +103,7 @@ pub(super) struct Extent {
 pub(super) struct Bound {
     pub inputs: IdVec<InputId, Extent>,
     pub outputs: IdVec<OutputId, Extent>,
-    pub scratch_bytes: IdVec<ScratchId, usize>,
+    pub scratch: Packing,
     /// The fastest kind that these sizes allow. A misaligned buffer still forces the general kind.
     pub addressing: Addressing,
     pub steps: Vec<BoundStep>,
@@ -118,12 +119,12 @@ impl Bound {
                 bytes: values.of(&bytes)?,
             })
         };
-        let largest = |sizes: &Vec<Size>| Ok(values.of_all(sizes)?.into_iter().max().unwrap_or(0));
-        let is_huge = largest(&plan.counts)? > Addressing::MAX_FAST_ELEMENTS as usize;
+        let largest = values.of_all(&plan.counts)?.into_iter().max().unwrap_or(0);
+        let is_huge = largest > Addressing::MAX_FAST_ELEMENTS as usize;
         Ok(Self {
             inputs: plan.inputs.iter().map(extent).collect::<Result<_>>()?,
             outputs: plan.outputs.iter().map(extent).collect::<Result<_>>()?,
-            scratch_bytes: plan.scratch.iter().map(largest).collect::<Result<_>>()?,
+            scratch: pack_scratch(plan, values, device)?,
             addressing: if is_huge {
                 Addressing::General
             } else {
@@ -136,4 +137,17 @@ impl Bound {
                 .collect::<Result<_>>()?,
         })
     }
+}
+
+fn pack_scratch(plan: &Plan, values: &SymbolValues, device: &Device) -> Result<Packing> {
+    let request = |tensor: &ScratchTensor| {
+        Ok(Request {
+            bytes: values.of(&tensor.bytes)? as u64,
+            life: tensor.life,
+        })
+    };
+    let requests = plan.scratch.iter().map(request).collect::<Result<_>>()?;
+    let packing = Packing::new(&requests, device.properties().max_allocation);
+    validate_packing(plan, &packing, &values.0)?;
+    Ok(packing)
 }

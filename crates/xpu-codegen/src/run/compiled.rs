@@ -5,15 +5,14 @@ use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use lru::LruCache;
-use smallvec::SmallVec;
-use xpu_core::{AsView, Device, Stream, View};
+use xpu_core::{Device, Stream, View};
 
 use super::bound::Bound;
 use super::explanation::Explanation;
 use super::options::CompileOptions;
 use super::ports::{Inputs, Outputs};
 use super::program::LazyPrograms;
-use super::resident::{Resident, missing};
+use super::resident::Resident;
 use super::values::SymbolValues;
 use super::workspace::{IdleScratch, Workspace};
 use crate::emit::{Addressing, Emitter};
@@ -202,24 +201,17 @@ impl Compiled {
         // before it is returned. An error drops the workspace.
         let mut workspace = unsafe { Workspace::new(&bound, stream, idle_scratch) }?;
         for (step, bound_step) in plan.steps.iter().zip(&bound.steps) {
-            let take =
-                |&place: &Place| workspace.replace(place, None).ok_or_else(|| missing(place));
-            let writes = step.writes();
-            let mut written = writes
-                .iter()
-                .map(take)
-                .collect::<Result<SmallVec<[_; 2]>>>()?;
-            let read = |place| match (place, workspace.get(place)) {
-                (Place::Input(input), _) => Ok(inputs[input.position()]),
-                (_, Some(buffer)) => Ok(buffer.as_view()),
-                (_, None) => resident.view(place),
-            };
-            // SAFETY: the addressing was chosen above, the inputs have the lengths that `bound`
-            // gives them, and the workspace was sized by it.
-            unsafe { bound_step.execute(stream, kernels, read, &mut written) }?;
-            for (&place, buffer) in writes.iter().zip(written) {
-                workspace.replace(place, Some(buffer));
-            }
+            workspace.lend(&bound, &step.writes(), |written, rest| {
+                let read = |place| match place {
+                    Place::Input(id) => Ok(inputs[id.position()]),
+                    Place::Output(id) => rest.output(id),
+                    Place::Scratch(id) => rest.arenas.view(id),
+                    Place::Constant(_) | Place::Folded(_) => resident.view(place),
+                };
+                // SAFETY: the addressing was chosen above, the inputs have the lengths that `bound`
+                // gives them, and the workspace was sized by it.
+                unsafe { bound_step.execute(stream, kernels, read, written) }
+            })?;
         }
         Ok(Outputs {
             plan: plan.clone(),

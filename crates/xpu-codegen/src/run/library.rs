@@ -1,7 +1,7 @@
 //! Runs a plan's library calls on `xpu-onednn`.
 
 use smallvec::SmallVec;
-use xpu_core::{AsViewMut, Buffer, Device, Stream, View};
+use xpu_core::{AsViewMut, Device, Stream, View, ViewMut};
 use xpu_onednn::{Engine, Memory, MemoryDesc};
 
 use super::values::SymbolValues;
@@ -75,7 +75,7 @@ impl BoundCall {
         &self,
         stream: &Stream,
         read: impl Fn(Place) -> Result<View<'a, u8>>,
-        written: &mut [Buffer<u8>],
+        written: &mut [ViewMut<'_, u8>],
     ) -> Result<()> {
         let mut operands: SmallVec<[(Arg, Memory<'_>); 4]> = SmallVec::new();
         for operand in &self.operands {

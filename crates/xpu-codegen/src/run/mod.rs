@@ -1,5 +1,6 @@
 //! The last stage: builds a plan's kernels on a device, and runs its steps there.
 
+mod arenas;
 mod bound;
 mod compiled;
 mod explanation;

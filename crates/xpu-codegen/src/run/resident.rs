@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use xpu_core::{Kernel, Stream, View};
+use xpu_core::{AsViewMut, Buffer, Kernel, Stream, View};
 
 use super::bound::BoundStep;
 use super::values::SymbolValues;
@@ -52,9 +52,10 @@ impl Resident {
                 written.push(unsafe { stream.uninit(SymbolValues::NONE.of(&plan.folded[id])?) }?);
             }
             let bound = BoundStep::new(plan, step, &SymbolValues::NONE, stream.device())?;
+            let mut views: Vec<_> = written.iter_mut().map(Buffer::as_view_mut).collect();
             // SAFETY: the caller vouches for the kernels. The step reads constants, whose lengths
             // the graph checked, and results of earlier steps.
-            unsafe { bound.execute(stream, kernels, |place| resident.view(place), &mut written) }?;
+            unsafe { bound.execute(stream, kernels, |place| resident.view(place), &mut views) }?;
             for (id, buffer) in folded.zip(written) {
                 // A call with several results may write one that nothing reads.
                 if last_read.contains_key(&Place::Folded(id)) {

@@ -2,11 +2,14 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use xpu_core::{Buffer, Stream};
+use smallvec::SmallVec;
+use xpu_core::{AsView, AsViewMut, Buffer, Stream, View, ViewMut};
 
+use super::arenas::Arenas;
 use super::bound::Bound;
+use super::resident::missing;
 use crate::error::Result;
-use crate::id::{IdVec, OutputId, ScratchId};
+use crate::id::{ArenaId, IdVec, OutputId};
 use crate::plan::steps::Place;
 
 /// How many streams keep their scratch memory between runs.
@@ -17,11 +20,11 @@ pub(super) type Buffers<I> = IdVec<I, Option<Buffer<u8>>>;
 
 /// Scratch memory between runs, by stream: sharing it would make streams wait for each other.
 #[derive(Debug, Default)]
-pub(super) struct IdleScratch(Mutex<Vec<(u64, Buffers<ScratchId>)>>);
+pub(super) struct IdleScratch(Mutex<Vec<(u64, Buffers<ArenaId>)>>);
 
 pub(super) struct Workspace {
     outputs: Buffers<OutputId>,
-    scratch: Buffers<ScratchId>,
+    scratch: Buffers<ArenaId>,
 }
 
 impl Workspace {
@@ -35,14 +38,17 @@ impl Workspace {
             let mut idle = idle.0.lock().unwrap_or_else(PoisonError::into_inner);
             let own = idle.iter().position(|(id, _)| *id == stream.id());
             own.map_or_else(
-                || bound.scratch_bytes.map(|_| None),
+                || bound.scratch.arenas.map(|_| None),
                 |own| idle.remove(own).1,
             )
         };
         // SAFETY: the caller's promise.
         let allocate = |bytes: usize| unsafe { stream.uninit::<u8>(bytes) }.map(Some);
 
-        for (buffer, &bytes) in scratch.iter_mut().zip(&bound.scratch_bytes) {
+        while scratch.len() < bound.scratch.arenas.len() {
+            scratch.push(None);
+        }
+        for (buffer, &bytes) in scratch.iter_mut().zip(&bound.scratch.arenas) {
             buffer.take_if(|buffer| buffer.len() < bytes);
             if buffer.is_none() {
                 *buffer = allocate(bytes)?;
@@ -56,25 +62,40 @@ impl Workspace {
         Ok(Self { outputs, scratch })
     }
 
-    pub(super) fn get(&self, place: Place) -> Option<&Buffer<u8>> {
-        match place {
-            Place::Output(id) => self.outputs[id].as_ref(),
-            Place::Scratch(id) => self.scratch[id].as_ref(),
-            Place::Input(_) | Place::Constant(_) | Place::Folded(_) => None,
-        }
-    }
-
-    /// Puts `buffer` in a place, and returns what was there.
-    pub(super) fn replace(
+    /// Calls `step` with a view of each place in `writes`, and with the rest of the workspace.
+    pub(super) fn lend(
         &mut self,
-        place: Place,
-        buffer: Option<Buffer<u8>>,
-    ) -> Option<Buffer<u8>> {
-        match place {
-            Place::Output(id) => std::mem::replace(&mut self.outputs[id], buffer),
-            Place::Scratch(id) => std::mem::replace(&mut self.scratch[id], buffer),
-            Place::Input(_) | Place::Constant(_) | Place::Folded(_) => None,
+        bound: &Bound,
+        writes: &[Place],
+        step: impl FnOnce(&mut [ViewMut<'_, u8>], &Readable<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let mut taken = SmallVec::<[(OutputId, Buffer<u8>); 2]>::new();
+        for &place in writes {
+            if let Place::Output(id) = place {
+                taken.extend(self.outputs[id].take().map(|buffer| (id, buffer)));
+            }
         }
+        {
+            let whole = (self.scratch.ids().zip(self.scratch.iter_mut()))
+                .filter_map(|(id, buffer)| Some((id, buffer.as_mut()?.as_view_mut())));
+            let mut arenas = Arenas::new(whole, &bound.scratch.regions);
+            let mut outputs = taken.iter_mut().map(|(_, buffer)| buffer.as_view_mut());
+            let mut written = SmallVec::<[ViewMut<'_, u8>; 2]>::new();
+            for &place in writes {
+                let view = match place {
+                    Place::Output(_) => outputs.next(),
+                    Place::Scratch(id) => Some(arenas.cut_out(id)?),
+                    Place::Input(_) | Place::Constant(_) | Place::Folded(_) => None,
+                };
+                written.push(view.ok_or_else(|| missing(place))?);
+            }
+            let outputs = &self.outputs;
+            step(&mut written, &Readable { outputs, arenas })?;
+        }
+        for (id, buffer) in taken {
+            self.outputs[id] = Some(buffer);
+        }
+        Ok(())
     }
 
     /// Returns the outputs, and leaves the scratch memory for the stream's next run.
@@ -88,5 +109,18 @@ impl Workspace {
             idle.push((stream.id(), self.scratch));
         }
         self.outputs
+    }
+}
+
+/// What a step does not write.
+pub(super) struct Readable<'a> {
+    outputs: &'a Buffers<OutputId>,
+    pub arenas: Arenas<'a>,
+}
+
+impl Readable<'_> {
+    pub(super) fn output(&self, id: OutputId) -> Result<View<'_, u8>> {
+        let buffer = self.outputs[id].as_ref();
+        (buffer.map(Buffer::as_view)).ok_or_else(|| missing(Place::Output(id)))
     }
 }

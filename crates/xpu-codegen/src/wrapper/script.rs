@@ -11,15 +11,18 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::graph::MAX_ELEMENTS;
 use crate::graph::node::{Constant, Port};
 use crate::id::SymbolId;
-use crate::plan::steps::{Launch, Place, PlacedTensor, Plan, PlannedCall, Step, Work};
+use crate::plan::stacking::stack;
+use crate::plan::steps::{Launch, Place, PlacedTensor, Plan, PlannedCall, Stacked, Step, Work};
 use crate::size::{Size, Term};
 use crate::symbols::Symbol;
 
 pub(super) enum Statement<'p> {
     /// From these bytes of the constants file.
     Upload(Place, Range<usize>),
-    /// Uninitialised, with room for the largest of these byte counts.
-    Allocate(Place, Vec<Size>),
+    /// This many uninitialised bytes.
+    Allocate(Place, Size),
+    /// Allocates every scratch tensor, as parts of one variable `scratch`.
+    Stack(Vec<Stacked>),
     Output(Place, &'p Port),
     Launch(&'p Launch),
     Call(&'p PlannedCall),
@@ -55,7 +58,7 @@ pub(super) fn variable(place: Place) -> String {
         Place::Output(id) => format!("output{id}"),
         Place::Constant(id) => format!("constant{id}"),
         Place::Folded(id) => format!("folded{id}"),
-        Place::Scratch(id) => format!("scratch{id}"),
+        Place::Scratch(id) => format!("scratch[{id}]"),
     }
 }
 
@@ -98,7 +101,7 @@ impl<'p> Script<'p> {
                 if let Place::Folded(id) = place {
                     script
                         .setup
-                        .push(Statement::Allocate(place, vec![plan.folded[id].clone()]));
+                        .push(Statement::Allocate(place, plan.folded[id].clone()));
                 }
             }
             script.setup.push(statement(step));
@@ -109,10 +112,9 @@ impl<'p> Script<'p> {
         script
             .run
             .extend(outputs.map(|(id, port)| Statement::Output(Place::Output(id), port)));
-        let scratch = plan.scratch.entries();
-        script.run.extend(
-            scratch.map(|(id, sizes)| Statement::Allocate(Place::Scratch(id), sizes.clone())),
-        );
+        if !plan.scratch.is_empty() {
+            script.run.push(Statement::Stack(stack(plan)?));
+        }
         let mut kept = HashSet::new();
         for step in &plan.steps {
             script.upload_for(step, &mut seen)?;
@@ -202,6 +204,24 @@ impl<'p> Script<'p> {
 
     pub(super) fn sizes<'a>(&mut self, sizes: impl IntoIterator<Item = &'a Size>) -> String {
         list(sizes.into_iter().map(|size| self.size(size)))
+    }
+
+    /// A list for each scratch tensor: its number, its bytes, and the numbers of those that it
+    /// rests on.
+    pub(super) fn stacking(
+        &mut self,
+        stacking: &[Stacked],
+        brackets: fn(String) -> String,
+    ) -> String {
+        let plan = self.plan;
+        let row = |Stacked { tensor, rests_on }: &Stacked| {
+            let head = [tensor.to_string(), self.size(&plan.scratch[*tensor].bytes)];
+            brackets(list(
+                head.into_iter()
+                    .chain(rests_on.iter().map(ToString::to_string)),
+            ))
+        };
+        brackets(list(stacking.iter().map(row)))
     }
 
     /// An operand's dimensions, strides and offset.

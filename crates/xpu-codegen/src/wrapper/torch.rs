@@ -185,9 +185,12 @@ impl<'p> Torch<'p> {
                 "upload",
                 format!("constants, {}, {}", bytes.start, bytes.end),
             ),
-            Statement::Allocate(place, bytes) => {
-                define(place, "scratch", (syntax.list)(self.script.sizes(bytes)))
-            }
+            Statement::Allocate(place, bytes) => define(place, "allocate", self.script.size(bytes)),
+            Statement::Stack(stacking) => Line {
+                result: Some("scratch".into()),
+                function: "stack",
+                arguments: self.script.stacking(stacking, syntax.list),
+            },
             Statement::Output(place, port) => {
                 let shape = (syntax.list)(self.script.sizes(&*port.shape));
                 define(

@@ -21,6 +21,8 @@ pub(super) struct Memory<'a> {
     /// The tensor that was last written to each buffer.
     holds: HashMap<Place, &'a StoredTensor>,
     written: HashSet<NodeId>,
+    /// How many steps of the run have passed.
+    step: usize,
 }
 
 impl<'a> Memory<'a> {
@@ -29,6 +31,7 @@ impl<'a> Memory<'a> {
             plan,
             holds: HashMap::new(),
             written: HashSet::new(),
+            step: 0,
         }
     }
 
@@ -55,6 +58,10 @@ impl<'a> Memory<'a> {
             );
             self.write(tensor, phase)?;
         }
+        for tensor in step.needs.iter().chain(&step.makes) {
+            self.check_life(tensor.place)?;
+        }
+        self.step += usize::from(phase == Phase::Run);
         Ok(())
     }
 
@@ -118,7 +125,7 @@ impl<'a> Memory<'a> {
                 }))
             }),
             Place::Folded(id) => plan.folded.get(id).is_some_and(has_room),
-            Place::Scratch(id) => (plan.scratch.get(id).into_iter().flatten()).any(has_room),
+            Place::Scratch(id) => (plan.scratch.get(id)).is_some_and(|own| has_room(&own.bytes)),
         };
         check!(
             fits,
@@ -126,6 +133,18 @@ impl<'a> Memory<'a> {
             tensor.dtype,
             tensor.place
         );
+        Ok(())
+    }
+
+    /// Before and after a scratch tensor's life, its bytes may be another's.
+    fn check_life(&self, place: Place) -> Verdict {
+        if let Place::Scratch(id) = place {
+            let life = self.plan.scratch[id].life;
+            check!(
+                (life.first..=life.last).contains(&self.step),
+                "uses {place:?} outside its life"
+            );
+        }
         Ok(())
     }
 

@@ -2,15 +2,17 @@
 //!
 //! Launches are `unsafe`, and what makes them sound is the plan. So a fault in fusion or in memory
 //! planning must become an error here, and never a wild access on the device. Every plan is checked,
-//! in release builds too, in time that is linear in its size.
+//! in release builds too, in time that is close to linear in its size.
 
 mod flow;
 mod kernels;
 mod ranges;
+mod sharing;
 #[cfg(test)]
 mod tests;
 
-use super::steps::{Place, Plan, Step, StoredTensor};
+use super::packing::Packing;
+use super::steps::{Place, Plan, Stacked, Step, StoredTensor};
 use crate::error::{Error, Result};
 use crate::id::{IdVec, SymbolId};
 
@@ -58,6 +60,20 @@ pub(crate) fn validate_run(plan: &Plan, symbols: &IdVec<SymbolId, i64>) -> Resul
     each_step("step", &plan.steps, |step| {
         ranges::check_step(plan, step, symbols)
     })
+}
+
+/// Checks the layout of scratch memory for these values of the symbols.
+pub(crate) fn validate_packing(
+    plan: &Plan,
+    packing: &Packing,
+    symbols: &IdVec<SymbolId, i64>,
+) -> Result<()> {
+    sharing::check_packing(plan, packing, symbols).map_err(invalid)
+}
+
+/// Checks a wrapper's layout of scratch memory, for all values of the symbols.
+pub(super) fn validate_stacking(plan: &Plan, stacking: &[Stacked]) -> Result<()> {
+    sharing::check_stacking(plan, stacking).map_err(invalid)
 }
 
 fn each_step<'a>(

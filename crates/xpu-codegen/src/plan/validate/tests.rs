@@ -6,6 +6,8 @@ use crate::fuse::body::{Body, Expr};
 use crate::graph::Graph;
 use crate::id::{Id, InputId, KernelId, OutputId, ScratchId};
 use crate::index::Index;
+use crate::plan::packing::UNLIMITED;
+use crate::plan::stacking::stack;
 use crate::plan::steps::{Launch, PlannedCall, Work};
 use crate::plan::{Target, plan};
 use crate::routine::tests::product_and_totals;
@@ -111,6 +113,50 @@ fn a_reused_live_buffer() {
 }
 
 #[test]
+fn a_life_that_is_too_short() {
+    refuses("outside its life", |plan| {
+        plan.scratch[ScratchId::new(0)].life.last = 2
+    });
+    refuses("outside its life", |plan| {
+        plan.scratch[ScratchId::new(1)].life.first = 2
+    });
+}
+
+#[test]
+fn a_packing_that_overlaps_or_overflows() {
+    let (plan, [a, b, c]) = (sound_plan(false), [0, 1, 2].map(ScratchId::new));
+    let sound = Packing::new(&plan.typical_scratch(), UNLIMITED);
+    validate_packing(&plan, &sound, &IdVec::new()).unwrap();
+    let refuses = |reason: &str, tensor: ScratchId, bytes: std::ops::Range<usize>| {
+        let mut packing = sound.clone();
+        packing.regions[tensor].bytes = bytes;
+        let error = validate_packing(&plan, &packing, &IdVec::new()).unwrap_err();
+        assert!(error.to_string().contains(reason), "{error}");
+    };
+    // Each tensor has 192 bytes, and they start at 0, 256 and 512.
+    refuses("scratch2 overlaps scratch0", c, 0..192);
+    refuses("scratch2 overlaps scratch1", c, 384..576);
+    refuses("scratch1 overlaps scratch0", a, 128..320);
+    refuses("does not fit", b, 256..447);
+    refuses("does not fit", b, 260..452);
+    refuses("does not fit", c, 640..832);
+}
+
+#[test]
+fn a_stacking_that_could_overlap() {
+    let plan = sound_plan(true);
+    let refuses = |reason: &str, plant: fn(&mut Vec<Stacked>)| {
+        let mut stacking = stack(&plan).unwrap();
+        plant(&mut stacking);
+        let error = validate_stacking(&plan, &stacking).unwrap_err();
+        assert!(error.to_string().contains(reason), "{error}");
+    };
+    refuses("may overlap", |stacking| stacking[2].rests_on.clear());
+    refuses("before one that it rests on", |stacking| stacking.reverse());
+    refuses("has no memory", |stacking| stacking.truncate(2));
+}
+
+#[test]
 fn a_store_out_of_range() {
     refuses("out of range", |plan| {
         first_body(plan).stores[0].index.offset = Size::ONE
@@ -156,7 +202,7 @@ fn a_load_out_of_range() {
 #[test]
 fn a_buffer_that_is_too_small() {
     refuses("do not fit", |plan| {
-        plan.scratch[ScratchId::new(0)] = vec![191.into()]
+        plan.scratch[ScratchId::new(0)].bytes = 191.into()
     });
 }
 

@@ -140,7 +140,7 @@ fn write(text: &mut Text, lines: Vec<Line>) {
     } in lines
     {
         let result = result
-            .map(|result| format!("const at::Tensor {result} = "))
+            .map(|result| format!("const auto {result} = "))
             .unwrap_or_default();
         text.line(format!("{result}support::{function}({arguments});"));
     }

@@ -71,12 +71,30 @@ inline at::Tensor output(at::ScalarType dtype, const Sizes& shape) {
 }
 
 // Bytes that can be viewed as any type.
-inline at::Tensor scratch(const Sizes& sizes) {
-  return output(at::kByte, {*std::max_element(sizes.begin(), sizes.end()) / 8 * 8 + 8});
+inline at::Tensor allocate(int64_t size) {
+  return output(at::kByte, {size / 8 * 8 + 8});
+}
+
+// Scratch tensors in one buffer. A row is a tensor, its bytes, and those that it rests on.
+inline std::vector<at::Tensor> stack(std::initializer_list<Sizes> rows) {
+  Sizes starts(rows.size(), 0), ends(rows.size(), 0);
+  for (const Sizes& row : rows) {
+    const int64_t tensor = row[0], size = std::max<int64_t>(row[1], 1);
+    for (auto below = row.begin() + 2; below != row.end(); ++below) {
+      starts[tensor] = std::max(starts[tensor], ends[*below]);
+    }
+    ends[tensor] = starts[tensor] + (size + 127) / 128 * 128;
+  }
+  const at::Tensor arena = allocate(*std::max_element(ends.begin(), ends.end()));
+  std::vector<at::Tensor> tensors;
+  for (size_t tensor = 0; tensor < rows.size(); ++tensor) {
+    tensors.push_back(arena.narrow(0, starts[tensor], ends[tensor] - starts[tensor]));
+  }
+  return tensors;
 }
 
 inline at::Tensor upload(std::string& constants, int64_t start, int64_t end) {
-  at::Tensor buffer = scratch({end - start});
+  at::Tensor buffer = allocate(end - start);
   buffer.narrow(0, 0, end - start)
       .copy_(at::from_blob(constants.data() + start, {end - start}, at::kByte));
   return buffer;

@@ -53,13 +53,23 @@ def _output(dtype: torch.dtype, shape: list[int]) -> torch.Tensor:
     return torch.empty(shape, dtype=dtype, device=_DEVICE)
 
 
-def _scratch(sizes: list[int]) -> torch.Tensor:
+def _allocate(size: int) -> torch.Tensor:
     """Bytes that can be viewed as any type."""
-    return _output(torch.uint8, [max(sizes) // 8 * 8 + 8])
+    return _output(torch.uint8, [size // 8 * 8 + 8])
+
+
+def _stack(rows: list[list[int]]) -> list[torch.Tensor]:
+    """Scratch tensors in one buffer. A row is a tensor, its bytes, and those that it rests on."""
+    starts, ends = [0] * len(rows), [0] * len(rows)
+    for tensor, size, *rests_on in rows:
+        starts[tensor] = max((ends[below] for below in rests_on), default=0)
+        ends[tensor] = starts[tensor] + (max(size, 1) + 127) // 128 * 128
+    arena = _allocate(max(ends))
+    return [arena[start:end] for start, end in zip(starts, ends)]
 
 
 def _upload(constants: bytes, start: int, end: int) -> torch.Tensor:
-    buffer = _scratch([end - start])
+    buffer = _allocate(end - start)
     padded = bytearray(constants[start:end].ljust(buffer.numel(), b"\0"))
     return buffer.copy_(torch.frombuffer(padded, dtype=torch.uint8))
 

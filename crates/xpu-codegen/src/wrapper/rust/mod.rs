@@ -1,10 +1,13 @@
 //! The Rust wrapper, which needs neither this crate nor, given SPIR-V, a compiler at run time.
 
 mod calls;
-// Wrappers hold copies of these two. Compiling them here keeps them formatted and linted.
+// Wrappers hold copies of these three. Compiling them here keeps them formatted and linted.
 #[cfg(test)]
 #[allow(dead_code, unreachable_pub)]
 mod operands;
+#[cfg(test)]
+#[allow(dead_code, unreachable_pub)]
+mod scratch;
 #[cfg(test)]
 #[allow(dead_code, unreachable_pub)]
 mod support;
@@ -76,6 +79,11 @@ pub(super) fn generate(mut script: Script<'_>) -> Result<Artifacts> {
     if has_calls {
         text.open("\nmod operands {");
         text.line(include_str!("operands.rs"));
+        text.close("}");
+    }
+    if !plan.scratch.is_empty() {
+        text.open("\nmod scratch {");
+        text.line(include_str!("scratch.rs"));
         text.close("}");
     }
     text.close("}");
@@ -300,6 +308,16 @@ fn run(script: &mut Script<'_>, fields: &Fields, text: &mut Text) -> Result<()> 
     Ok(())
 }
 
+/// An expression for a `View` of all of a tensor.
+fn view_of(place: Place) -> String {
+    match place {
+        Place::Scratch(id) => format!("scratch.view({id})?"),
+        Place::Input(_) | Place::Output(_) | Place::Constant(_) | Place::Folded(_) => {
+            variable(place) + ".as_view()"
+        }
+    }
+}
+
 fn statements(
     script: &mut Script<'_>,
     statements: &[Statement<'_>],
@@ -313,9 +331,9 @@ fn statements(
         "// before it is read or returned. The kernels suit those sizes and alignments.\nunsafe {",
     );
     for statement in statements {
-        let allocate = |place: &Place, sizes| {
+        let allocate = |place: &Place, bytes| {
             format!(
-                "let mut {} = support::allocate(stream, &[{sizes}])?;",
+                "let mut {} = support::allocate(stream, {bytes})?;",
                 variable(*place)
             )
         };
@@ -324,7 +342,11 @@ fn statements(
                 "let {} = stream.upload(&CONSTANTS[{bytes:?}])?;",
                 variable(*place)
             ),
-            Statement::Allocate(place, sizes) => allocate(place, script.sizes(sizes)),
+            Statement::Allocate(place, bytes) => allocate(place, script.size(bytes)),
+            Statement::Stack(stacking) => format!(
+                "let mut scratch = scratch::Scratch::stack(stream, {})?;",
+                script.stacking(stacking, |items| format!("&[{items}]"))
+            ),
             Statement::Output(place, port) => allocate(place, script.size(&bytes(port))),
             Statement::Launch(launch) => {
                 let kernel = &script.plan.kernels[launch.kernel];
@@ -334,18 +356,8 @@ fn statements(
                     script.size(&kernel.items()),
                     kernel.items_per_group,
                     kernel.group_size(),
-                    list(
-                        launch
-                            .reads
-                            .iter()
-                            .map(|&place| variable(place) + ".as_view()")
-                    ),
-                    list(
-                        launch
-                            .writes
-                            .iter()
-                            .map(|&place| format!("&mut {}", variable(place)))
-                    ),
+                    list(launch.reads.iter().copied().map(view_of)),
+                    list(launch.writes.iter().copied().map(view_of)),
                     list(kernel.symbols().into_iter().map(symbol)),
                 )
             }

@@ -1,6 +1,6 @@
 //! Support code that is copied only into Rust wrappers that call primitives.
 
-use xpu_core::{AsViewMut, Buffer, View};
+use xpu_core::{View, ViewMut};
 use xpu_onednn::{DataType, Memory, MemoryDesc};
 
 use super::support::{Error, convert};
@@ -41,13 +41,13 @@ pub(super) fn read<'a>(
 }
 
 pub(super) fn written<'a>(
-    buffer: &'a mut Buffer<u8>,
+    bytes: impl Into<ViewMut<'a, u8>>,
     data_type: DataType,
     dims: &[i64],
     strides: &[i64],
 ) -> Result<Memory<'a>, Error> {
     Ok(Memory::from_view_mut(
         &describe(data_type, dims, strides)?,
-        buffer.as_view_mut(),
+        bytes.into(),
     )?)
 }

@@ -3,9 +3,7 @@
 use std::fmt;
 use std::sync::OnceLock;
 
-use xpu_core::{
-    Access, ArgList, AsView, Buffer, BuildOptions, Device, Grid, Kernel, Pod, Stream, View,
-};
+use xpu_core::{Access, ArgList, Buffer, BuildOptions, Device, Grid, Kernel, Pod, Stream, View};
 
 /// Why the model could not be loaded or run.
 #[non_exhaustive]
@@ -42,7 +40,7 @@ impl From<xpu_core::Error> for Error {
     }
 }
 
-fn overflow() -> Error {
+pub(super) fn overflow() -> Error {
     Error::InvalidInput("a size overflows with these symbol values".into())
 }
 
@@ -154,13 +152,11 @@ pub(super) fn any_misaligned(inputs: &[View<'_, u8>], alignment: usize) -> bool 
         .any(|view| !view.is_empty() && view.alignment() < alignment)
 }
 
-/// Room for the largest of the sizes.
-///
 /// # Safety
 ///
 /// No byte is read before it is written.
-pub(super) unsafe fn allocate(stream: &Stream, sizes: &[i64]) -> Result<Buffer<u8>, Error> {
-    let bytes = convert(sizes.iter().copied().max().unwrap_or(0))?;
+pub(super) unsafe fn allocate(stream: &Stream, bytes: i64) -> Result<Buffer<u8>, Error> {
+    let bytes = convert(bytes)?;
     // SAFETY: the caller's promise.
     Ok(unsafe { stream.uninit(bytes) }?)
 }
@@ -175,7 +171,7 @@ pub(super) unsafe fn launch(
     kernel: &Kernel,
     (items, per_group, group): (i64, usize, usize),
     reads: &[View<'_, u8>],
-    writes: &[&mut Buffer<u8>],
+    writes: &[View<'_, u8>],
     symbols: &[i64],
 ) -> Result<(), Error> {
     let groups = convert::<_, usize>(items)?.div_ceil(per_group);
@@ -183,8 +179,8 @@ pub(super) unsafe fn launch(
     for &view in reads {
         args.push_based(view, Access::Read);
     }
-    for buffer in writes {
-        args.push_based(buffer.as_view(), Access::Write);
+    for &view in writes {
+        args.push_based(view, Access::Write);
     }
     for &symbol in symbols {
         args.push(symbol);

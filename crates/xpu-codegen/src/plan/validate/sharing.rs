@@ -1,0 +1,79 @@
+//! Checks that scratch tensors which are alive together share no byte.
+
+use std::collections::{BTreeMap, HashSet};
+
+use super::{Verdict, check};
+use crate::id::{IdVec, SymbolId};
+use crate::plan::packing::{ALIGNMENT, Packing, Region};
+use crate::plan::steps::{Plan, Stacked};
+
+pub(super) fn check_packing(
+    plan: &Plan,
+    packing: &Packing,
+    symbols: &IdVec<SymbolId, i64>,
+) -> Verdict {
+    // From the arena and the start of each living tensor, to its end and its id.
+    let mut living = BTreeMap::new();
+    for (id, is_born) in plan.scratch_events() {
+        let Some(Region { arena, bytes }) = packing.regions.get(id) else {
+            return Err(format!("scratch{id} has no memory"));
+        };
+        let needed = plan.scratch[id].bytes.evaluate(|id| symbols[id]);
+        check!(
+            needed.is_some_and(|needed| u64::try_from(needed) == Ok(bytes.len() as u64))
+                && (bytes.start as u64).is_multiple_of(ALIGNMENT)
+                && (packing.arenas.get(*arena)).is_some_and(|&room| bytes.end <= room),
+            "scratch{id} does not fit bytes {bytes:?} of arena {arena}"
+        );
+        if bytes.is_empty() {
+            continue;
+        }
+        if !is_born {
+            living.remove(&(*arena, bytes.start));
+            continue;
+        }
+        // The living do not overlap each other, so only the last that starts in time can reach it.
+        let mut earlier = living.range((*arena, 0)..(*arena, bytes.end));
+        if let Some((_, &(end, other))) = earlier.next_back() {
+            check!(
+                end <= bytes.start,
+                "scratch{id} overlaps scratch{other} while both are live"
+            );
+        }
+        living.insert((*arena, bytes.start), (bytes.end, id));
+    }
+    Ok(())
+}
+
+/// If each new tensor rests on the living one below it, and carries the one above, then a chain of
+/// such ties separates any two that live together, whatever their sizes are.
+pub(super) fn check_stacking(plan: &Plan, stacking: &[Stacked]) -> Verdict {
+    let (mut levels, mut ties) = (plan.scratch.map(|_| None), HashSet::new());
+    for (level, Stacked { tensor, rests_on }) in stacking.iter().enumerate() {
+        check!(
+            levels.get(*tensor) == Some(&None)
+                && (rests_on.iter()).all(|&below| matches!(levels.get(below), Some(Some(_)))),
+            "scratch{tensor} is stacked twice, or before one that it rests on"
+        );
+        levels[*tensor] = Some(level);
+        ties.extend(rests_on.iter().map(|&below| (below, *tensor)));
+    }
+    let mut living = BTreeMap::new();
+    for (id, is_born) in plan.scratch_events() {
+        let level = levels[id].ok_or_else(|| format!("scratch{id} has no memory"))?;
+        if !is_born {
+            living.remove(&level);
+            continue;
+        }
+        let below = (living.range(..level).next_back()).map(|(_, &below)| (below, id));
+        let above = living.range(level..).next().map(|(_, &above)| (id, above));
+        for (lower, upper) in below.into_iter().chain(above) {
+            check!(
+                ties.contains(&(lower, upper)),
+                "scratch{upper} may overlap scratch{lower} while both are live"
+            );
+        }
+        living.insert(level, id);
+    }
+    Ok(())
+}
