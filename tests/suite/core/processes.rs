@@ -24,6 +24,7 @@ pub(crate) fn cases() -> Vec<Case> {
         }),
         bad_settings_are_named,
         an_empty_loader_path_is_named,
+        a_child_inherits_every_listed_driver.needs("Unix", |_| cfg!(unix)),
         a_forked_child_is_refused.needs("Unix", |_| cfg!(unix)),
         // Oclgrind's API layer uses a thread-local of its own after it has destroyed it.
         exit_with_live_handles_is_silent.needs("a driver that outlasts thread-locals", |device| {
@@ -45,6 +46,7 @@ pub(crate) fn play_child() {
     let played = match role.as_str() {
         "race" => race(),
         "compile" => compile(),
+        "parent" => use_a_device_and_start_a_child(),
         "replay" => replay_natively(),
         #[cfg(unix)]
         "fork" => fork(),
@@ -167,6 +169,25 @@ fn an_empty_loader_path_is_named(_: &Device) -> Result<()> {
         );
     }
     Ok(())
+}
+
+fn use_a_device_and_start_a_child() -> Result<()> {
+    let lists = || ["OCL_ICD_FILENAMES", "OPENCL_LAYERS"].map(std::env::var_os);
+    let before = lists();
+    Stream::current()?;
+    finish(start("race", &[])?)?;
+    ensure!(lists() == before, "{before:?} became {:?}", lists());
+    Ok(())
+}
+
+fn a_child_inherits_every_listed_driver(_: &Device) -> Result<()> {
+    let listed = std::env::var("OCL_ICD_FILENAMES").unwrap_or_default();
+    let drivers = format!("a.so:b.so:{listed}");
+    let settings = [
+        ("OCL_ICD_FILENAMES", &*drivers),
+        ("OPENCL_LAYERS", "c.so:d.so"),
+    ];
+    finish(start("parent", &settings)?)
 }
 
 fn the_unversioned_link_is_not_needed(_: &Device) -> Result<()> {

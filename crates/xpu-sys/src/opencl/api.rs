@@ -78,6 +78,10 @@ impl Api {
     /// The search is that of `opencl3`, so that both reach one library: the `;`-separated paths
     /// in `OPENCL_DYLIB_PATH`, then the system's loader.
     ///
+    /// Khronos's loader may cut `OCL_ICD_FILENAMES` and `OPENCL_LAYERS` at their first `:`, in
+    /// this process's environment. If either has one, this call also starts the loader, and then
+    /// makes them whole again for child processes.
+    ///
     /// # Errors
     /// No loader is installed, or the variable has an empty path before any that loads.
     pub fn get() -> Result<&'static Self, LoadError> {
@@ -86,6 +90,19 @@ impl Api {
     }
 
     fn load() -> Result<Self, LoadError> {
+        #[cfg(unix)]
+        let lists = super::environment::lists();
+        let api = Self::open()?;
+        #[cfg(unix)]
+        if !lists.is_empty() {
+            // The first query starts the loader. Whoever wants the platforms asks again.
+            let _ = opencl3::platform::platform::get_platform_ids();
+            lists.into_iter().for_each(|list| list.restore());
+        }
+        Ok(api)
+    }
+
+    fn open() -> Result<Self, LoadError> {
         // SAFETY: an OpenCL loader's initialisers have no preconditions.
         let open = |path: &str| unsafe { Library::new(OsStr::new(path)) };
         let chosen = std::env::var("OPENCL_DYLIB_PATH").ok();

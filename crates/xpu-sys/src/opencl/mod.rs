@@ -15,6 +15,8 @@
 
 mod api;
 mod constants;
+#[cfg(unix)]
+mod environment;
 mod extensions;
 mod status;
 mod table;
