@@ -4,6 +4,7 @@ mod cost;
 mod devices;
 mod division;
 mod graphs;
+mod headers;
 mod interop;
 mod kernels;
 mod memory;
@@ -21,6 +22,7 @@ fn main() -> std::process::ExitCode {
         streams::cases(),
         kernels::cases(),
         division::cases(),
+        headers::cases(),
         graphs::cases(),
         interop::cases(),
         cost::cases(),

@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use super::cache::{DiskCache, Key};
 use super::handle::Program;
+use super::inclusion::{flags_may_read_files, source_may_read_files};
 use super::options::BuildOptions;
 use super::spirv::{self, Outline};
 use crate::backend::{self, Source};
@@ -21,7 +22,7 @@ impl Device {
 
     /// As [`Device::compile`], with options.
     ///
-    /// Source that includes files is never cached, since they may change.
+    /// A build whose source or flags may read a file is never cached, since the file may change.
     ///
     /// # Errors
     /// As [`Device::compile`], or an option is malformed.
@@ -44,7 +45,7 @@ impl Device {
                 source.trim_start_matches('\u{feff}')
             );
             let flags = options.flags(self.properties())?;
-            let cache = DiskCache::from_environment()?.filter(|_| !includes_files(&text, &flags));
+            let cache = DiskCache::from_environment()?.filter(|_| !source_may_read_files(&text));
             self.build(Source::OpenClC(&text), &flags, cache)
         })
     }
@@ -120,6 +121,7 @@ impl Device {
         flags: &str,
         cache: Option<DiskCache>,
     ) -> Result<Program> {
+        let cache = cache.filter(|_| !flags_may_read_files(flags));
         let cache = cache.map(|cache| (cache, key(&self.cache_key(), source, flags)));
         if let Some((cache, key)) = &cache
             && let Some(raw) = self.load_cached(cache, *key, flags)?
@@ -183,12 +185,4 @@ pub(super) fn key(device: &str, source: Source<'_>, flags: &str) -> Key {
         text,
     ];
     Key::of(parts.into_iter().chain(constants.iter().map(Vec::as_slice)))
-}
-
-fn includes_files(source: &str, flags: &str) -> bool {
-    flags.contains("-include")
-        || source
-            .split('#')
-            .skip(1)
-            .any(|rest| rest.trim_start().starts_with("include"))
 }

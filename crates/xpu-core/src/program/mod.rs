@@ -5,6 +5,7 @@ mod build;
 mod cache;
 mod grid;
 mod handle;
+mod inclusion;
 mod kernel;
 mod options;
 mod spirv;
