@@ -10,6 +10,7 @@ mod numerics;
 mod peaks;
 mod running;
 mod support;
+mod variance;
 
 fn main() -> std::process::ExitCode {
     xpu_tests::run([
@@ -20,5 +21,6 @@ fn main() -> std::process::ExitCode {
         numerics::cases(),
         peaks::cases(),
         running::cases(),
+        variance::cases(),
     ])
 }

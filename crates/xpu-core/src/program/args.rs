@@ -1,6 +1,7 @@
 //! The arguments of a launch.
 
 use std::fmt;
+use std::marker::PhantomData;
 
 use bytemuck::Pod;
 use smallvec::SmallVec;
@@ -58,7 +59,10 @@ pub trait KernelArgs: sealed::SealedList {
 #[derive(Clone, Default)]
 pub struct ArgList<'a> {
     pub(crate) arguments: Arguments,
-    pub(crate) uses: SmallVec<[(Region<'a>, Access); 12]>,
+    /// These borrow for `'a`, so read them only through [`Self::uses`]. Naming `'a` in a `SmallVec`
+    /// would make the list invariant: a function that takes one could not push its own locals.
+    erased_uses: SmallVec<[(Region<'static>, Access); 12]>,
+    borrows: PhantomData<Region<'a>>,
 }
 
 impl<'a> ArgList<'a> {
@@ -111,7 +115,15 @@ impl<'a> ArgList<'a> {
         } else {
             Argument::Memory(address)
         });
-        self.uses.push((region, access));
+        // SAFETY: only the lifetime changes, and `uses` gives the region back with its own.
+        let region = unsafe { std::mem::transmute::<Region<'a>, Region<'static>>(region) };
+        self.erased_uses.push((region, access));
+    }
+
+    /// The memory among the arguments.
+    #[inline]
+    pub(crate) fn uses(&self) -> &[(Region<'a>, Access)] {
+        &self.erased_uses
     }
 }
 

@@ -51,12 +51,12 @@ impl Stream {
                 }
                 kernel.check(&args.arguments)?;
                 let Some(shape) = grid.shape(kernel)? else {
-                    return self.check_devices(&args.uses);
+                    return self.check_devices(args.uses());
                 };
                 let duplicate = recorder::is_capturing(self.id()).then(|| kernel.duplicate());
                 let mut duplicate = duplicate.transpose()?;
 
-                let mut submission = self.acquire(&args.uses)?;
+                let mut submission = self.acquire(args.uses())?;
                 let mut instance = kernel.instance();
                 instance.launches.note(&submission);
                 // SAFETY: the arguments are borrowed, and their uses and the kernel's are recorded.
@@ -72,7 +72,7 @@ impl Stream {
                     recorder::record(
                         self.id(),
                         Step::Launch(duplicate, kernel.shared_name()),
-                        &args.uses,
+                        args.uses(),
                     );
                 }
                 Ok(())

@@ -2,8 +2,6 @@
 
 use std::fmt;
 
-use smallvec::SmallVec;
-
 use crate::runtime::memory::Memory;
 
 /// The role of a memory in a primitive.
@@ -78,11 +76,45 @@ impl fmt::Display for Arg {
 #[derive(Debug, Default)]
 #[must_use]
 pub struct Args<'a> {
-    pub(crate) inputs: SmallVec<[(Arg, &'a Memory<'a>); 8]>,
+    pub(crate) inputs: InputList<'a>,
     /// A shared reference, so that it can also serve as the source when running in place. It is
     /// only ever made from a `&'a mut`, so nothing else can use the memory meanwhile.
     pub(crate) dst: Option<&'a Memory<'a>>,
     pub(crate) in_place: bool,
+}
+
+const INLINE_INPUTS: usize = 8;
+
+type Input<'a> = (Arg, &'a Memory<'a>);
+
+/// Not a `SmallVec`, which is invariant in `'a`: a function that takes [`Args`] could then not add
+/// a memory of its own.
+#[derive(Debug, Default)]
+pub(crate) struct InputList<'a> {
+    first: [Option<Input<'a>>; INLINE_INPUTS],
+    rest: Vec<Input<'a>>,
+    len: usize,
+}
+
+impl<'a> InputList<'a> {
+    #[inline]
+    fn push(&mut self, input: Input<'a>) {
+        match self.first.get_mut(self.len) {
+            Some(slot) => *slot = Some(input),
+            None => self.rest.push(input),
+        }
+        self.len += 1;
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    #[inline]
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Input<'a>> {
+        let first = self.first.iter().map_while(Option::as_ref);
+        first.chain(&self.rest)
+    }
 }
 
 /// Declares a method that passes each of these roles.
