@@ -67,6 +67,6 @@ pub use program::{
 };
 pub use properties::{PciAddress, Properties};
 pub use stream::{
-    Graph, Mapping, MappingMut, Rect, Stream, StreamGuard, Transfer, TransferError, WeakStream,
-    chrome_trace,
+    Graph, Mapping, MappingMut, Rect, Stream, StreamCache, StreamGuard, Transfer, TransferError,
+    WeakStream, chrome_trace,
 };

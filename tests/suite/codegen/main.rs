@@ -2,6 +2,7 @@
 
 mod accuracy;
 mod builds;
+mod footprint;
 #[path = "../../../crates/xpu-codegen/tests/compiler/graphs.rs"]
 mod graphs;
 mod layers;
@@ -16,6 +17,7 @@ fn main() -> std::process::ExitCode {
     xpu_tests::run([
         accuracy::cases(),
         builds::cases(),
+        footprint::cases(),
         layers::cases(),
         library::cases(),
         numerics::cases(),

@@ -1,9 +1,7 @@
 //! The buffers that one run writes.
 
-use std::sync::{Mutex, PoisonError};
-
 use smallvec::SmallVec;
-use xpu_core::{AsView, AsViewMut, Buffer, Stream, View, ViewMut};
+use xpu_core::{AsView, AsViewMut, Buffer, ErrorKind, Stream, StreamCache, View, ViewMut};
 
 use super::arenas::Arenas;
 use super::bound::Bound;
@@ -12,15 +10,11 @@ use crate::error::Result;
 use crate::id::{ArenaId, IdVec, OutputId};
 use crate::plan::steps::Place;
 
-/// How many streams keep their scratch memory between runs.
-const MAX_IDLE: usize = 16;
-
 /// A step takes out the buffers that it writes, so that it can borrow the others.
 pub(super) type Buffers<I> = IdVec<I, Option<Buffer<u8>>>;
 
 /// Scratch memory between runs, by stream: sharing it would make streams wait for each other.
-#[derive(Debug, Default)]
-pub(super) struct IdleScratch(Mutex<Vec<(u64, Buffers<ArenaId>)>>);
+pub(super) type IdleScratch = StreamCache<Buffers<ArenaId>>;
 
 pub(super) struct Workspace {
     outputs: Buffers<OutputId>,
@@ -34,14 +28,26 @@ impl Workspace {
     ///
     /// No buffer is read before it is written.
     pub(super) unsafe fn new(bound: &Bound, stream: &Stream, idle: &IdleScratch) -> Result<Self> {
-        let mut scratch = {
-            let mut idle = idle.0.lock().unwrap_or_else(PoisonError::into_inner);
-            let own = idle.iter().position(|(id, _)| *id == stream.id());
-            own.map_or_else(
-                || bound.scratch.arenas.map(|_| None),
-                |own| idle.remove(own).1,
-            )
-        };
+        if let Some(scratch) = idle.take(stream) {
+            // SAFETY: the caller's promise.
+            match unsafe { Self::reusing(scratch, bound, stream) } {
+                // An earlier run may have left more scratch than this one needs. That is gone now.
+                Err(error) if error.kind() == ErrorKind::OutOfMemory => {}
+                workspace => return Ok(workspace?),
+            }
+        }
+        // SAFETY: the caller's promise.
+        Ok(unsafe { Self::reusing(bound.scratch.arenas.map(|_| None), bound, stream) }?)
+    }
+
+    /// # Safety
+    ///
+    /// As [`Self::new`].
+    unsafe fn reusing(
+        mut scratch: Buffers<ArenaId>,
+        bound: &Bound,
+        stream: &Stream,
+    ) -> xpu_core::Result<Self> {
         // SAFETY: the caller's promise.
         let allocate = |bytes: usize| unsafe { stream.uninit::<u8>(bytes) }.map(Some);
 
@@ -102,11 +108,7 @@ impl Workspace {
     pub(super) fn finish(self, stream: &Stream, idle: &IdleScratch) -> Buffers<OutputId> {
         // A captured graph keeps these buffers, and its replays must not share them with runs.
         if !stream.is_capturing() {
-            let mut idle = idle.0.lock().unwrap_or_else(PoisonError::into_inner);
-            if idle.len() == MAX_IDLE {
-                idle.remove(0);
-            }
-            idle.push((stream.id(), self.scratch));
+            idle.put(stream, self.scratch);
         }
         self.outputs
     }

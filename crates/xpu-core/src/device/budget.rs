@@ -77,7 +77,8 @@ impl Device {
         })
     }
 
-    /// Waits for the device, and gives all unused memory back to the driver.
+    /// Waits for the device, and gives all unused memory back to the driver, that in every
+    /// [`StreamCache`](crate::StreamCache) included.
     ///
     /// # Errors
     /// A wait failed. Memory that may still be in use is kept.

@@ -6,6 +6,7 @@ mod current;
 mod handle;
 mod runtime;
 mod selector;
+mod spares;
 mod survey;
 #[cfg(test)]
 mod tests;
@@ -18,4 +19,5 @@ pub(crate) use handle::DeviceState;
 #[cfg(test)]
 pub(crate) use handle::SharedContext;
 pub(crate) use runtime::Lease;
+pub(crate) use spares::Keeper;
 pub use survey::{Survey, survey};

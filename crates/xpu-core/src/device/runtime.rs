@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
+use super::spares::Spares;
 use crate::allocator::{Allocator, Block};
 use crate::backend::{self, Handle, Queue, Space};
 use crate::error::Result;
@@ -21,6 +22,7 @@ pub(crate) struct Lease {
     pub(crate) priority: Priority,
     pub(crate) handle: Handle,
     pub(crate) profiler: Profiler,
+    pub(crate) spares: Arc<Spares>,
     allocator: Arc<Allocator>,
 }
 
@@ -28,7 +30,9 @@ impl Drop for Lease {
     fn drop(&mut self) {
         self.timeline.close();
         backend::release("a stream's memory", || {
-            self.allocator.orphan(self.timeline.id())
+            let id = self.timeline.id();
+            self.spares.discard(|stream| stream == id);
+            self.allocator.orphan(id)
         });
     }
 }
@@ -43,6 +47,7 @@ pub(crate) struct Runtime {
     pub(crate) raw: Arc<dyn backend::Device>,
     pub(crate) allocator: Arc<Allocator>,
     pub(crate) pinned: Arc<Allocator>,
+    spares: Arc<Spares>,
     health: Arc<Health>,
     pools: [StreamPool; 3],
     timelines: Mutex<Vec<Weak<Timeline>>>,
@@ -59,6 +64,7 @@ impl Runtime {
             allocator: Allocator::new(raw.clone(), largest_allocation, caching),
             pinned: Allocator::new(raw.clone(), largest_allocation, true),
             raw,
+            spares: Arc::default(),
             health,
             pools: Default::default(),
             timelines: Mutex::default(),
@@ -77,6 +83,7 @@ impl Runtime {
             priority,
             handle,
             profiler: Profiler::default(),
+            spares: self.spares.clone(),
             allocator,
         })
     }
@@ -124,6 +131,7 @@ impl Runtime {
 
     /// Waiting first lets go of the blocks that streams hold for work in flight.
     pub(crate) fn empty_cache(&self) -> Result<()> {
+        self.spares.discard(|_| true);
         self.synchronize()
             .and(self.allocator.empty_cache())
             .and(self.pinned.empty_cache())

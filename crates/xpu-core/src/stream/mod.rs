@@ -1,6 +1,7 @@
 //! Streams, and every operation that runs on one.
 
 mod allocate;
+mod cache;
 mod copy;
 mod current;
 mod fill;
@@ -14,6 +15,7 @@ mod profile;
 mod recorder;
 mod submit;
 
+pub use cache::StreamCache;
 pub use copy::Rect;
 pub use current::StreamGuard;
 pub use graph::Graph;
