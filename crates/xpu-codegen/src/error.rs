@@ -1,5 +1,6 @@
 //! The crate's error type.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::panic::Location;
 
@@ -127,6 +128,21 @@ impl From<xpu_onednn::Error> for Error {
             (None, xpu_onednn::ErrorKind::InvalidInput) => Self::input(error.to_string()),
             (None, _) => Self::new(ErrorKind::Unsupported, error.to_string()),
         }
+    }
+}
+
+/// The most characters of a user's name that a message shows.
+pub(crate) const MAX_SHOWN_NAME: usize = 96;
+
+/// A user's name for a message. A very long one loses its middle.
+pub(crate) fn shorten(name: &str) -> Cow<'_, str> {
+    let starts = || name.char_indices().map(|(start, _)| start);
+    let half = MAX_SHOWN_NAME / 2;
+    match (starts().nth(half), starts().nth_back(half - 1)) {
+        (Some(head), Some(tail)) if head < tail => {
+            format!("{}...{}", &name[..head], &name[tail..]).into()
+        }
+        _ => name.into(),
     }
 }
 

@@ -53,7 +53,7 @@ ids! {
     /// A primitive operation, after lowering.
     pub(crate) struct NodeId(u32);
     /// One of a graph's symbols, whose value is never negative.
-    pub(crate) struct SymbolId(u8);
+    pub(crate) struct SymbolId(u32);
 
     /// One of a graph's inputs.
     pub(crate) struct InputId(u32);

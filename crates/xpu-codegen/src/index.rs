@@ -3,11 +3,11 @@
 //! These expressions are trees, and the functions on them recurse. Fusion keeps them shallow by
 //! storing a tensor whose indices would grow past a fixed [weight](Index::weight).
 
-use std::fmt;
 use std::sync::Arc;
 
 use crate::id::{IdVec, ValueId, ids};
 use crate::size::{Size, row_major_strides};
+use crate::symbols::Symbols;
 
 ids! {
     /// One of a kernel's loop variables.
@@ -370,21 +370,24 @@ impl Index {
             Lanes::Uniform
         }
     }
-}
 
-impl fmt::Display for Index {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let factor = |size: &Size| match size.to_string() {
-            text if text.contains([' ', '*']) => format!("({text})"),
+    /// The index for people, with the user's names for symbols.
+    pub(crate) fn show(&self, symbols: &Symbols) -> String {
+        let factor = |size: &Size| match symbols.show(size) {
+            text if text.contains([' ', '*', '/']) => format!("({text})"),
             text => text,
         };
         let term = |(atom, coefficient): &(Atom, Size)| {
             let atom = match atom {
                 Atom::Var(var) => format!("i{var}"),
-                Atom::Div(index, size) => format!("({index})/{}", factor(size)),
-                Atom::Mod(index, size) => format!("({index})%{}", factor(size)),
-                Atom::Within(index, size) => format!("within({index}, {size})"),
-                Atom::Data { value, size, .. } => format!("within(v{value}, {size})"),
+                Atom::Div(index, size) => format!("({})/{}", index.show(symbols), factor(size)),
+                Atom::Mod(index, size) => format!("({})%{}", index.show(symbols), factor(size)),
+                Atom::Within(index, size) => {
+                    format!("within({}, {})", index.show(symbols), symbols.show(size))
+                }
+                Atom::Data { value, size, .. } => {
+                    format!("within(v{value}, {})", symbols.show(size))
+                }
             };
             if coefficient.is(1) {
                 atom
@@ -392,9 +395,10 @@ impl fmt::Display for Index {
                 format!("{atom}*{}", factor(coefficient))
             }
         };
-        let offset = (self.terms.is_empty() || !self.offset.is(0)).then(|| self.offset.to_string());
+        let has_offset = self.terms.is_empty() || !self.offset.is(0);
+        let offset = has_offset.then(|| symbols.show(&self.offset));
         let parts: Vec<String> = self.terms.iter().map(term).chain(offset).collect();
-        f.write_str(&parts.join(" + ").replace("+ -", "- "))
+        parts.join(" + ").replace("+ -", "- ")
     }
 }
 
@@ -404,13 +408,14 @@ mod tests {
 
     #[test]
     fn splitting_an_axis_and_flattening_again_leaves_no_division() {
-        let (n, mut extents) = (Size::symbol(Default::default()), Extents::new());
+        let (mut symbols, mut extents) = (Symbols::default(), Extents::new());
+        let n = symbols.named("n");
         let shape = [n.clone(), 384.into()];
         let flat = Index::flatten(&Index::over(&shape, &mut extents), &shape);
         let split = [n, 3.into(), 4.into(), 32.into()];
         let indices = flat.clone().unflatten(&split, &extents);
-        assert_eq!(indices[0].to_string(), "i0");
-        assert_eq!(indices[3].to_string(), "(i1)%32");
+        assert_eq!(indices[0].show(&symbols), "i0");
+        assert_eq!(indices[3].show(&symbols), "(i1)%32");
         assert_eq!(
             indices[3].lanes(Var(1), 8),
             Lanes::Consecutive { aligned: true }

@@ -10,6 +10,7 @@ mod library;
 mod numerics;
 mod peaks;
 mod running;
+mod sizes;
 mod support;
 mod variance;
 
@@ -24,5 +25,6 @@ fn main() -> std::process::ExitCode {
         peaks::cases(),
         running::cases(),
         variance::cases(),
+        sizes::cases(),
     ])
 }

@@ -35,8 +35,8 @@ fn functions(
     addressing: Addressing,
 ) -> Vec<ir::Function> {
     let function = |id: KernelId| {
-        let kernel = &plan.kernels[id];
-        loops::function(kernel, kernel.name(id), addressing, plan.quirks)
+        let kernel = plan.kernels[id].in_terms_of_arguments();
+        loops::function(&kernel, kernel.name(id), addressing, plan.quirks)
     };
     kernels.into_iter().map(function).collect()
 }

@@ -9,6 +9,7 @@ use crate::id::{BufferId, IdVec, ValueId};
 use crate::index::{Atom, Extents, Index, Var};
 use crate::ops::{Pointwise, Reduction, lowercase};
 use crate::size::Size;
+use crate::symbols::Symbols;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Expr {
@@ -148,14 +149,17 @@ impl Body {
             Expr::Load { .. } | Expr::Literal(_) | Expr::Size(_) | Expr::Index(_) => None,
         })
     }
-}
 
-impl fmt::Display for Body {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    /// Lists the loops, values and stores for people.
+    pub(crate) fn write(&self, f: &mut fmt::Formatter<'_>, symbols: &Symbols) -> fmt::Result {
+        let (at, show) = (
+            |index: &Index| index.show(symbols),
+            |size| symbols.show(size),
+        );
         for (word, vars) in [("for", &self.outer), ("reduce", &self.inner)] {
             let ranges: Vec<_> = vars
                 .iter()
-                .map(|&var| format!("i{var} < {}", self.extents[var]))
+                .map(|&var| format!("i{var} < {}", show(&self.extents[var])))
                 .collect();
             if !ranges.is_empty() {
                 writeln!(f, "{word} {}", ranges.join(", "))?;
@@ -168,16 +172,16 @@ impl fmt::Display for Body {
                     buffer,
                     index,
                     bound: None,
-                } => write!(f, "b{buffer}[{index}]")?,
+                } => write!(f, "b{buffer}[{}]", at(index))?,
                 Expr::Load {
                     buffer,
                     index,
                     bound: Some(bound),
-                } => write!(f, "b{buffer}[{index}] if below {bound}")?,
+                } => write!(f, "b{buffer}[{}] if below {}", at(index), show(bound))?,
                 Expr::Literal(literal) => write!(f, "{literal}")?,
-                Expr::Size(size) => write!(f, "{size}")?,
-                Expr::Index(index) => write!(f, "{index}")?,
-                Expr::IsWithin(index, size) => write!(f, "0 <= {index} < {size}")?,
+                Expr::Size(size) => write!(f, "{}", show(size))?,
+                Expr::Index(index) => write!(f, "{}", at(index))?,
+                Expr::IsWithin(index, size) => write!(f, "0 <= {} < {}", at(index), show(size))?,
                 Expr::Pointwise(op, operands) => {
                     write!(f, "{}", op.name())?;
                     operands
@@ -188,11 +192,12 @@ impl fmt::Display for Body {
             }
             writeln!(f)?;
         }
-        let store = |Store {
-                         buffer,
-                         index,
-                         value,
-                     }: &Store| writeln!(f, "  b{buffer}[{index}] = v{value}");
+        let store =
+            |Store {
+                 buffer,
+                 index,
+                 value,
+             }: &Store| writeln!(f, "  b{buffer}[{}] = v{value}", at(index));
         self.stores.iter().try_for_each(store)
     }
 }

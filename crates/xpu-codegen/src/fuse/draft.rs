@@ -7,6 +7,7 @@ use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use super::body::{Expr, Store, Value};
+use super::size_budget::SizeBudget;
 use crate::dtype::DataType;
 use crate::id::{BufferId, IdVec, NodeId, ValueId};
 use crate::index::{Atom, Extents, Index, Var, VarSet};
@@ -16,7 +17,7 @@ use crate::size::Size;
 
 /// Bounds the time that a driver takes to compile a kernel.
 const MAX_OPERATIONS: usize = 256;
-/// With the symbols, keeps a kernel's arguments within the 1,024 bytes that every device takes.
+/// With the [`SizeBudget`], keeps a kernel's arguments within the 1,024 bytes that every device takes.
 const MAX_BUFFERS: usize = 32;
 /// Bounds a kernel's local memory.
 const MAX_REDUCTIONS: usize = 8;
@@ -74,6 +75,7 @@ pub(super) struct Draft {
     frontier: HashSet<NodeId>,
     operations: usize,
     reductions: usize,
+    size_budget: SizeBudget,
 }
 
 impl Draft {
@@ -119,6 +121,9 @@ impl Draft {
 
     /// Whether the kernel can compute `node` for all of `demands`, and keep to its budgets.
     pub(super) fn can_compute(&self, nodes: &Nodes, node: &Node, demands: &[Demand]) -> bool {
+        if !self.size_budget.allows(nodes, node) {
+            return false;
+        }
         let has_room = self.operations + demands.len() <= MAX_OPERATIONS
             && self.frontier.len() + self.stores.len() + node.operands.len() <= MAX_BUFFERS;
         match (&node.op, demands) {
@@ -211,6 +216,7 @@ impl Draft {
     pub(super) fn compute(&mut self, nodes: &Nodes, id: NodeId, demand: &Demand) {
         let (node, position) = (&nodes[id], &demand.position);
         self.frontier.remove(&id);
+        self.size_budget.spend(nodes, node);
         self.operations +=
             usize::from(!node.operands.is_empty() && !matches!(node.op, Op::View(_)));
         let moved = |indices| {

@@ -12,6 +12,7 @@ mod facts;
 mod finish;
 pub(crate) mod group;
 mod operands;
+mod size_budget;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 

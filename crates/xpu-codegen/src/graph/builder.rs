@@ -11,9 +11,8 @@ use super::recorder::Recorder;
 use super::tensor::{Operand, Tensor};
 use super::views;
 use crate::dtype::{DataType, Element};
-use crate::error::{Error, Result, ensure};
+use crate::error::{Error, Result, ensure, shorten};
 use crate::size::Size;
-use crate::symbols::Symbol;
 
 /// A computation on tensors, written once and then [compiled](Self::compile).
 ///
@@ -45,10 +44,7 @@ impl Graph {
     #[track_caller]
     pub fn symbol(&self, name: &str) -> Dim<'_> {
         Dim::record(&self.recorder, "symbol", |edit| {
-            edit.state
-                .recording
-                .symbols
-                .intern(Symbol::Named(name.into()))
+            Ok(edit.state.recording.symbols.named(name))
         })
     }
 
@@ -64,7 +60,8 @@ impl Graph {
         Tensor::record(&self.recorder, "input", |edit| {
             ensure!(
                 edit.state.input_names.insert(name.into()),
-                "the name {name:?} is taken"
+                "the name {:?} is taken",
+                shorten(name)
             );
             let op = GraphOp::Input(edit.state.recording.inputs.next_id());
             let id = edit.push(op, &[], dtype, shape.sizes(edit)?)?;
@@ -174,7 +171,8 @@ impl Graph {
             let id = tensor.node(edit)?;
             ensure!(
                 edit.state.output_names.insert(name.into()),
-                "the name {name:?} is taken"
+                "the name {:?} is taken",
+                shorten(name)
             );
             let port = Port {
                 name: name.into(),

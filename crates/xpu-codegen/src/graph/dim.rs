@@ -10,8 +10,8 @@ use crate::size::Size;
 /// The size of an axis: a number, or an expression of a graph's [symbols](crate::Graph::symbol).
 ///
 /// Dimensions can be added, subtracted, multiplied, and divided by a number, rounding down. Two are
-/// equal when they are the same polynomial, so a symbol never broadcasts, even in a run where it
-/// is 1. A run in which a difference is negative is refused.
+/// equal when they simplify to the same expression, as `(h - 2) / 2 + 1` and `h / 2` do. So a symbol
+/// never broadcasts, even in a run where it is 1. A run in which a difference is negative is refused.
 ///
 /// ```
 /// # use xpu_codegen::{DataType, Graph};
@@ -163,7 +163,7 @@ macro_rules! arithmetic {
 arithmetic! {
     Add add checked_add |_, a, b| Ok(a + b);
     Sub sub checked_sub difference;
-    Mul mul checked_mul |_, a, b| Ok(a * b);
+    Mul mul checked_mul |edit, a, b| edit.product(a, b);
 }
 
 impl Div<usize> for Dim<'_> {

@@ -8,7 +8,7 @@ use super::node::{GraphNode, GraphOp, Recording};
 use crate::dtype::DataType;
 use crate::error::{Error, Result, ensure};
 use crate::id::{GraphNodeId, IdVec, ids};
-use crate::size::{Size, Sizes};
+use crate::size::{MAX_TERMS, Size, Sizes};
 use crate::symbols::Requirement;
 
 /// The most operations in a graph.
@@ -17,8 +17,8 @@ pub const MAX_OPERATIONS: usize = 200_000;
 pub const MAX_RANK: usize = 8;
 /// The most elements of a tensor, leaving axes of size 0 out of the count.
 pub const MAX_ELEMENTS: usize = 1 << 48;
-/// The most terms, and the highest degree, of a symbolic size when multiplied out.
-const MAX_TERMS: usize = 32;
+/// The most symbols that one term of a size multiplies together.
+const MAX_DEGREE: usize = 64;
 
 ids! {
     /// The size that a symbolic `Dim` stands for.
@@ -134,10 +134,17 @@ impl Edit<'_> {
         }
         let mut elements = Size::ONE;
         for size in shape.iter().filter(|size| !size.is(0)) {
-            elements = &elements * size;
-            self.check_size(&elements)?;
+            elements = self.product(&elements, size)?;
         }
         Ok(())
+    }
+
+    /// `a * b`. Too many terms are refused before they are multiplied out.
+    pub(super) fn product(&self, a: &Size, b: &Size) -> Result<Size> {
+        check_term_count(a.term_count().saturating_mul(b.term_count()))?;
+        let product = a * b;
+        self.check_size(&product)?;
+        Ok(product)
     }
 
     pub(super) fn check_size(&self, size: &Size) -> Result<()> {
@@ -149,12 +156,12 @@ impl Edit<'_> {
                 "a tensor has at most {MAX_ELEMENTS} elements"
             )));
         }
-        if size.terms().count() > MAX_TERMS || size.terms().any(|t| t.symbols.len() > MAX_TERMS) {
+        if size.terms().any(|term| term.symbols.len() > MAX_DEGREE) {
             return Err(Error::too_large(format!(
-                "a symbolic size has at most {MAX_TERMS} terms of {MAX_TERMS} factors"
+                "a term of a symbolic size is a product of at most {MAX_DEGREE} symbols"
             )));
         }
-        Ok(())
+        check_term_count(size.term_count())
     }
 
     /// The position of a size in [`State::sizes`].
@@ -199,10 +206,8 @@ impl Edit<'_> {
             (1..=MAX_ELEMENTS).contains(&divisor),
             "cannot divide a size by {divisor}"
         );
-        self.state
-            .recording
-            .symbols
-            .quotient(numerator, divisor as i64)
+        let symbols = &mut self.state.recording.symbols;
+        Ok(symbols.quotient(numerator, divisor as i64))
     }
 
     /// The type that all the nodes have.
@@ -253,6 +258,16 @@ impl Edit<'_> {
         );
         Ok(())
     }
+}
+
+fn check_term_count(count: usize) -> Result<()> {
+    if count > MAX_TERMS {
+        return Err(Error::too_large(format!(
+            "a symbolic size or element count multiplies out to at most {MAX_TERMS} terms, not \
+             {count}; give a long sum a symbol of its own"
+        )));
+    }
+    Ok(())
 }
 
 /// Resolves an axis that may count from the end.

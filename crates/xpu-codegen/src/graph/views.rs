@@ -168,16 +168,17 @@ pub(super) fn concat(
     let dtype = edit.common_dtype(&parts)?;
     let first = edit.shape(parts[0]);
     let axis = resolve_axis(axis, first.len())?;
-    let mut shape = first.to_vec();
-    for other in parts[1..].iter().map(|&part| edit.shape(part)) {
+    let shapes: Vec<_> = parts.iter().map(|&part| edit.shape(part)).collect();
+    for other in &shapes[1..] {
         ensure!(
             other.len() == first.len()
                 && (0..first.len()).all(|i| i == axis || other[i] == first[i]),
             "shapes {} and {} differ outside axis {axis}",
             edit.show_shape(&first),
-            edit.show_shape(&other)
+            edit.show_shape(other)
         );
-        shape[axis] = &shape[axis] + &other[axis];
     }
+    let mut shape = first.to_vec();
+    shape[axis] = Size::sum(shapes.iter().map(|shape| &shape[axis]));
     edit.push(GraphOp::Concat { axis }, &parts, dtype, shape)
 }

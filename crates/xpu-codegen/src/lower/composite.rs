@@ -47,13 +47,13 @@ impl NodeBuilder {
             .iter()
             .rposition(|size| !size.is(1))
             .is_none_or(|last| axes.contains(&last));
-        let split = pieces(&results, &length, along_rows, to_scalar).and_then(|pieces| {
+        let split = pieces(&results, &length, along_rows, to_scalar).map(|pieces| {
             // Pieces are a multiple of 16 long, so that they can be read as vectors.
             let rounded = &length + &Size::fixed(16 * pieces - 1);
-            Some((
+            (
                 Size::fixed(pieces),
-                &self.symbols.quotient(&rounded, 16 * pieces).ok()? * &16.into(),
-            ))
+                &self.symbols.quotient(&rounded, 16 * pieces) * &16.into(),
+            )
         });
         let Some((pieces, piece)) = split.filter(|_| !self.nodes[x].is_empty()) else {
             return self.reduce_once(op, x, axes);

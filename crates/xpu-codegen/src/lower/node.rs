@@ -187,7 +187,7 @@ impl fmt::Display for Lowered {
                         "view[{}]",
                         indices
                             .iter()
-                            .map(Index::to_string)
+                            .map(|index| index.show(&self.symbols))
                             .collect::<Vec<_>>()
                             .join(", ")
                     )

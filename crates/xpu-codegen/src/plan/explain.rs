@@ -143,7 +143,8 @@ impl fmt::Display for Plan {
         self.write_scratch(f)?;
         for (position, kernel) in self.kernels.entries() {
             if f.alternate() {
-                write!(f, "\n{}:\n{}", kernel.name(position), kernel.body)?;
+                writeln!(f, "\n{}:", kernel.name(position))?;
+                kernel.body.write(f, &self.symbols)?;
             }
         }
         Ok(())

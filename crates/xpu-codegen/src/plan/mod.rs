@@ -1,5 +1,6 @@
 //! The fourth stage: schedules each kernel and gives each stored tensor a place.
 
+mod arguments;
 mod calls;
 mod explain;
 mod memory;
@@ -59,6 +60,7 @@ pub(crate) fn plan(graph: &Graph, target: Target) -> Result<Plan> {
         let groups = fuse(&mut lowered, target.rewrites);
         assemble(recording, &lowered, groups, target)
     })?;
+    arguments::check_count(&plan)?;
     validate::validate(&plan)?;
     Ok(plan)
 }
@@ -144,6 +146,7 @@ fn assemble(recording: &Recording, lowered: &Lowered, groups: Vec<Group>, target
         constants: recording.constants.clone(),
         folded,
         scratch,
+        size_arguments: kernels.map(ScheduledKernel::size_arguments),
         kernels,
         setup,
         steps,

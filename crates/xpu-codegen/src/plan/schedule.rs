@@ -4,8 +4,8 @@ use xpu_onednn::hardware::{Architecture, Processor};
 
 use super::tiles::tile;
 use crate::fuse::body::{Body, Expr};
-use crate::id::{BufferId, KernelId, SymbolId};
-use crate::index::{Atom, Index, Lanes, Var};
+use crate::id::{BufferId, KernelId};
+use crate::index::{Index, Lanes, Var};
 use crate::size::Size;
 use crate::symbols::Symbols;
 
@@ -82,44 +82,6 @@ impl ScheduledKernel {
         Size::product(&vars.iter().map(steps).collect::<Vec<_>>())
     }
 
-    /// The symbols that it takes as arguments, in order.
-    pub(crate) fn symbols(&self) -> Vec<SymbolId> {
-        let mut symbols: Vec<SymbolId> = self.body.extents.iter().flat_map(Size::symbols).collect();
-        symbols.extend(self.ragged.iter().flat_map(Size::symbols));
-        let values = self.body.values.iter().map(|value| &value.expr);
-        for expr in values.clone() {
-            if let Expr::Size(size)
-            | Expr::IsWithin(_, size)
-            | Expr::Load {
-                bound: Some(size), ..
-            } = expr
-            {
-                symbols.extend(size.symbols());
-            }
-        }
-        for index in values
-            .filter_map(Expr::index)
-            .chain(self.body.stores.iter().map(|store| &store.index))
-        {
-            index.clone().rewrite(&mut |index| {
-                symbols.extend(index.offset.symbols());
-                for (atom, coefficient) in &index.terms {
-                    symbols.extend(coefficient.symbols());
-                    if let Atom::Div(_, size)
-                    | Atom::Mod(_, size)
-                    | Atom::Within(_, size)
-                    | Atom::Data { size, .. } = atom
-                    {
-                        symbols.extend(size.symbols());
-                    }
-                }
-            });
-        }
-        symbols.sort_unstable();
-        symbols.dedup();
-        symbols
-    }
-
     /// An identifier for the kernel with this id in a plan. It holds nothing that a user named.
     pub(crate) fn name(&self, id: KernelId) -> String {
         let mut words: Vec<String> = Vec::new();
@@ -140,7 +102,10 @@ impl ScheduledKernel {
 }
 
 fn estimate(size: &Size) -> usize {
-    let value = size.evaluate(|_| TYPICAL_SYMBOL);
+    // Subtracted symbols are left out, or `h - h/2` and `end - start` would look empty.
+    let value = size
+        .without_subtracted_symbols()
+        .evaluate(|_| TYPICAL_SYMBOL);
     value.unwrap_or(i64::MAX).clamp(1, 1 << 40) as usize
 }
 
@@ -235,9 +200,7 @@ fn vectorise(kernel: &mut ScheduledKernel, architecture: &Architecture, symbols:
         && estimate(extent) >= 4 * widest
         && body.accesses().all(suits)
     {
-        kernel.ragged = symbols
-            .quotient(&(extent + &(widest - 1).into()), widest as i64)
-            .ok();
+        kernel.ragged = Some(symbols.quotient(&(extent + &(widest - 1).into()), widest as i64));
     }
     kernel.lanes = if kernel.ragged.is_some() {
         widest

@@ -29,7 +29,8 @@ pub(crate) enum Place {
 /// A generated kernel and its buffers.
 ///
 /// Its parameters, all 8 bytes wide, are a pointer and a byte offset for each read and then each
-/// write, followed by the value of each of the kernel's symbols. No write overlaps another buffer.
+/// write, followed by the kernel's [sizes](Plan::size_arguments). No write overlaps
+/// another buffer.
 #[derive(Clone, Debug)]
 pub(crate) struct Launch {
     pub kernel: KernelId,
@@ -147,6 +148,8 @@ pub(crate) struct Plan {
     pub scratch: IdVec<ScratchId, ScratchTensor>,
     /// Each distinct kernel once. Several steps may launch the same one.
     pub kernels: IdVec<KernelId, ScheduledKernel>,
+    /// For each kernel, the sizes whose values follow its buffers in a launch.
+    pub size_arguments: IdVec<KernelId, Vec<Size>>,
     /// Run once. They use no symbol, and write folded buffers only.
     pub setup: Vec<Step>,
     /// Run each time. A step whose grid or result is empty is skipped.

@@ -19,7 +19,7 @@ pub(super) enum BoundStep {
     Launch {
         launch: Launch,
         grid: Grid,
-        symbols: SmallVec<[i64; 4]>,
+        sizes: SmallVec<[i64; 4]>,
     },
     Call(BoundCall),
     Nothing,
@@ -40,15 +40,12 @@ impl BoundStep {
         };
         let kernel = &plan.kernels[launch.kernel];
         let groups = values.of(&kernel.items())?.div_ceil(kernel.items_per_group);
-        let symbols = kernel
-            .symbols()
-            .into_iter()
-            .map(|id| values.0[id])
-            .collect();
+        let sizes = &plan.size_arguments[launch.kernel];
+        let sizes = sizes.iter().map(|size| values.signed(size));
         Ok(Self::Launch {
             launch,
             grid: Grid::groups([groups, 1, 1], [kernel.group_size(), 1, 1]),
-            symbols,
+            sizes: sizes.collect::<Result<_>>()?,
         })
     }
 
@@ -71,7 +68,7 @@ impl BoundStep {
             Self::Launch {
                 launch,
                 grid,
-                symbols,
+                sizes,
             } => {
                 let mut args = ArgList::new();
                 for &place in &launch.reads {
@@ -80,7 +77,7 @@ impl BoundStep {
                 for buffer in &*written {
                     args.push_based(buffer.as_view(), Access::Write);
                 }
-                for &value in symbols {
+                for &value in sizes {
                     args.push(value);
                 }
                 // SAFETY: the arguments follow the kernel's parameters. It indexes only within the

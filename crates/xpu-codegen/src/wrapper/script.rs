@@ -156,14 +156,7 @@ impl<'p> Script<'p> {
 
     /// The named symbols, with their ids.
     pub(super) fn named(&self) -> impl Iterator<Item = (SymbolId, &'p str)> + use<'p> {
-        self.plan
-            .symbols
-            .list
-            .entries()
-            .filter_map(|(id, symbol)| match symbol {
-                Symbol::Named(name) => Some((id, &**name)),
-                Symbol::Quotient { .. } => None,
-            })
+        self.plan.symbols.names()
     }
 
     /// Whether a tensor is too large for fast addressing whatever the symbols are.
@@ -184,12 +177,7 @@ impl<'p> Script<'p> {
 
     /// A number, a symbol, or a variable that the prologue defines.
     pub(super) fn size(&mut self, size: &Size) -> String {
-        if size.as_fixed().is_some()
-            || size
-                .symbols()
-                .next()
-                .is_some_and(|id| *size == Size::symbol(id))
-        {
+        if size.as_fixed().is_some() || size.as_symbol().is_some() {
             return size.render(symbol);
         }
         let define = || {
@@ -264,15 +252,7 @@ impl<'p> Script<'p> {
             Addressing::Fast => Addressing::MAX_FAST_ELEMENTS,
             Addressing::General => MAX_ELEMENTS as i64,
         };
-        // Only the largest counts need a check: if `8*n` is within the limit, so is `n`.
-        let mut largest: Vec<&Size> = Vec::new();
-        for count in self.counts() {
-            if !largest.iter().any(|other| count.is_at_most(other)) {
-                largest.retain(|other| !other.is_at_most(count));
-                largest.push(count);
-            }
-        }
-        lines.extend(largest.into_iter().map(|count| at_most(count, limit)));
+        lines.extend(largest(self.counts()).map(|count| at_most(count, limit)));
         lines.extend(
             self.definitions
                 .iter()
@@ -290,6 +270,24 @@ impl<'p> Script<'p> {
             self.plan.symbols.show_shape(&port.shape)
         )
     }
+}
+
+/// Leaves out the counts that need no check: if `8*n` is within a limit, so is `n`.
+fn largest<'a>(counts: impl Iterator<Item = &'a Size>) -> impl Iterator<Item = &'a Size> {
+    /// Each count is compared with at most this many others, which keeps the work linear. A count
+    /// that is checked needlessly does no harm.
+    const MAX_COMPARED: usize = 16;
+    let (mut settled, mut recent) = (Vec::new(), Vec::<&Size>::new());
+    for count in counts {
+        if !recent.iter().any(|other| count.is_at_most(other)) {
+            recent.retain(|other| !other.is_at_most(count));
+            recent.push(count);
+        }
+        if recent.len() > MAX_COMPARED {
+            settled.push(recent.remove(0));
+        }
+    }
+    settled.into_iter().chain(recent)
 }
 
 fn statement(step: &Step) -> Statement<'_> {

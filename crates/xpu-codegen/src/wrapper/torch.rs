@@ -1,12 +1,13 @@
 //! What the two PyTorch wrappers share: their files, their parameters and their steps.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use xxhash_rust::xxh3::Xxh3;
 
 use super::artifacts::Artifacts;
 use super::names;
-use super::script::{Script, Statement, symbol, variable};
+use super::script::{Script, Statement, variable};
 use super::text::list;
 use crate::dtype::DataType;
 use crate::emit::{self, Addressing};
@@ -16,7 +17,6 @@ use crate::id::{InputId, SymbolId};
 use crate::overrides::{self, DeviceOpOverrides};
 use crate::plan::steps::{Launch, Place, PlacedTensor, PlannedCall, Work};
 use crate::routine::{Routine, TorchSetting};
-use crate::size::Size;
 
 /// PyTorch's launchers make a work-group of this many work-items for each warp, unless the kernel
 /// requires a sub-group size. Ours never do.
@@ -121,17 +121,18 @@ impl<'p> Torch<'p> {
 
     /// Tensors carry their shapes, so a symbol that is an input's axis need not be passed.
     pub(super) fn symbols(&self, syntax: &Syntax) -> Vec<(SymbolId, SymbolSource<'p>)> {
+        let mut axes = HashMap::new();
+        for (input, port) in self.script.plan.inputs.entries() {
+            for (axis, size) in port.shape.iter().enumerate() {
+                if let Some(id) = size.as_symbol() {
+                    axes.entry(id).or_insert((input, port, axis));
+                }
+            }
+        }
         let source = |(id, name)| {
-            let mut inputs = self.script.plan.inputs.entries();
-            let found = inputs.find_map(|(input, port)| {
-                let axis = port
-                    .shape
-                    .iter()
-                    .position(|size| *size == Size::symbol(id))?;
+            let found = axes.get(&id).map(|(input, port, axis)| {
                 let (name, rank) = ((syntax.string)(&port.name), port.shape.len());
-                Some(SymbolSource::Axis(format!(
-                    "arg{input}, {name}, {rank}, {axis}"
-                )))
+                SymbolSource::Axis(format!("arg{input}, {name}, {rank}, {axis}"))
             });
             (id, found.unwrap_or(SymbolSource::Parameter(name)))
         };
@@ -220,7 +221,10 @@ impl<'p> Torch<'p> {
                     .copied()
                     .map(variable),
             )),
-            (syntax.list)(list(kernel.symbols().into_iter().map(symbol))),
+            (syntax.list)(
+                self.script
+                    .sizes(&self.script.plan.size_arguments[launch.kernel]),
+            ),
         ]);
         Line {
             result: None,

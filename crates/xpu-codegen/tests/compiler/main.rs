@@ -4,3 +4,4 @@ mod errors;
 mod fusion;
 mod graphs;
 mod output;
+mod sizes;

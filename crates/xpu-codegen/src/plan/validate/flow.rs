@@ -129,7 +129,8 @@ impl<'a> Memory<'a> {
         };
         check!(
             fits,
-            "has {bytes} bytes of {} in {:?}, which they do not fit",
+            "has {} bytes of {} in {:?}, which they do not fit",
+            plan.symbols.show(&bytes),
             tensor.dtype,
             tensor.place
         );

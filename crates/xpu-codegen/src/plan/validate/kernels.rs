@@ -8,9 +8,10 @@ use crate::index::{Extents, Index, Var, VarSet};
 use crate::layout::Layout;
 use crate::plan::schedule::ScheduledKernel;
 use crate::plan::steps::{Launch, Plan, PlannedCall, Step, StoredTensor, Work};
+use crate::symbols::Symbols;
 
 /// Checks what the emitters take for granted.
-pub(super) fn check_kernel(kernel: &ScheduledKernel) -> Verdict {
+pub(super) fn check_kernel(kernel: &ScheduledKernel, symbols: &Symbols) -> Verdict {
     let body = &kernel.body;
     let vars = || body.outer.iter().chain(&body.inner).copied();
     let looped: VarSet = vars().collect();
@@ -22,7 +23,8 @@ pub(super) fn check_kernel(kernel: &ScheduledKernel) -> Verdict {
     let check_index = |index: &Index| {
         check!(
             index.vars().iter().all(|var| looped.contains(var)),
-            "has the index {index}, with a variable that it does not loop over"
+            "has the index {}, with a variable that it does not loop over",
+            index.show(symbols)
         );
         Ok(())
     };
@@ -99,14 +101,14 @@ fn check_schedule(kernel: &ScheduledKernel) -> Verdict {
 pub(super) fn check_arguments(plan: &Plan, step: &Step) -> Verdict {
     match &step.work {
         Work::Launch(launch) => match plan.kernels.get(launch.kernel) {
-            Some(kernel) => check_launch(&kernel.body, launch, step),
+            Some(kernel) => check_launch(&kernel.body, launch, step, &plan.symbols),
             None => Err(format!("launches the missing kernel {}", launch.kernel)),
         },
-        Work::Call(call) => check_call(call, step),
+        Work::Call(call) => check_call(call, step, &plan.symbols),
     }
 }
 
-fn check_call(call: &PlannedCall, step: &Step) -> Verdict {
+fn check_call(call: &PlannedCall, step: &Step, symbols: &Symbols) -> Verdict {
     let signature = call.routine.signature();
     let (name, results) = (signature.name, signature.results.len());
     for spec in signature.operands.iter().filter(|spec| !spec.optional) {
@@ -126,12 +128,12 @@ fn check_call(call: &PlannedCall, step: &Step) -> Verdict {
     for (view, tensor) in call.writes().zip(&step.makes) {
         check_type(view.dtype, tensor)?;
         let (index, extents) = as_index(&view.layout);
-        check_coverage(&index, &extents, tensor)?;
+        check_coverage(&index, &extents, tensor, symbols)?;
     }
     Ok(())
 }
 
-fn check_launch(body: &Body, launch: &Launch, step: &Step) -> Verdict {
+fn check_launch(body: &Body, launch: &Launch, step: &Step, symbols: &Symbols) -> Verdict {
     check!(
         launch.writes.len() == body.stores.len()
             && launch.reads.len() + launch.writes.len() == body.buffers.len(),
@@ -142,7 +144,9 @@ fn check_launch(body: &Body, launch: &Launch, step: &Step) -> Verdict {
         check_type(dtype, tensor?)?;
     }
     let mut stores = body.stores.iter().zip(&step.makes);
-    stores.try_for_each(|(store, tensor)| check_coverage(&store.index, &body.extents, tensor))
+    stores.try_for_each(|(store, tensor)| {
+        check_coverage(&store.index, &body.extents, tensor, symbols)
+    })
 }
 
 fn check_type(dtype: DataType, tensor: &StoredTensor) -> Verdict {
@@ -156,11 +160,17 @@ fn check_type(dtype: DataType, tensor: &StoredTensor) -> Verdict {
 }
 
 /// A store must stay inside its tensor, and also fill it, since buffers start uninitialised.
-fn check_coverage(index: &Index, extents: &Extents, tensor: &StoredTensor) -> Verdict {
+fn check_coverage(
+    index: &Index,
+    extents: &Extents,
+    tensor: &StoredTensor,
+    symbols: &Symbols,
+) -> Verdict {
     check!(
         index.covers(&tensor.elements, extents),
-        "stores at {index}, which is out of range or leaves gaps in the {} elements of {:?}",
-        tensor.elements,
+        "stores at {}, which is out of range or leaves gaps in the {} elements of {:?}",
+        index.show(symbols),
+        symbols.show(&tensor.elements),
         tensor.place
     );
     Ok(())

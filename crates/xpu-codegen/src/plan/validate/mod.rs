@@ -32,7 +32,8 @@ use check;
 /// Checks all that does not depend on the values of symbols. [`validate_run`] checks the rest.
 pub(super) fn validate(plan: &Plan) -> Result<()> {
     for (id, kernel) in plan.kernels.entries() {
-        kernels::check_kernel(kernel).map_err(|fault| invalid(format!("kernel {id} {fault}")))?;
+        kernels::check_kernel(kernel, &plan.symbols)
+            .map_err(|fault| invalid(format!("kernel {id} {fault}")))?;
     }
     let mut memory = flow::Memory::new(plan);
     let no_symbols = IdVec::new();

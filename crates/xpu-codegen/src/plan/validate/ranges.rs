@@ -7,6 +7,7 @@ use crate::index::{Atom, Index, Var};
 use crate::layout::Layout;
 use crate::plan::steps::{Launch, Plan, Step, StoredTensor, Work};
 use crate::size::Size;
+use crate::symbols::Symbols;
 
 /// The least and the greatest value that an index can take.
 #[derive(Clone, Copy)]
@@ -42,7 +43,10 @@ impl Interval {
 }
 
 pub(super) fn check_step(plan: &Plan, step: &Step, symbols: &IdVec<SymbolId, i64>) -> Verdict {
-    let sizes = Evaluator(symbols);
+    let sizes = Evaluator {
+        values: symbols,
+        names: &plan.symbols,
+    };
     match &step.work {
         Work::Launch(launch) => sizes.check_loads(&plan.kernels[launch.kernel].body, launch, step),
         Work::Call(call) => call.reads().try_for_each(|view| {
@@ -52,16 +56,20 @@ pub(super) fn check_step(plan: &Plan, step: &Step, symbols: &IdVec<SymbolId, i64
 }
 
 /// Gives sizes their values in one run.
-struct Evaluator<'a>(&'a IdVec<SymbolId, i64>);
+struct Evaluator<'a> {
+    values: &'a IdVec<SymbolId, i64>,
+    names: &'a Symbols,
+}
 
 impl Evaluator<'_> {
     fn value(&self, size: &Size) -> Verdict<i128> {
         check!(
-            size.symbols().all(|id| self.0.get(id).is_some()),
-            "needs {size} before its symbols have values"
+            size.symbols().all(|id| self.values.get(id).is_some()),
+            "needs {} before its symbols have values",
+            self.names.show(size)
         );
-        let value = size.evaluate(|id| self.0[id]).map(i128::from);
-        value.ok_or_else(|| format!("needs {size}, which overflows"))
+        let value = size.evaluate(|id| self.values[id]).map(i128::from);
+        value.ok_or_else(|| format!("needs {}, which overflows", self.names.show(size)))
     }
 
     fn any_is_zero<'s>(&self, sizes: impl IntoIterator<Item = &'s Size>) -> Verdict<bool> {
@@ -139,7 +147,11 @@ impl Evaluator<'_> {
                 let (Interval { low, high }, divisor) =
                     (self.interval(index, body)?, divisor(size)?);
                 // Kernels divide without a sign, so a negative index would give a huge quotient.
-                check!(low >= 0, "divides {index}, which can be negative");
+                check!(
+                    low >= 0,
+                    "divides {}, which can be negative",
+                    index.show(self.names)
+                );
                 Interval {
                     low: low / divisor,
                     high: high / divisor,

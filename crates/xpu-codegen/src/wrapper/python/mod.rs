@@ -8,6 +8,7 @@ use super::torch::{Line, SymbolSource, Syntax, Torch, defines_every_routine};
 use crate::dtype::DataType;
 use crate::error::{Error, Result};
 use crate::plan::steps::Place;
+use crate::size::Size;
 
 /// A module of one of these names would hide what the wrapper imports.
 const IMPORTED: &str = "contextlib ctypes functools pathlib struct tempfile torch typing";
@@ -84,6 +85,18 @@ fn write(text: &mut Text, lines: Vec<Line>) {
     }
 }
 
+/// Python's compiler recurses on each `+`, so a long sum is written as a list.
+fn expression(size: &Size) -> String {
+    const MAX_ADDED: usize = 64;
+    if size.term_count() <= MAX_ADDED {
+        return size.render(symbol);
+    }
+    let terms = size
+        .terms()
+        .map(|term| Size::from_terms([term]).render(symbol));
+    format!("sum([{}])", list(terms))
+}
+
 fn resident(torch: &Torch<'_>) -> String {
     format!(
         "[{}]",
@@ -132,14 +145,14 @@ fn run(torch: &mut Torch<'_>, text: &mut Text) {
     for line in torch.script.prologue(torch.addressing) {
         text.line(match line {
             Prologue::Quotient(name, size, divisor) => {
-                format!("{name} = ({}) // {divisor}", size.render(symbol))
+                format!("{name} = ({}) // {divisor}", expression(&size))
             }
             Prologue::Require(size, message) => format!(
                 "_require({}, {})",
-                size.render(symbol),
+                expression(&size),
                 python_string(&message)
             ),
-            Prologue::Define(name, size) => format!("{name} = {}", size.render(symbol)),
+            Prologue::Define(name, size) => format!("{name} = {}", expression(&size)),
         });
     }
     text.open(format!("with {}:", torch.overrides.device_guard(index)));

@@ -358,7 +358,7 @@ fn statements(
                     kernel.group_size(),
                     list(launch.reads.iter().copied().map(view_of)),
                     list(launch.writes.iter().copied().map(view_of)),
-                    list(kernel.symbols().into_iter().map(symbol)),
+                    script.sizes(&script.plan.size_arguments[launch.kernel]),
                 )
             }
             Statement::Call(call) => {
