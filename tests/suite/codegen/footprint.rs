@@ -18,6 +18,7 @@ pub(crate) fn cases() -> Vec<Case> {
         idle_scratch_yields_to_pressure.large(),
         oversized_scratch_yields_to_its_own_run.large(),
         a_captured_run_keeps_its_scratch_under_pressure.large(),
+        a_growing_kv_cache_reserves_three_times_its_peak.large(),
     ]
 }
 
@@ -123,4 +124,27 @@ fn a_captured_run_keeps_its_scratch_under_pressure(device: &Device) -> Result<()
     ensure!(stream.download(&result)? == [48.0; ROWS]);
     ensure!(stream.download(&bystander)? == vec![0; 34 * MIB]);
     Ok(())
+}
+
+fn a_growing_kv_cache_reserves_three_times_its_peak(device: &Device) -> Result<()> {
+    const ROW: usize = MIB / size_of::<f32>();
+    let device = limited(device, None)?;
+    let graph = graph(|g| {
+        let kv = g.input("kv", DataType::F32, (g.symbol("rows"), ROW));
+        g.concat(&[kv, g.input("new", DataType::F32, (1, ROW))], 0)
+    });
+    let (compiled, stream) = (graph.compile(&device)?, device.current_stream()?);
+    let (mut kv, mut new) = (stream.zeros::<f32>(ROW)?, stream.zeros::<f32>(ROW)?);
+    for rows in 1..96 {
+        stream.fill(&mut new, rows as f32)?;
+        let inputs = Inputs::new().symbol("rows", rows).tensor("kv", &kv);
+        let mut outputs = compiled.run(&stream, &inputs.tensor("new", &new))?;
+        kv = outputs.take("y")?;
+    }
+    let stats = device.memory_stats();
+    assert!(stats.reserved.peak <= 3 * stats.requested.peak, "{stats:?}");
+    let firsts: Vec<f32> = stream.download(&kv)?.into_iter().step_by(ROW).collect();
+    assert_eq!(firsts, (0..96u8).map(f32::from).collect::<Vec<_>>());
+    drop((kv, new));
+    Ok(device.empty_cache()?)
 }

@@ -8,9 +8,11 @@ mod headers;
 mod interop;
 mod kernels;
 mod memory;
+mod pieces;
 mod processes;
 #[path = "../../../crates/xpu-core/src/tests/programs.rs"]
 mod programs;
+mod reserving;
 mod streams;
 mod support;
 
@@ -19,7 +21,9 @@ fn main() -> std::process::ExitCode {
     xpu_tests::run([
         devices::cases(),
         memory::cases(),
+        reserving::cases(),
         streams::cases(),
+        pieces::cases(),
         kernels::cases(),
         division::cases(),
         headers::cases(),

@@ -3,44 +3,37 @@
 //! Each stream has its own pools. A block returns to its pool while work on that stream may still
 //! use it, which is sound because the next owner starts after that work. Staging memory belongs to
 //! no stream, and returns only when it is idle.
+//!
+//! The cache grows up to a [ceiling](bound). There, a request that its pool cannot serve takes an
+//! unused segment from another stream, or else the segments that were used longest ago go back to
+//! the driver. Both happen only on a miss, so a loop that has what it needs pays for neither.
 
+mod books;
+mod bound;
 mod policy;
 mod pool;
 mod stats;
 
-use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
-use policy::{Class, Plan};
-use pool::{Pool, Span};
+use books::{Books, PoolKey, Request, Unused};
+use policy::Plan;
+use pool::{Segment, Span};
 pub use stats::{Gauge, MemoryStats};
 
-use crate::backend::{self, Address, Memory, Space};
+use crate::backend::{self, Address, Space};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fork;
 use crate::order::Timeline;
 use crate::sync::lock;
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct PoolKey {
-    stream: Option<u64>,
-    space: Space,
-    class: Class,
-}
-
-struct StreamPool {
-    timeline: Option<Arc<Timeline>>,
-    /// Its stream is gone, so nothing will be taken from it again.
-    orphaned: bool,
-    blocks: Pool<Box<dyn Memory>>,
-}
-
-#[derive(Default)]
-struct Books {
-    pools: HashMap<PoolKey, StreamPool>,
-    stats: MemoryStats,
-    limit: Option<usize>,
+/// How an allocator gets back memory that is held outside it.
+pub(crate) trait Reclaim {
+    /// Waits for every stream, which lets go of the blocks that they hold for work in flight.
+    fn synchronize(&self) -> Result<()>;
+    /// Gives all memory that can be spared back to the driver.
+    fn empty_cache(&self) -> Result<()>;
 }
 
 pub(crate) struct Allocator {
@@ -48,6 +41,9 @@ pub(crate) struct Allocator {
     largest_allocation: usize,
     caching: bool,
     books: Mutex<Books>,
+    /// Held by whoever is making room under the ceiling, and taken before `books`. Without it, a
+    /// second thread would find nothing to release while the first waits, and pass the ceiling.
+    trimming: Mutex<()>,
 }
 
 /// A piece of a segment, which returns to its pool on drop.
@@ -56,8 +52,21 @@ pub(crate) struct Block {
     key: PoolKey,
     span: Span,
     requested: usize,
+    rounded: usize,
+    /// These change only under the allocator's lock.
     owned: AtomicBool,
+    retired: AtomicBool,
     pub(crate) address: Address,
+}
+
+/// One stream's failure keeps only that stream's memory, and need not fail an allocation.
+fn unless_lost(outcome: Result<()>) -> Result<()> {
+    match outcome {
+        Err(error) if error.kind() == ErrorKind::DeviceLost => return Err(error),
+        Err(error) => tracing::warn!(%error, "could not release all of the cache"),
+        Ok(()) => {}
+    }
+    Ok(())
 }
 
 impl Allocator {
@@ -72,16 +81,17 @@ impl Allocator {
             largest_allocation,
             caching,
             books: Mutex::default(),
+            trimming: Mutex::default(),
         })
     }
 
-    /// `bytes` is not zero. On a shortage, `make_room` runs before the one retry.
+    /// `bytes` is not zero. On a shortage, the cache is emptied before the one retry.
     pub(crate) fn allocate(
         self: &Arc<Self>,
         space: Space,
         bytes: usize,
         timeline: Option<&Arc<Timeline>>,
-        make_room: impl FnOnce() -> Result<()>,
+        runtime: &dyn Reclaim,
     ) -> Result<Block> {
         if bytes > self.largest_allocation {
             let message = format!(
@@ -96,80 +106,118 @@ impl Allocator {
             space,
             class: plan.class,
         };
-        match self.take(key, plan, bytes, timeline) {
+        let request = Request {
+            key,
+            timeline,
+            plan,
+            bytes,
+        };
+        let cached = lock(&self.books).take(&request);
+        let (span, address) = cached.map_or_else(|| self.miss(request, runtime), Ok)?;
+        Ok(Block {
+            allocator: self.clone(),
+            key,
+            span,
+            requested: bytes,
+            rounded: plan.block,
+            owned: AtomicBool::new(true),
+            retired: AtomicBool::new(false),
+            address,
+        })
+    }
+
+    #[cold]
+    fn miss(&self, request: Request<'_>, runtime: &dyn Reclaim) -> Result<(Span, Address)> {
+        match self.provide(&request, runtime) {
             Err(error) if error.kind() == ErrorKind::OutOfMemory => {
+                let bytes = request.bytes;
                 tracing::info!(bytes, %error, "releasing the cache to retry an allocation");
                 lock(&self.books).stats.retries += 1;
-                match make_room() {
-                    Err(error) if error.kind() == ErrorKind::DeviceLost => return Err(error),
-                    // One stream's failure keeps only that stream's memory.
-                    Err(error) => tracing::warn!(%error, "could not release all of the cache"),
-                    Ok(()) => {}
-                }
-                // Under pressure, ask for no more than is needed.
-                self.take(
-                    key,
-                    Plan {
-                        segment: plan.block,
-                        ..plan
-                    },
-                    bytes,
-                    timeline,
-                )
-                .map_err(|error| self.with_sizes(error))
+                unless_lost(runtime.empty_cache())?;
+                let plan = request.plan.frugal();
+                self.provide(&Request { plan, ..request }, runtime)
+                    .map_err(|error| self.with_sizes(error))
             }
             result => result,
         }
     }
 
-    fn take(
-        self: &Arc<Self>,
-        key: PoolKey,
-        plan: Plan,
-        requested: usize,
-        timeline: Option<&Arc<Timeline>>,
-    ) -> Result<Block> {
-        let Books {
-            pools,
-            stats,
-            limit,
-        } = &mut *lock(&self.books);
-        let pool = pools.entry(key).or_insert_with(|| StreamPool {
-            timeline: timeline.cloned(),
-            orphaned: false,
-            blocks: Pool::default(),
+    /// Finds the request's pool a segment, by the cheapest way that stays under the ceiling. The
+    /// books are unlocked for each wait, so each round looks at them afresh.
+    fn provide(&self, request: &Request<'_>, runtime: &dyn Reclaim) -> Result<(Span, Address)> {
+        let (mut trimming, mut has_synchronized, mut wanted) = (None, false, None);
+        loop {
+            let mut books = lock(&self.books);
+            if let Some(block) = books.take(request) {
+                return Ok(block);
+            }
+            // Chosen once: the signs of a growing buffer may be released below.
+            let size = *wanted.get_or_insert_with(|| books.segment_size(request));
+            let excess = books.excess(request.plan.block, size);
+            if excess > 0 && trimming.is_none() {
+                books.crowded = self.caching;
+                drop(books);
+                trimming = Some(lock(&self.trimming));
+            } else if books.crowded
+                && let Some(unused) = books.remove_reusable(request, excess > 0)
+            {
+                drop(books);
+                self.hand_over(unused, request)?;
+            } else if excess > 0 && books.retired > 0 && !has_synchronized {
+                drop(books);
+                has_synchronized = true;
+                unless_lost(runtime.synchronize())?;
+            } else if excess > 0
+                && let oldest = books.remove_oldest(excess)
+                && !oldest.is_empty()
+            {
+                drop(books);
+                unless_lost(self.free(oldest))?;
+            } else {
+                // Other threads may have used up the room for loose segments meanwhile.
+                let size = size.min(books.bound.largest_segment(request.plan.block));
+                self.grow(&mut books, request, size)?;
+                if let Some(block) = books.take(request) {
+                    return Ok(block);
+                }
+            }
+        }
+    }
+
+    fn grow(&self, books: &mut Books, request: &Request<'_>, size: usize) -> Result<()> {
+        let reserved = books.stats.reserved.current;
+        if let Some(limit) = books.limit.filter(|&limit| reserved + size > limit) {
+            return Err(Error::new(
+                ErrorKind::OutOfMemory,
+                format!("the limit is {limit} bytes"),
+            ));
+        }
+        let memory = self.device.allocate(request.key.space, size)?;
+        books.stats.reserved.add(size);
+        books.stats.driver_allocations += 1;
+        books.add(Unused {
+            key: request.key,
+            timeline: request.timeline.cloned(),
+            segment: Segment::new(memory, size),
         });
-        let (span, address) = loop {
-            if let Some((span, segment)) =
-                pool.blocks
-                    .take(plan.block, plan.largest, plan.smallest_rest)
-            {
-                break (span, segment.address().add(span.offset));
-            }
-            if let Some(limit) =
-                limit.filter(|&limit| stats.reserved.current + plan.segment > limit)
-            {
-                return Err(Error::new(
-                    ErrorKind::OutOfMemory,
-                    format!("the limit is {limit} bytes"),
-                ));
-            }
-            pool.blocks
-                .add_segment(self.device.allocate(key.space, plan.segment)?, plan.segment);
-            stats.reserved.add(plan.segment);
-            stats.driver_allocations += 1;
-        };
-        stats.requested.add(requested);
-        stats.allocated.add(span.size);
-        stats.active.add(span.size);
-        Ok(Block {
-            allocator: self.clone(),
-            key,
-            span,
-            requested,
-            owned: AtomicBool::new(true),
-            address,
-        })
+        Ok(())
+    }
+
+    /// Moves a segment to the request's stream, which waits on the device for the work on it.
+    fn hand_over(&self, mut unused: Unused, request: &Request<'_>) -> Result<()> {
+        if let (Some(timeline), Some(pending)) = (request.timeline, unused.pending())
+            && let Err(error) = timeline.order_after(&pending)
+        {
+            tracing::warn!(%error, "could not reuse another stream's memory");
+            return unless_lost(self.free(vec![unused]));
+        }
+        unused.segment.last_use.seq = request.timeline.map_or(0, |owner| owner.submitted());
+        lock(&self.books).add(Unused {
+            key: request.key,
+            timeline: request.timeline.cloned(),
+            segment: unused.segment,
+        });
+        Ok(())
     }
 
     fn with_sizes(&self, error: Error) -> Error {
@@ -187,8 +235,12 @@ impl Allocator {
         ))
     }
 
-    /// Gives every unused segment back to the driver.
+    /// Gives every unused segment back to the driver, and starts the ceiling afresh.
     pub(crate) fn empty_cache(&self) -> Result<()> {
+        let mut books = lock(&self.books);
+        books.bound.forget_peak();
+        books.crowded = false;
+        drop(books);
         self.release(|_| true)
     }
 
@@ -201,44 +253,32 @@ impl Allocator {
     }
 
     fn release(&self, chosen: impl Fn(&PoolKey) -> bool) -> Result<()> {
-        let mut unused = Vec::new();
-        lock(&self.books).pools.retain(|key, pool| {
-            if chosen(key) {
-                unused.push((*key, pool.timeline.clone(), pool.blocks.remove_unused()));
-            }
-            !pool.blocks.is_empty()
-        });
+        let unused = lock(&self.books).remove_all(chosen);
+        self.free(unused)
+    }
+
+    /// Gives segments back to the driver, each after the work that may still use it.
+    fn free(&self, segments: Vec<Unused>) -> Result<()> {
         let mut outcome = Ok(());
-        for (key, timeline, segments) in unused
-            .into_iter()
-            .filter(|(.., segments)| !segments.is_empty())
-        {
-            let busy = timeline
-                .as_ref()
-                .filter(|timeline| !timeline.end().is_done());
-            match busy.map_or(Ok(()), |timeline| timeline.drain()) {
+        for unused in segments {
+            match unused
+                .pending()
+                .map_or(Ok(()), |mark| mark.timeline.drain())
+            {
                 Ok(()) => {
-                    let bytes = segments.into_iter().map(|(_freed, size)| size).sum();
+                    let bytes = unused.segment.size;
+                    drop(unused);
                     lock(&self.books).stats.reserved.remove(bytes);
                 }
-                // No wait is left that could ever confirm the work on them.
-                Err(error) if timeline.as_ref().is_some_and(|owner| owner.is_closed()) => {
+                // No wait is left that could ever confirm the work on it.
+                Err(error) if unused.timeline.iter().any(|owner| owner.is_closed()) => {
                     outcome = Err(error);
-                    std::mem::forget(segments);
+                    std::mem::forget(unused.segment);
                 }
-                // They stay in the pool of their poisoned stream, which hands nothing out.
+                // It stays in the pool of its poisoned stream, which hands nothing out.
                 Err(error) => {
                     outcome = Err(error);
-                    let mut books = lock(&self.books);
-                    let blocks = Pool::default();
-                    let pool = books.pools.entry(key).or_insert(StreamPool {
-                        timeline,
-                        orphaned: false,
-                        blocks,
-                    });
-                    segments
-                        .into_iter()
-                        .for_each(|(segment, size)| pool.blocks.add_segment(segment, size));
+                    lock(&self.books).add(unused);
                 }
             }
         }
@@ -288,6 +328,17 @@ impl Block {
         }
     }
 
+    /// Only queued work needs the block now, so it no longer raises the ceiling. Call it once.
+    pub(crate) fn retire(&self) {
+        if !fork::in_child() {
+            let mut books = lock(&self.allocator.books);
+            self.disown_in(&mut books.stats);
+            self.retired.store(true, Ordering::Relaxed);
+            books.bound.remove(self.rounded);
+            books.retired += 1;
+        }
+    }
+
     fn disown_in(&self, stats: &mut MemoryStats) {
         if self.owned.swap(false, Ordering::Relaxed) {
             stats.requested.remove(self.requested);
@@ -303,12 +354,12 @@ impl Drop for Block {
         }
         let mut books = lock(&self.allocator.books);
         self.disown_in(&mut books.stats);
-        books.stats.active.remove(self.span.size);
-        let Some(pool) = books.pools.get_mut(&self.key) else {
-            return;
-        };
-        pool.blocks.give_back(self.span);
-        if pool.orphaned || !self.allocator.caching {
+        match *self.retired.get_mut() {
+            true => books.retired -= 1,
+            false => books.bound.remove(self.rounded),
+        }
+        let is_orphaned = books.give_back(&self.key, self.span);
+        if is_orphaned || !self.allocator.caching {
             drop(books);
             backend::release("a segment", || {
                 self.allocator.release(|key| *key == self.key)

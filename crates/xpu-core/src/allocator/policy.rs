@@ -1,5 +1,6 @@
 //! How a request is rounded, and what segment it comes from.
 
+use super::bound::largest_snug;
 use crate::backend::Space;
 use crate::kinds::MemoryKind;
 
@@ -17,12 +18,14 @@ pub(super) enum Class {
 pub(super) struct Plan {
     pub(super) class: Class,
     pub(super) block: usize,
-    /// The largest cached block that may serve.
+    /// The largest cached block that may serve while the cache has room to grow.
     pub(super) largest: usize,
     /// What must remain of a larger block for a split to be worth it.
     pub(super) smallest_rest: usize,
     /// What to ask of the driver if no cached block serves.
     pub(super) segment: usize,
+    /// What to ask for a buffer that keeps growing, so that not every step needs the driver.
+    pub(super) growing_segment: usize,
 }
 
 impl Plan {
@@ -33,28 +36,31 @@ impl Plan {
         largest_allocation: usize,
         caching: bool,
     ) -> Self {
-        let block = match space {
-            _ if !caching => bytes,
-            Space::Staging => bytes.next_power_of_two().max(GRANULE),
-            Space::Buffer(_) => bytes.next_multiple_of(GRANULE),
-        }
-        .min(largest_allocation);
+        let granule = if caching { GRANULE } else { 1 };
+        let block = bytes.next_multiple_of(granule).min(largest_allocation);
         let class = if block <= MIB {
             Class::Small
         } else {
             Class::Large
         };
-        // A part of a `cl_mem` is no kernel argument, and shared memory migrates as a whole.
-        let whole = matches!(space, Space::Buffer(MemoryKind::ClMem | MemoryKind::Shared));
-        if whole || !caching {
-            let largest = if caching { block + block / 4 } else { block };
+        let roomy = largest_snug(block).min(largest_allocation);
+        let whole = Self {
+            class,
+            block,
+            largest: largest_snug(block),
+            smallest_rest: usize::MAX,
+            segment: block,
+            growing_segment: roomy - roomy % GRANULE,
+        };
+        if !caching {
             return Self {
-                class,
-                block,
-                largest,
-                smallest_rest: usize::MAX,
-                segment: block,
+                largest: block,
+                ..whole.frugal()
             };
+        }
+        // A part of a `cl_mem` is no kernel argument, and shared memory migrates as a whole.
+        if matches!(space, Space::Buffer(MemoryKind::ClMem | MemoryKind::Shared)) {
+            return whole;
         }
         let (smallest_rest, segment) = match class {
             Class::Small => (GRANULE, 2 * MIB),
@@ -67,6 +73,16 @@ impl Plan {
             largest: usize::MAX,
             smallest_rest,
             segment: segment.min(largest_allocation),
+            growing_segment: roomy - roomy % (2 * MIB),
+        }
+    }
+
+    /// The same, asking the driver for no more than is needed.
+    pub(super) fn frugal(self) -> Self {
+        Self {
+            segment: self.block,
+            growing_segment: self.block,
+            ..self
         }
     }
 }
@@ -86,7 +102,7 @@ mod tests {
         assert_eq!(plan(MIB + 1), (MIB + 512, 20 * MIB));
         assert_eq!(plan(10 * MIB), (10 * MIB, 10 * MIB));
         assert_eq!(plan(10 * MIB + 1), (10 * MIB + 512, 12 * MIB));
-        assert_eq!(Plan::new(Space::Staging, 3000, 1 << 40, true).block, 4096);
+        assert_eq!(Plan::new(Space::Staging, 3000, 1 << 40, true).block, 3072);
     }
 
     #[test]

@@ -31,7 +31,8 @@ pub struct MemoryStats {
     pub allocated: Gauge,
     /// Those, and the blocks of dropped buffers that a graph or a transfer still needs.
     pub active: Gauge,
-    /// All that is held from the driver, the cache included.
+    /// All that is held from the driver, the cache included. It grows to no more than three times
+    /// the most that buffers and graphs have held at once, or 64 MiB if that is more.
     pub reserved: Gauge,
     /// Allocations made by the driver.
     pub driver_allocations: u64,

@@ -2,7 +2,7 @@
 
 use super::handle::Device;
 use super::runtime::Runtime;
-use crate::allocator::MemoryStats;
+use crate::allocator::{MemoryStats, Reclaim};
 use crate::error::Result;
 
 /// How much global memory a device has.

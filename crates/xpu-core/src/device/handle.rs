@@ -5,6 +5,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::{Arc, OnceLock};
 
 use super::runtime::Runtime;
+use crate::allocator::Reclaim;
 use crate::backend::{self, Adapter, Handle, Identity};
 use crate::error::Result;
 use crate::kinds::{Backend, MemoryKind};

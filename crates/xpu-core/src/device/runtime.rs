@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
 use super::spares::Spares;
-use crate::allocator::{Allocator, Block};
+use crate::allocator::{Allocator, Block, Reclaim};
 use crate::backend::{self, Handle, Queue, Space};
 use crate::error::Result;
 use crate::kinds::Priority;
@@ -118,8 +118,17 @@ impl Runtime {
         Ok(lease)
     }
 
+    /// Pinned host memory that no command is using.
+    pub(crate) fn staging(&self, bytes: usize) -> Result<Arc<Block>> {
+        self.pinned
+            .allocate(Space::Staging, bytes, None, self)
+            .map(Arc::new)
+    }
+}
+
+impl Reclaim for Runtime {
     /// Waits for every stream even if one fails, and reports the first failure.
-    pub(crate) fn synchronize(&self) -> Result<()> {
+    fn synchronize(&self) -> Result<()> {
         let timelines: Vec<_> = lock(&self.timelines)
             .iter()
             .filter_map(Weak::upgrade)
@@ -130,17 +139,10 @@ impl Runtime {
     }
 
     /// Waiting first lets go of the blocks that streams hold for work in flight.
-    pub(crate) fn empty_cache(&self) -> Result<()> {
+    fn empty_cache(&self) -> Result<()> {
         self.spares.discard(|_| true);
         self.synchronize()
             .and(self.allocator.empty_cache())
             .and(self.pinned.empty_cache())
-    }
-
-    /// Pinned host memory that no command is using.
-    pub(crate) fn staging(&self, bytes: usize) -> Result<Arc<Block>> {
-        self.pinned
-            .allocate(Space::Staging, bytes, None, || self.empty_cache())
-            .map(Arc::new)
     }
 }

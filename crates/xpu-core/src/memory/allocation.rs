@@ -48,7 +48,7 @@ impl Allocation {
             let runtime = device.runtime()?;
             let block = runtime
                 .allocator
-                .allocate(space, bytes, Some(timeline), || runtime.empty_cache())?;
+                .allocate(space, bytes, Some(timeline), runtime)?;
             (block.address, Origin::Pooled(block, timeline.clone()))
         };
         Ok(Arc::new(Self {
@@ -100,7 +100,7 @@ impl Drop for Allocation {
                     .try_for_each(|mark| owner.order_after(mark))
                     .is_err()
                 {
-                    block.disown();
+                    block.retire();
                     pending.retire(Arc::new(block));
                 }
             }

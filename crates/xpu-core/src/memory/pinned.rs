@@ -28,10 +28,29 @@ use crate::error::Result;
 /// ```
 pub struct PinnedBuffer<T> {
     /// `None` without bytes. A stream shares it only while the buffer is inside a transfer.
-    pub(crate) block: Option<Arc<Block>>,
+    pub(crate) block: Option<OwnedBlock>,
     len: usize,
     device: Device,
     element: PhantomData<T>,
+}
+
+/// The user's share of a block. A transfer that was dropped in flight may hold another.
+pub(crate) struct OwnedBlock(Arc<Block>);
+
+impl Deref for OwnedBlock {
+    type Target = Arc<Block>;
+
+    fn deref(&self) -> &Arc<Block> {
+        &self.0
+    }
+}
+
+impl Drop for OwnedBlock {
+    fn drop(&mut self) {
+        if Arc::strong_count(&self.0) > 1 {
+            self.0.retire();
+        }
+    }
 }
 
 impl<T: Pod> PinnedBuffer<T> {
@@ -40,7 +59,7 @@ impl<T: Pod> PinnedBuffer<T> {
     pub(crate) unsafe fn uninit(device: &Device, len: usize) -> Result<Self> {
         let block = match bytes_of::<T>(len)? {
             0 => None,
-            bytes => Some(device.runtime()?.staging(bytes)?),
+            bytes => Some(OwnedBlock(device.runtime()?.staging(bytes)?)),
         };
         block
             .iter()
@@ -68,7 +87,7 @@ impl<T: Pod> PinnedBuffer<T> {
 }
 
 impl Device {
-    /// `len` zeros in pinned host memory, from a pool that rounds sizes up to powers of two.
+    /// `len` zeros in pinned host memory, from the device's pool.
     ///
     /// # Errors
     /// The size is too large, or memory ran out.

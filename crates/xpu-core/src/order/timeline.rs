@@ -145,8 +145,13 @@ impl Timeline {
     pub(crate) fn end(self: &Arc<Self>) -> Mark {
         Mark {
             timeline: self.clone(),
-            seq: self.submitted.load(Acquire),
+            seq: self.submitted(),
         }
+    }
+
+    /// The sequence number of the last submission.
+    pub(crate) fn submitted(&self) -> u64 {
+        self.submitted.load(Acquire)
     }
 
     pub(crate) fn has_reached(&self, seq: u64) -> bool {

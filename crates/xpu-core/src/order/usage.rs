@@ -3,13 +3,25 @@
 use std::sync::{Arc, Mutex};
 
 use super::timeline::{Mark, Marks, Submission, Timeline};
+use super::turn::{Line, Turn};
 use crate::error::{Error, Result};
 use crate::kinds::Access;
 use crate::sync::lock;
 
 /// One record for an allocation and all its views. Disjoint mutable views may be on different
 /// threads, hence the lock.
-pub(crate) struct Usage(Mutex<Record>);
+pub(crate) struct Usage {
+    record: Mutex<Record>,
+    pub(crate) line: Line,
+}
+
+/// Why a command cannot be enqueued yet.
+enum Blocker {
+    /// A use on another stream, which this one has not waited for.
+    Work(Mark),
+    /// An operation of several commands, which is not all enqueued.
+    Turn,
+}
 
 struct Record {
     /// The stream of the last write, and the last use there.
@@ -26,26 +38,30 @@ impl Usage {
     pub(crate) fn new(timeline: &Arc<Timeline>) -> Self {
         let home = timeline.end();
         let readers = Marks::default();
-        Self(Mutex::new(Record {
+        let record = Mutex::new(Record {
             last_write: home.seq,
             home,
             readers,
             host_readers: 0,
             host_writers: 0,
-        }))
+        });
+        let line = Line::default();
+        Self { record, line }
     }
 
     /// The uses that are not known to be complete.
     pub(crate) fn pending(&self) -> Marks {
-        lock(&self.0).pending(Access::Write)
+        lock(&self.record).pending(Access::Write)
     }
 
     /// Bars conflicting commands until [`Self::release_from_host`], and waits for earlier ones.
     pub(crate) fn claim_for_host(&self, access: Access) -> Result<()> {
-        let mut record = lock(&self.0);
+        // Otherwise an upload to another part of the buffer could be refused halfway.
+        let turn = Turn::take([(&self.line, access)]);
+        let mut record = lock(&self.record);
         *record.host_count(access) += 1;
         let pending = record.pending(access);
-        drop(record);
+        drop((record, turn));
         pending
             .0
             .iter()
@@ -54,7 +70,7 @@ impl Usage {
     }
 
     pub(crate) fn release_from_host(&self, access: Access) {
-        *lock(&self.0).host_count(access) -= 1;
+        *lock(&self.record).host_count(access) -= 1;
     }
 }
 
@@ -125,7 +141,7 @@ impl Record {
 }
 
 /// Takes the submit lock once the stream has waited for all that conflicts with `uses`, and
-/// records those uses.
+/// records those uses. A `turn` covers all of them that anyone else can reach.
 ///
 /// A use that is recorded for a command that never gets enqueued is harmless: the stream has
 /// already waited for all that it replaces.
@@ -133,25 +149,33 @@ impl Record {
 pub(crate) fn acquire<'a, 'u>(
     timeline: &'a Arc<Timeline>,
     uses: impl Iterator<Item = (&'u Usage, Access)> + Clone,
+    turn: Option<&Turn<'_>>,
 ) -> Result<Submission<'a>> {
     timeline.throttle()?;
-    let mut contended = false;
+    let (mut contended, mut own_turn) = (false, None);
     loop {
         let submission = timeline.begin()?;
+        let has_turn = turn.is_some() || own_turn.is_some();
         // Looking before recording keeps two threads from displacing each other for ever.
         let mut blocker = if contended {
-            visit(&submission, uses.clone(), false)?
+            visit(&submission, uses.clone(), has_turn, false)?
         } else {
             None
         };
         if blocker.is_none() {
-            blocker = visit(&submission, uses.clone(), true)?;
+            blocker = visit(&submission, uses.clone(), has_turn, true)?;
         }
         let Some(blocker) = blocker else {
             return Ok(submission);
         };
         drop(submission);
-        timeline.order_after(&blocker)?;
+        match blocker {
+            Blocker::Work(mark) => timeline.order_after(&mark)?,
+            Blocker::Turn => {
+                let lines = uses.clone().map(|(usage, access)| (&usage.line, access));
+                own_turn = Some(Turn::take(lines));
+            }
+        }
         contended = true;
     }
 }
@@ -160,12 +184,16 @@ pub(crate) fn acquire<'a, 'u>(
 fn visit<'u>(
     submission: &Submission<'_>,
     uses: impl Iterator<Item = (&'u Usage, Access)>,
+    has_turn: bool,
     record_uses: bool,
-) -> Result<Option<Mark>> {
+) -> Result<Option<Blocker>> {
     for (usage, access) in uses {
-        let mut record = lock(&usage.0);
-        if let Some(blocker) = record.blocker(submission, access)? {
-            return Ok(Some(blocker));
+        let mut record = lock(&usage.record);
+        if !has_turn && usage.line.bars(access) {
+            return Ok(Some(Blocker::Turn));
+        }
+        if let Some(mark) = record.blocker(submission, access)? {
+            return Ok(Some(Blocker::Work(mark)));
         }
         if record_uses {
             record.note(submission, access);

@@ -5,11 +5,13 @@ use std::ops::RangeBounds;
 use super::handle::Stream;
 use super::host::{CHUNK, check_lengths};
 use super::recorder::refuse_in_capture;
+use super::submit::take_turn;
 use crate::backend::{Rows, Transfer};
 use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::kinds::Access;
 use crate::memory::{Allocation, AsView, AsViewMut, Region, resolve};
+use crate::order::Turn;
 
 /// A rectangle for [`Stream::copy_2d`], in elements. It starts at the start of each view.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,7 +83,7 @@ impl Stream {
             let (src, dst) = (src.as_view(), dst.as_view_mut().into_view());
             check_lengths(src.len(), dst.len())?;
             if *src.device() == self.device && *dst.device() == self.device {
-                self.copy_region(src.region, dst.region)
+                self.copy_region(src.region, dst.region, None)
             } else {
                 self.copy_across(src.region, dst.region)
             }
@@ -119,7 +121,11 @@ impl Stream {
             }
             let (count, width) = (rect.rows, rect.columns * size);
             if count == 1 || rect == Rect::new(rect.rows, rect.columns) {
-                return self.copy_region(src.part(0, count * width), dst.part(0, count * width));
+                return self.copy_region(
+                    src.part(0, count * width),
+                    dst.part(0, count * width),
+                    None,
+                );
             }
             let rows = Rows {
                 count,
@@ -136,6 +142,7 @@ impl Stream {
                         rows,
                     },
                     &uses,
+                    None,
                     None,
                 )
             }
@@ -159,7 +166,7 @@ impl Stream {
             let to = view.slice(dst..dst.saturating_add(range.len()))?.region;
             let from = view.slice(range)?.region;
             if from.offset.abs_diff(to.offset) >= from.bytes {
-                return self.copy_region(from, to);
+                return self.copy_region(from, to, None);
             }
             from.check_device(&self.device)?;
             let allocation = Allocation::new(
@@ -173,16 +180,22 @@ impl Stream {
                 offset: 0,
                 bytes: from.bytes,
             };
+            let turn = take_turn(&[(to, Access::Write)]);
             let copied = self
-                .copy_region(from, temporary)
-                .and_then(|()| self.copy_region(temporary, to));
+                .copy_region(from, temporary, Some(&turn))
+                .and_then(|()| self.copy_region(temporary, to, Some(&turn)));
             allocation.disown();
             copied
         })
     }
 
     /// The regions are of one length, and do not overlap.
-    pub(super) fn copy_region(&self, src: Region<'_>, dst: Region<'_>) -> Result<()> {
+    pub(super) fn copy_region(
+        &self,
+        src: Region<'_>,
+        dst: Region<'_>,
+        turn: Option<&Turn<'_>>,
+    ) -> Result<()> {
         let uses = [(src, Access::Read), (dst, Access::Write)];
         if src.bytes == 0 {
             return self.check_devices(&uses);
@@ -197,6 +210,7 @@ impl Stream {
                 },
                 &uses,
                 None,
+                turn,
             )
         }
     }
@@ -220,16 +234,19 @@ impl Stream {
             .iter()
             .try_for_each(|stream| refuse_in_capture(stream.id()))?;
         if from == to {
-            to.device.attempt("copy", || to.copy_region(src, dst))?;
+            to.device
+                .attempt("copy", || to.copy_region(src, dst, None))?;
         } else {
+            let turn = take_turn(&[(src, Access::Read), (dst, Access::Write)]);
             for offset in (0..src.bytes).step_by(CHUNK) {
                 let bytes = CHUNK.min(src.bytes - offset);
                 let upload = |data: &[u8]| {
-                    to.device
-                        .attempt("upload", || to.write_region(data, dst.part(offset, bytes)))
+                    to.device.attempt("upload", || {
+                        to.write_region(data, dst.part(offset, bytes), Some(&turn))
+                    })
                 };
                 from.device.attempt("download", || {
-                    from.with_downloaded(src.part(offset, bytes), upload)
+                    from.with_downloaded(src.part(offset, bytes), Some(&turn), upload)
                 })??;
             }
         }

@@ -1,6 +1,7 @@
 //! Fills, with elements of any size at any offset.
 
 use super::handle::Stream;
+use super::submit::take_turn;
 use crate::backend::{Pattern, Transfer};
 use crate::error::Result;
 use crate::kinds::Access;
@@ -41,15 +42,16 @@ impl Stream {
                 bytes: dst.bytes,
             };
             // SAFETY: the fill covers exactly the region.
-            return unsafe { self.transfer(fill, &[(dst, Access::Write)], None) };
+            return unsafe { self.transfer(fill, &[(dst, Access::Write)], None, None) };
         }
 
         let seed = element.repeat(dst.bytes.min(SEED_BYTES).div_ceil(element.len()));
-        self.write_region(&seed, dst.part(0, seed.len()))?;
+        let turn = take_turn(&[(dst, Access::Write)]);
+        self.write_region(&seed, dst.part(0, seed.len()), Some(&turn))?;
         let mut filled = seed.len();
         while filled < dst.bytes {
             let step = filled.min(dst.bytes - filled);
-            self.copy_region(dst.part(0, step), dst.part(filled, step))?;
+            self.copy_region(dst.part(0, step), dst.part(filled, step), Some(&turn))?;
             filled += step;
         }
         Ok(())

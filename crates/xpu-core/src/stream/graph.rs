@@ -130,7 +130,7 @@ impl Graph {
                 .uses
                 .iter()
                 .map(|(allocation, access)| (&allocation.usage, *access));
-            let mut submission = order::acquire(stream.timeline(), uses)?;
+            let mut submission = order::acquire(stream.timeline(), uses, None)?;
             submission.weigh(self.len());
             submission.hold(self.commands.clone(), 0);
             // SAFETY: the lock is held, the uses are recorded, and the commands are kept.

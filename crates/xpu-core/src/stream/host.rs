@@ -10,11 +10,13 @@ use bytemuck::Pod;
 
 use super::handle::Stream;
 use super::recorder::{is_capturing, refuse_in_capture};
+use super::submit::take_turn;
 use crate::allocator::Block;
 use crate::backend::{Address, Space, Transfer};
 use crate::error::{Error, ErrorKind, Result};
 use crate::kinds::Access;
 use crate::memory::{AsView, AsViewMut, Region};
+use crate::order::Turn;
 use crate::sync::lock;
 
 /// A large copy goes in pieces, so that the host fills one while the bus carries another.
@@ -34,7 +36,7 @@ impl Stream {
         self.device.attempt("upload", || {
             let dst = dst.as_view_mut().into_view();
             check_lengths(src.len(), dst.len())?;
-            self.write_region(bytes(src), dst.region)
+            self.write_region(bytes(src), dst.region, None)
         })
     }
 
@@ -72,13 +74,21 @@ impl Stream {
         Ok(elements)
     }
 
-    pub(super) fn write_region(&self, src: &[u8], dst: Region<'_>) -> Result<()> {
+    pub(super) fn write_region(
+        &self,
+        src: &[u8],
+        dst: Region<'_>,
+        turn: Option<&Turn<'_>>,
+    ) -> Result<()> {
         dst.check_device(&self.device)?;
         let host = Address::new(Space::Staging, src.as_ptr().cast_mut().cast());
         // SAFETY: `src` is as long as `dst`, and is only read.
-        if unsafe { self.copy_directly(host, dst.address(), (dst, Access::Write)) }? {
+        if unsafe { self.copy_directly(host, dst.address(), (dst, Access::Write), turn) }? {
             return Ok(());
         }
+        let needs_turn = turn.is_none() && src.len() > CHUNK;
+        let own_turn = needs_turn.then(|| take_turn(&[(dst, Access::Write)]));
+        let turn = turn.or(own_turn.as_ref());
         self.in_parallel(src.chunks(CHUNK), |offset, chunk| {
             let block = self.device.runtime()?.staging(chunk.len())?;
             // SAFETY: the block is ours alone, and at least as long as the chunk.
@@ -88,7 +98,7 @@ impl Stream {
                     .pointer()
                     .cast::<u8>()
                     .copy_from_nonoverlapping(chunk.as_ptr(), chunk.len());
-                self.upload_block(&block, dst.part(offset, chunk.len()))
+                self.upload_block(&block, dst.part(offset, chunk.len()), turn)
             }
         })
     }
@@ -98,11 +108,12 @@ impl Stream {
         refuse_in_capture(self.id())?;
         let host = Address::new(Space::Staging, dst.as_mut_ptr().cast());
         // SAFETY: `dst` is as long as `src`, and is borrowed mutably.
-        if unsafe { self.copy_directly(src.address(), host, (src, Access::Read)) }? {
+        if unsafe { self.copy_directly(src.address(), host, (src, Access::Read), None) }? {
             return Ok(());
         }
+        let turn = (dst.len() > CHUNK).then(|| take_turn(&[(src, Access::Read)]));
         self.in_parallel(dst.chunks_mut(CHUNK), |offset, chunk| {
-            self.with_downloaded(src.part(offset, chunk.len()), |bytes| {
+            self.with_downloaded(src.part(offset, chunk.len()), turn.as_ref(), |bytes| {
                 chunk.copy_from_slice(bytes)
             })
         })
@@ -112,12 +123,13 @@ impl Stream {
     pub(super) fn with_downloaded<R>(
         &self,
         src: Region<'_>,
+        turn: Option<&Turn<'_>>,
         consume: impl FnOnce(&[u8]) -> R,
     ) -> Result<R> {
         let block = self.device.runtime()?.staging(src.bytes)?;
         // SAFETY: the block is ours alone and long enough, and is read only after the copy.
         unsafe {
-            self.download_block(src, &block)?;
+            self.download_block(src, &block, turn)?;
             self.timeline().end().wait()?;
             Ok(consume(std::slice::from_raw_parts(
                 block.address.pointer().cast(),
@@ -128,26 +140,36 @@ impl Stream {
 
     /// # Safety
     /// `block` holds `dst.bytes` bytes, which the host does not write until the copy is complete.
-    pub(super) unsafe fn upload_block(&self, block: &Arc<Block>, dst: Region<'_>) -> Result<()> {
+    pub(super) unsafe fn upload_block(
+        &self,
+        block: &Arc<Block>,
+        dst: Region<'_>,
+        turn: Option<&Turn<'_>>,
+    ) -> Result<()> {
         let copy = Transfer::Copy {
             src: block.address,
             dst: dst.address(),
             bytes: dst.bytes,
         };
         // SAFETY: the caller's duty.
-        unsafe { self.transfer(copy, &[(dst, Access::Write)], Some(block)) }
+        unsafe { self.transfer(copy, &[(dst, Access::Write)], Some(block), turn) }
     }
 
     /// # Safety
     /// `block` holds `src.bytes` bytes, which the host does not touch until the copy is complete.
-    pub(super) unsafe fn download_block(&self, src: Region<'_>, block: &Arc<Block>) -> Result<()> {
+    pub(super) unsafe fn download_block(
+        &self,
+        src: Region<'_>,
+        block: &Arc<Block>,
+        turn: Option<&Turn<'_>>,
+    ) -> Result<()> {
         let copy = Transfer::Copy {
             src: src.address(),
             dst: block.address,
             bytes: src.bytes,
         };
         // SAFETY: the caller's duty.
-        unsafe { self.transfer(copy, &[(src, Access::Read)], Some(block)) }
+        unsafe { self.transfer(copy, &[(src, Access::Read)], Some(block), turn) }
     }
 
     /// Skips staging where the backend finds that the device shares the host's memory.
@@ -159,6 +181,7 @@ impl Stream {
         src: Address,
         dst: Address,
         used: (Region<'_>, Access),
+        turn: Option<&Turn<'_>>,
     ) -> Result<bool> {
         let (bytes, kind) = (used.0.bytes, used.0.allocation.kind);
         if bytes < SMALLEST_DIRECT
@@ -169,11 +192,11 @@ impl Stream {
             return Ok(false);
         }
         // Waiting first keeps the submit lock for the copy alone.
-        drop(self.acquire(&[used])?);
+        drop(self.acquire(&[used], turn)?);
         self.timeline().drain()?;
         // SAFETY: the lock is held, the use is recorded, and the call outlasts its use of the host.
         unsafe {
-            self.acquire(&[used])?
+            self.acquire(&[used], turn)?
                 .queue()?
                 .copy_blocking(src, dst, bytes)
         }?;

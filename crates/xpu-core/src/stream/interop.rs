@@ -61,7 +61,7 @@ impl Stream {
         uses.with_list(|list| {
             self.device.attempt("enqueue foreign work", || {
                 refuse_in_capture(self.id())?;
-                let submission = self.acquire(list.uses())?;
+                let submission = self.acquire(list.uses(), None)?;
                 let (mut enqueue, mut returned) = (Some(enqueue), None);
                 let mut foreign = || returned = enqueue.take().map(|run| run(self.as_raw()));
                 // SAFETY: the lock is held, and the uses are recorded.

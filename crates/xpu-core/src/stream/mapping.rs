@@ -81,7 +81,7 @@ impl Stream {
             let copy = unsafe { PinnedBuffer::uninit(&self.device, view.len()) }?;
             if let Some(block) = &copy.block {
                 // SAFETY: as above.
-                unsafe { self.download_block(view.region, block) }?;
+                unsafe { self.download_block(view.region, block, None) }?;
                 self.timeline().end().wait()?;
             }
             Ok(Mapping {
@@ -134,7 +134,7 @@ impl<T: Pod> MappingMut<'_, T> {
         };
         // SAFETY: the block is as long as the view, and the mapping ends with this call.
         stream.device.attempt("unmap a buffer", || unsafe {
-            stream.upload_block(block, self.mapping.view.region)
+            stream.upload_block(block, self.mapping.view.region, None)
         })
     }
 }

@@ -120,7 +120,7 @@ impl Stream {
         let lengths = check_lengths(src.len(), dst.len());
         // SAFETY: the lengths agree, and the transfer keeps the host away from the block.
         self.start("upload", lengths, src, dst, |block| unsafe {
-            self.upload_block(block, dst.region)
+            self.upload_block(block, dst.region, None)
         })
     }
 
@@ -137,7 +137,7 @@ impl Stream {
         let lengths = check_lengths(src.len(), dst.len());
         // SAFETY: the lengths agree, and the transfer keeps the host away from the block.
         self.start("download", lengths, dst, src, |block| unsafe {
-            self.download_block(src.region, block)
+            self.download_block(src.region, block, None)
         })
     }
 
@@ -159,7 +159,7 @@ impl Stream {
                 )));
             }
             refuse_in_capture(self.id())?;
-            buffer.block.as_ref().map_or(Ok(()), enqueue)?;
+            buffer.block.as_deref().map_or(Ok(()), enqueue)?;
             self.signal()
         });
         match started {

@@ -9,9 +9,16 @@ use crate::backend::{Command, Transfer};
 use crate::error::{Error, Result};
 use crate::kinds::Access;
 use crate::memory::Region;
-use crate::order::{self, Submission};
+use crate::order::{self, Submission, Turn};
 use crate::profiler::Label;
 use crate::program::{ArgList, Grid, Kernel, KernelArgs};
+
+/// Makes an operation of several commands on `uses` one step. Each command must be given the turn,
+/// or it would wait for it.
+pub(super) fn take_turn<'a>(uses: &[(Region<'a>, Access)]) -> Turn<'a> {
+    let lines = uses.iter();
+    Turn::take(lines.map(|&(region, access)| (&region.allocation.usage.line, access)))
+}
 
 impl Stream {
     /// Runs `kernel` over `grid`.
@@ -56,7 +63,7 @@ impl Stream {
                 let duplicate = recorder::is_capturing(self.id()).then(|| kernel.duplicate());
                 let mut duplicate = duplicate.transpose()?;
 
-                let mut submission = self.acquire(args.uses())?;
+                let mut submission = self.acquire(args.uses(), None)?;
                 let mut instance = kernel.instance();
                 instance.launches.note(&submission);
                 // SAFETY: the arguments are borrowed, and their uses and the kernel's are recorded.
@@ -86,8 +93,9 @@ impl Stream {
         transfer: Transfer,
         uses: &[(Region<'_>, Access)],
         staging: Option<&Arc<Block>>,
+        turn: Option<&Turn<'_>>,
     ) -> Result<()> {
-        let mut submission = self.acquire(uses)?;
+        let mut submission = self.acquire(uses, turn)?;
         if let Some(block) = staging {
             submission.hold(block.clone(), block.size());
         }
@@ -111,12 +119,17 @@ impl Stream {
 
     /// The submit lock, with this stream ordered after all that conflicts with `uses`.
     #[inline]
-    pub(super) fn acquire(&self, uses: &[(Region<'_>, Access)]) -> Result<Submission<'_>> {
+    pub(super) fn acquire(
+        &self,
+        uses: &[(Region<'_>, Access)],
+        turn: Option<&Turn<'_>>,
+    ) -> Result<Submission<'_>> {
         self.check_devices(uses)?;
         let real = uses.iter().filter(|(region, _)| region.bytes > 0);
         order::acquire(
             self.timeline(),
             real.map(|(region, access)| (&region.allocation.usage, *access)),
+            turn,
         )
     }
 

@@ -154,3 +154,20 @@ fn a_graph_keeps_a_dropped_buffer_active() -> Result<()> {
     assert_eq!(fake.memory_stats().active, Default::default());
     Ok(())
 }
+
+#[test]
+fn a_cached_value_goes_with_its_stream_or_with_its_cache() -> Result<()> {
+    let fake = Fake::new(0);
+    let (cache, [first, second]) = (crate::StreamCache::new(), fake.streams());
+    for _ in 0..2 {
+        fake.empty_cache()?;
+        assert_eq!(fake.memory_stats().reserved.current, 0);
+        cache.put(&first, first.zeros::<u8>(12 * MIB)?);
+        cache.put(&second, second.zeros::<u8>(16 * MIB)?);
+    }
+    drop(first);
+    assert_eq!(fake.memory_stats().reserved.current, 16 * MIB);
+    drop(cache);
+    assert_eq!(fake.memory_stats().requested.current, 0);
+    Ok(())
+}

@@ -6,6 +6,7 @@ mod growth;
 mod ordering;
 mod programs;
 mod released_cache;
+mod reserving;
 
 pub(crate) use programs::config;
 

@@ -194,3 +194,18 @@ fn no_thread_holds_an_event_once_its_finished_future_is_dropped() -> Result<()> 
     });
     Ok(())
 }
+
+/// Each copy needs a turn at both buffers, and they name them in opposite orders.
+#[test]
+fn opposite_copies_between_devices_do_not_wait_for_each_other() -> Result<()> {
+    let (near, far) = (Fake::new(0), Fake::new(1));
+    let ([here], [there]) = (near.streams(), far.streams());
+    let (mut a, mut b) = (here.upload(&[1u8, 0])?, there.upload(&[2u8, 0])?);
+    let ((a_src, mut a_dst), (b_src, mut b_dst)) = (a.split_at_mut(1)?, b.split_at_mut(1)?);
+    std::thread::scope(|scope| {
+        scope.spawn(|| (0..2000).for_each(|_| here.copy(&a_src, &mut b_dst).unwrap()));
+        (0..2000).for_each(|_| there.copy(&b_src, &mut a_dst).unwrap());
+    });
+    assert_eq!([here.download(&a)?, there.download(&b)?], [[1, 2], [2, 1]]);
+    Ok(())
+}
