@@ -96,7 +96,7 @@ elements!(f32 => F32, f16 => F16, bf16 => Bf16, i32 => I32, i64 => I64, u8 => U8
 
 /// One value of any type. A float is kept as the bits of an `f32`, so that values can be hashed;
 /// `Bool` is the integer 0 or 1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Literal {
     Float(u32),
     Int(i64),
@@ -133,6 +133,13 @@ impl Literal {
             (Self::Int(_), DataType::I64) => self,
             (Self::Int(value), DataType::U8) => Self::Int((value as u8).into()),
         }
+    }
+}
+
+/// Listings print a routine's settings with `Debug`, where a float's bits would pass for its value.
+impl fmt::Debug for Literal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }
 

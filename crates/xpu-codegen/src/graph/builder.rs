@@ -30,7 +30,7 @@ use crate::size::Size;
 /// ```
 #[derive(Default)]
 pub struct Graph {
-    recorder: Recorder,
+    pub(super) recorder: Recorder,
 }
 
 impl Graph {

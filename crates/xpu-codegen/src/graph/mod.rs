@@ -8,6 +8,7 @@ mod pointwise;
 mod products;
 mod recorder;
 mod reduce;
+mod specialize;
 mod tensor;
 mod views;
 mod windows;

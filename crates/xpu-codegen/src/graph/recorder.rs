@@ -71,10 +71,10 @@ impl Recorder {
 
 /// One operation being recorded.
 pub(super) struct Edit<'a> {
-    owner: &'a Recorder,
+    pub owner: &'a Recorder,
     pub state: &'a mut State,
-    operation: &'static str,
-    location: &'static Location<'static>,
+    pub operation: &'static str,
+    pub location: &'static Location<'static>,
 }
 
 impl Edit<'_> {

@@ -5,3 +5,4 @@ mod fusion;
 mod graphs;
 mod output;
 mod sizes;
+mod specialize;

@@ -32,43 +32,57 @@ impl<T: Element> Input for View<'_, T> {
 }
 
 impl Trial<'_> {
-    /// Compiles with each emitter that the device takes, and runs each result [`RUNS`] times.
+    /// Compiles with each emitter that the device takes, and runs each result [`RUNS`] times. Then
+    /// does each run once more with fixed sizes, for which the compiler makes other kernels.
     pub(super) fn run(&self, stream: &Stream, settings: &Settings) -> Result<()> {
-        let (device, schedule, offset) = (stream.device(), self.schedule, self.offset);
-        for emitter in [Emitter::OpenClC]
-            .into_iter()
-            .chain(device.properties().spirv.then_some(Emitter::SpirV))
-        {
+        let (device, schedule) = (stream.device(), self.schedule);
+        let mut emitters = vec![Emitter::OpenClC];
+        emitters.extend(device.properties().spirv.then_some(Emitter::SpirV));
+        let compile = |graph: &Graph, emitter| {
             let options = CompileOptions::new().emitter(emitter).schedule(schedule);
-            let compiled = self
-                .graph
-                .compile_with(device, &options)
-                .with_context(|| format!("{emitter:?}"))?;
-            for run in 0..RUNS {
-                let symbols: Vec<_> = self.symbols.iter().map(|symbol| symbol.1.at[run]).collect();
-                let outcome = self.execute(&compiled, stream, run, offset * run, settings);
-                outcome.with_context(|| {
-                    format!(
-                        "{emitter:?}, {schedule:?} schedule, run {run} with symbols {symbols:?}"
-                    )
-                })?;
-            }
+            let compiled = graph.compile_with(device, &options);
+            compiled.with_context(|| format!("{emitter:?}"))
+        };
+        let execute = |compiled: &Compiled, run, symbols: &[(&str, usize)]| {
+            let (emitter, values) = (compiled.emitter(), self.symbols_in(run));
+            let outcome = self.execute(compiled, stream, run, symbols, settings);
+            outcome.with_context(|| {
+                format!("{emitter:?}, {schedule:?} schedule, run {run} with {values:?}")
+            })
+        };
+        for &emitter in &emitters {
+            let compiled = compile(self.graph, emitter)?;
+            (0..RUNS).try_for_each(|run| execute(&compiled, run, &self.symbols_in(run)))?;
+        }
+        // Building takes most of the time, so here the emitters take turns.
+        for (run, &emitter) in (0..RUNS).zip(emitters.iter().cycle()) {
+            let with_fixed_sizes = || {
+                let fixed = self.graph.specialize(&self.symbols_in(run))?;
+                execute(&compile(&fixed, emitter)?, run, &[])
+            };
+            with_fixed_sizes().context("with fixed sizes")?;
         }
         Ok(())
     }
 
-    /// Each input starts `offset` elements into its buffer.
+    fn symbols_in(&self, run: usize) -> Vec<(&str, usize)> {
+        let symbols = self.symbols.iter();
+        symbols
+            .map(|(name, size)| (&**name, size.at[run]))
+            .collect()
+    }
+
     fn execute(
         &self,
         compiled: &Compiled,
         stream: &Stream,
         run: usize,
-        offset: usize,
+        symbols: &[(&str, usize)],
         settings: &Settings,
     ) -> Result<()> {
         let mut buffers = Vec::new();
         for (_, value) in &self.inputs {
-            let skipped = offset * value.dtype.size_in_bytes();
+            let skipped = self.offset * run * value.dtype.size_in_bytes();
             let bytes = [
                 vec![0xff; skipped],
                 cell::encode(&value.host[run].values, value.dtype),
@@ -82,11 +96,10 @@ impl Trial<'_> {
                 with_element!(value.dtype, T => Box::new(buffer.slice(*skipped..)?.cast::<T>()?)),
             );
         }
-        let inputs = self
-            .symbols
+        let inputs = symbols
             .iter()
-            .fold(Inputs::new(), |inputs, (name, extent)| {
-                inputs.symbol(name, extent.at[run])
+            .fold(Inputs::new(), |inputs, &(name, value)| {
+                inputs.symbol(name, value)
             });
         let inputs = self
             .inputs
