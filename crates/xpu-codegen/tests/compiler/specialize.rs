@@ -32,7 +32,7 @@ fn values_that_a_run_would_refuse_are_named() {
     let graph = pooled(None, None);
     let refusal = |symbols: &[(&str, usize)]| graph.specialize(symbols).unwrap_err();
     let too_short = refusal(&[("height", 7)]);
-    assert!(too_short.to_string().starts_with("slice: "), "{too_short}");
+    assert!(too_short.to_string().contains("height/2 is less than 4"));
     assert_eq!(too_short.location().map(|at| at.file()), Some(file!()));
     for (symbols, message) in [
         (&[("width", 8)][..], "\"width\" is not a symbol"),
