@@ -10,7 +10,7 @@ mod runner;
 
 pub use anyhow::Result;
 pub use case::Case;
-pub use heap::{CountingHeap, heap_allocations};
+pub use heap::{CountingHeap, heap_allocations, heap_peak};
 pub use programs::{check_without_a_driver, output_of};
 pub use quotients::hard_quotients;
 pub use runner::{executes, profile, run};

@@ -21,7 +21,7 @@ pub enum ErrorKind {
     Unsupported,
     /// The runtime or the driver failed: see [`Error::runtime`].
     Runtime,
-    /// A file could not be written.
+    /// A file could not be written, or a [lazy constant](crate::Graph::lazy_constant) read.
     Io,
 }
 
@@ -132,7 +132,7 @@ impl From<xpu_onednn::Error> for Error {
 }
 
 /// The most characters of a user's name that a message shows.
-pub(crate) const MAX_SHOWN_NAME: usize = 96;
+const MAX_SHOWN_NAME: usize = 96;
 
 /// A user's name for a message. A very long one loses its middle.
 pub(crate) fn shorten(name: &str) -> Cow<'_, str> {

@@ -3,10 +3,9 @@
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
-use bytemuck::pod_collect_to_vec;
-use model_files::{Dtype, Weights, damaged, read};
+use model_files::{Dtype, StoredTensor, Weights, damaged, read};
 use serde::Deserialize;
-use xpu_codegen::{Graph, Tensor, bf16, f16};
+use xpu_codegen::{Element, Graph, Tensor, bf16, f16};
 
 /// The entries of `config.json` that the model needs.
 #[derive(Clone, Debug, Deserialize)]
@@ -34,7 +33,7 @@ pub struct Checkpoint {
 }
 
 impl Checkpoint {
-    /// Reads the two files from `folder`.
+    /// Reads the settings and the list of weights from `folder`.
     ///
     /// # Errors
     /// If either is missing, cut off or damaged, or the model is no BERT.
@@ -58,18 +57,24 @@ impl Checkpoint {
         &self.config
     }
 
-    /// Adds the weight `name` to `graph`, in the type that it is stored in.
+    /// Adds the weight `name` to `graph`, in the type that it is stored in. Compiling the graph
+    /// then reads it from the file a piece at a time, so the model is never in memory twice.
     pub(crate) fn constant<'g>(&self, graph: &'g Graph, name: &str) -> Result<Tensor<'g>> {
         let tensor = self.weights.tensor(name)?;
-        let (bytes, shape) = (tensor.data(), tensor.shape());
-        Ok(match tensor.dtype() {
-            Dtype::F32 => graph.constant(&pod_collect_to_vec::<_, f32>(bytes), shape),
-            Dtype::F16 => graph.constant(&pod_collect_to_vec::<_, f16>(bytes), shape),
-            Dtype::BF16 => graph.constant(&pod_collect_to_vec::<_, bf16>(bytes), shape),
+        Ok(match tensor.dtype {
+            Dtype::F32 => lazy::<f32>(graph, tensor),
+            Dtype::F16 => lazy::<f16>(graph, tensor),
+            Dtype::BF16 => lazy::<bf16>(graph, tensor),
             other => bail!(
                 "{name} in {} is {other:?}, not F32, F16 or BF16",
                 self.weights.path().display()
             ),
         })
     }
+}
+
+fn lazy<T: Element>(graph: &Graph, tensor: StoredTensor) -> Tensor<'_> {
+    graph.lazy_constant(tensor.shape.clone(), move |start, elements: &mut [T]| {
+        tensor.read(start, elements)
+    })
 }

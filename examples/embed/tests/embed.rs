@@ -13,8 +13,11 @@ use std::{
 use anyhow::anyhow;
 use serde::Deserialize;
 use xpu_codegen::{DataType, Device};
-use xpu_embed::Embedder;
-use xpu_tests::{Result, cases};
+use xpu_embed::{Checkpoint, Embedder, Model};
+use xpu_tests::{CountingHeap, Result, cases, heap_peak};
+
+#[global_allocator]
+static ALLOCATOR: CountingHeap = CountingHeap;
 
 #[derive(Deserialize)]
 struct Reference {
@@ -99,6 +102,16 @@ fn bf16_points_the_same_way(device: &Device) -> Result<()> {
     Ok(())
 }
 
+fn the_weights_are_never_all_on_the_host(device: &Device) -> Result<()> {
+    let folder = folder()?;
+    let (model, peak) =
+        heap_peak(|| Model::new(&Checkpoint::load(&folder)?, device, DataType::F32));
+    model?;
+    let weights = fs::metadata(folder.join("model.safetensors"))?.len() as usize;
+    assert!(peak < weights / 8, "{peak} bytes, for {weights} of weights");
+    Ok(())
+}
+
 fn a_missing_or_cut_off_file_is_named(device: &Device) -> Result<()> {
     let copy = tempfile::tempdir()?;
     let error = || {
@@ -152,6 +165,7 @@ fn main() -> ExitCode {
         a_batch_of_unequal_lengths_matches_the_reference_and_single_runs.large(),
         few_launches_serve_every_length.large(),
         bf16_points_the_same_way.large(),
+        the_weights_are_never_all_on_the_host.large(),
         a_missing_or_cut_off_file_is_named.large(),
         json_is_all_that_the_command_prints.large(),
         no_driver_is_explained,

@@ -6,5 +6,5 @@ mod weights;
 
 #[cfg(feature = "hub")]
 pub use hub::download;
-pub use safetensors::{Dtype, tensor::TensorView};
-pub use weights::{Weights, damaged, read};
+pub use safetensors::Dtype;
+pub use weights::{StoredTensor, Weights, damaged, read};

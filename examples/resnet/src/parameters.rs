@@ -54,14 +54,13 @@ pub(crate) fn convolution(file: &Weights, name: &str, norm: &str) -> Result<Para
 
 fn floats<const RANK: usize>(file: &Weights, name: &str) -> Result<([usize; RANK], Vec<f32>)> {
     let tensor = file.tensor(name)?;
-    let (dtype, shape) = (tensor.dtype(), tensor.shape());
+    let (dtype, shape) = (tensor.dtype, &tensor.shape[..]);
     ensure!(
         dtype == Dtype::F32 && shape.len() == RANK && !shape.contains(&0),
         "{name} in {} is {dtype:?} {shape:?}, not F32 with {RANK} axes that are not empty",
         file.path().display()
     );
-    Ok((
-        shape.try_into()?,
-        bytemuck::pod_collect_to_vec(tensor.data()),
-    ))
+    let mut values = vec![0.0; shape.iter().product()];
+    tensor.read(0, &mut values)?;
+    Ok((shape.try_into()?, values))
 }

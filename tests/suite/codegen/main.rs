@@ -7,12 +7,17 @@ mod footprint;
 mod graphs;
 mod layers;
 mod library;
+mod names;
 mod numerics;
 mod peaks;
 mod running;
 mod sizes;
 mod support;
 mod variance;
+mod weights;
+
+#[global_allocator]
+static ALLOCATOR: xpu_tests::CountingHeap = xpu_tests::CountingHeap;
 
 fn main() -> std::process::ExitCode {
     xpu_tests::run([
@@ -21,10 +26,12 @@ fn main() -> std::process::ExitCode {
         footprint::cases(),
         layers::cases(),
         library::cases(),
+        names::cases(),
         numerics::cases(),
         peaks::cases(),
         running::cases(),
-        variance::cases(),
         sizes::cases(),
+        variance::cases(),
+        weights::cases(),
     ])
 }

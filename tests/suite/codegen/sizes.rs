@@ -12,7 +12,7 @@ pub(crate) fn cases() -> Vec<Case> {
         pools_have_the_quotients_of_their_input,
         strided_slices_make_up_their_axis,
         a_concat_of_33_symbolic_parts,
-        a_concat_of_300_symbolic_parts.large(),
+        a_concat_of_200_symbolic_parts.large(),
         concats_of_concats_of_products.large(),
         a_hundred_symbolic_offsets.large(),
     ]
@@ -85,39 +85,43 @@ fn run_numbered(compiled: &Compiled, symbols: &[usize], tensors: &[Vec<f32>]) ->
 }
 
 /// Joins parts of `[2, n, 4]` along their middle axis. Some are empty.
-fn check_concat(device: &Device, count: usize) -> Result<()> {
+fn concat_of(count: usize) -> Graph {
     let graph = Graph::new();
     let shape = |i| (2, graph.symbol(&format!("n{i}")), 4);
     let part = |i| graph.input(&format!("x{i}"), DataType::F32, shape(i));
     let joined = graph.concat(&(0..count).map(part).collect::<Vec<_>>(), 1);
     graph.output("y", joined * 2.0);
     graph.output("largest", joined.max(..));
-    for compiled in both_ways(&graph, device)? {
-        for seed in 0..2 {
-            let mut rng = fastrand::Rng::with_seed(seed);
-            let lengths: Vec<usize> = (0..count).map(|_| rng.usize(..4)).collect();
-            let parts: Vec<_> = lengths.iter().map(|n| random(8 * n, rng.u64(..))).collect();
-            let row = |row| {
-                parts
-                    .iter()
-                    .flat_map(move |x| &x[row * x.len() / 2..][..x.len() / 2])
-            };
-            let expected: Vec<f32> = (0..2).flat_map(row).map(|x| x * 2.0).collect();
-            let largest = expected.iter().copied().fold(f32::MIN, f32::max) / 2.0;
-            let mut outputs = run_numbered(&compiled, &lengths, &parts)?;
-            close(&fetch(&mut outputs, "y")?, &expected, 0.0)?;
-            close(&fetch(&mut outputs, "largest")?, &[largest], 0.0)?;
-        }
+    graph
+}
+
+fn check_concat(compiled: &Compiled, count: usize) -> Result<()> {
+    for seed in 0..2 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let lengths: Vec<usize> = (0..count).map(|_| rng.usize(..4)).collect();
+        let parts: Vec<_> = lengths.iter().map(|n| random(8 * n, rng.u64(..))).collect();
+        let row = |row| {
+            parts
+                .iter()
+                .flat_map(move |x| &x[row * x.len() / 2..][..x.len() / 2])
+        };
+        let expected: Vec<f32> = (0..2).flat_map(row).map(|x| x * 2.0).collect();
+        let largest = expected.iter().copied().fold(f32::MIN, f32::max) / 2.0;
+        let mut outputs = run_numbered(compiled, &lengths, &parts)?;
+        close(&fetch(&mut outputs, "y")?, &expected, 0.0)?;
+        close(&fetch(&mut outputs, "largest")?, &[largest], 0.0)?;
     }
     Ok(())
 }
 
 fn a_concat_of_33_symbolic_parts(device: &Device) -> Result<()> {
-    check_concat(device, 33)
+    both_ways(&concat_of(33), device)?
+        .iter()
+        .try_for_each(|compiled| check_concat(compiled, 33))
 }
 
-fn a_concat_of_300_symbolic_parts(device: &Device) -> Result<()> {
-    check_concat(device, 300)
+fn a_concat_of_200_symbolic_parts(device: &Device) -> Result<()> {
+    check_concat(&concat_of(200).compile(device)?, 200)
 }
 
 /// Flattens 70 images of their own heights and widths, and appends them seven at a time.

@@ -1,12 +1,14 @@
 //! The graph: where tensors come from and where they go.
 
-use std::fmt;
+use std::panic::Location;
 use std::sync::Arc;
+use std::{fmt, io};
 
 use xpu_core::Buffer;
 
+use super::constant::{Constant, LazyConstant};
 use super::dim::{Dim, Shape};
-use super::node::{Constant, GraphOp, Port, Recording};
+use super::node::{GraphOp, Port, Recording};
 use super::recorder::Recorder;
 use super::tensor::{Operand, Tensor};
 use super::views;
@@ -77,6 +79,9 @@ impl Graph {
 
     /// A row-major tensor of fixed shape. It is uploaded once, at compilation, and what is computed
     /// from constants alone (a cast, say, or a concatenation) is computed then too.
+    ///
+    /// The graph keeps a copy of `values`. For a model's weights, use
+    /// [`lazy_constant`](Self::lazy_constant), which keeps none.
     #[track_caller]
     pub fn constant<'g, T: Element>(
         &'g self,
@@ -85,6 +90,51 @@ impl Graph {
     ) -> Tensor<'g> {
         let data = Constant::Host(bytemuck::cast_slice(values).into());
         self.hold("constant", data, T::DATA_TYPE, values.len(), &shape.into())
+    }
+
+    /// A [constant](Self::constant) whose elements go straight from a file, or any other source, to
+    /// the device. The host holds only 4 MiB of them at a time.
+    ///
+    /// `read(start, elements)` must fill `elements` with those from row-major position `start` on.
+    /// Each compilation and each [wrapper](crate::Wrapper) calls it for consecutive pieces, on the
+    /// caller's thread, unless no output needs the constant. If it fails, they return its message as
+    /// an [`Io`](crate::ErrorKind::Io) error. A [`Compiled`](crate::Compiled) does not keep it.
+    ///
+    /// ```
+    /// use std::io::{Read, Seek, SeekFrom};
+    /// use xpu_codegen::{Device, Graph};
+    ///
+    /// # let folder = tempfile::tempdir()?;
+    /// # let path = folder.path().join("table.bin");
+    /// # std::fs::write(&path, vec![0; 4 * 1000 * 64])?;
+    /// let graph = Graph::new();
+    /// let table = graph.lazy_constant([1000, 64], move |start, elements: &mut [f32]| {
+    ///     let mut file = std::fs::File::open(&path)?;
+    ///     file.seek(SeekFrom::Start(4 * start as u64))?;
+    ///     file.read_exact(bytemuck::cast_slice_mut(elements))
+    /// });
+    /// graph.output("y", table.sum(0));
+    /// let compiled = graph.compile(&Device::current()?)?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[track_caller]
+    pub fn lazy_constant<'g, T: Element>(
+        &'g self,
+        shape: impl Into<Shape<'g>>,
+        read: impl Fn(usize, &mut [T]) -> io::Result<()> + Send + Sync + 'static,
+    ) -> Tensor<'g> {
+        let (shape, location) = (shape.into(), Location::caller());
+        Tensor::record(&self.recorder, "lazy_constant", |edit| {
+            let shape = shape.sizes(edit)?;
+            let len = (shape.iter()).try_fold(1, |len, size| Some(len * size.as_fixed()?));
+            let Some(len) = len else {
+                let shape = edit.show_shape(&shape);
+                return Err(Error::graph(format!("shape {shape} depends on a symbol")));
+            };
+            let data = Constant::Lazy(LazyConstant::new(len as usize, read, location));
+            let op = GraphOp::Constant(edit.state.recording.constants.push(data));
+            edit.push(op, &[], T::DATA_TYPE, shape)
+        })
     }
 
     /// A [constant](Self::constant) that is on the device already. It is not copied, so several

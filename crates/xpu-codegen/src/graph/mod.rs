@@ -2,6 +2,7 @@
 
 mod builder;
 mod calls;
+pub(crate) mod constant;
 mod dim;
 pub(crate) mod node;
 mod pointwise;

@@ -1,12 +1,11 @@
 //! A graph as the user wrote it: the first stage's data.
 
 use std::fmt;
-use std::sync::Arc;
 
 use smallvec::SmallVec;
-use xpu_core::{AsView, Buffer, View};
 
-use crate::dtype::{DataType, Element, Literal};
+use super::constant::Constant;
+use crate::dtype::{DataType, Literal};
 use crate::id::{ConstantId, GraphNodeId, IdVec, InputId, OutputId};
 use crate::ops::{Pointwise, Reduction, Slide, lowercase};
 use crate::routine::{Arg, Routine};
@@ -99,24 +98,6 @@ pub(crate) struct Port {
     pub name: String,
     pub dtype: DataType,
     pub shape: Sizes,
-}
-
-/// A device buffer of any element type.
-pub(crate) trait DeviceBytes: fmt::Debug + Send + Sync {
-    fn bytes(&self) -> View<'_, u8>;
-}
-
-impl<T: Element> DeviceBytes for Buffer<T> {
-    fn bytes(&self) -> View<'_, u8> {
-        self.as_view().into_bytes()
-    }
-}
-
-/// The elements of a constant, row-major.
-#[derive(Clone, Debug)]
-pub(crate) enum Constant {
-    Host(Arc<[u8]>),
-    Device(Arc<dyn DeviceBytes>),
 }
 
 /// Everything that was recorded.

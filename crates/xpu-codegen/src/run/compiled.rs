@@ -9,6 +9,7 @@ use xpu_core::{Device, Stream, View};
 
 use super::bound::Bound;
 use super::explanation::Explanation;
+use super::names::PortNames;
 use super::options::CompileOptions;
 use super::ports::{Inputs, Outputs};
 use super::program::LazyPrograms;
@@ -18,7 +19,7 @@ use super::workspace::{IdleScratch, Workspace};
 use crate::emit::{Addressing, Emitter};
 use crate::error::{Error, Result};
 use crate::graph::Graph;
-use crate::graph::node::Constant;
+use crate::graph::constant::Constant;
 use crate::id::{Id, IdVec};
 use crate::plan::plan;
 use crate::plan::schedule::largest_group;
@@ -50,6 +51,7 @@ pub struct Compiled(Arc<CompiledParts>);
 struct CompiledParts {
     /// Its addressing is the best that the fixed sizes and the weights allow.
     explanation: Explanation,
+    names: Arc<PortNames>,
     programs: LazyPrograms,
     resident: Resident,
     bound: Mutex<LruCache<Vec<usize>, Arc<Bound>>>,
@@ -65,8 +67,8 @@ impl Graph {
     ///
     /// # Errors
     ///
-    /// The graph is [invalid](Self::check) or has no output, a weight is on another device, or the
-    /// device fails.
+    /// The graph is [invalid](Self::check) or has no output, a weight is on another device, a
+    /// [lazy constant](Self::lazy_constant) cannot be read, or the device fails.
     pub fn compile(&self, device: &Device) -> Result<Compiled> {
         self.compile_with(device, &CompileOptions::new())
     }
@@ -131,6 +133,7 @@ impl Compiled {
             IdleScratch::default(),
         );
         let compiled = Self(Arc::new(CompiledParts {
+            names: Arc::new(PortNames::of(&explanation.plan)),
             explanation,
             programs,
             resident,
@@ -174,6 +177,7 @@ impl Compiled {
     pub fn run(&self, stream: &Stream, inputs: &Inputs<'_>) -> Result<Outputs> {
         let CompiledParts {
             explanation,
+            names,
             programs,
             resident,
             idle_scratch,
@@ -186,8 +190,8 @@ impl Compiled {
                 stream.device()
             )));
         }
-        let bound = self.bind(&inputs.symbol_values(plan)?)?;
-        let inputs = inputs.views(plan, &bound, device)?;
+        let bound = self.bind(&inputs.symbol_values(names)?)?;
+        let inputs = inputs.views(plan, names, &bound, device)?;
         let is_fast = bound.addressing == Addressing::Fast && inputs.iter().all(is_aligned);
         let kernels = programs.kernels(
             plan,
@@ -215,6 +219,7 @@ impl Compiled {
         }
         Ok(Outputs {
             plan: plan.clone(),
+            names: names.clone(),
             bound,
             buffers: workspace.finish(stream, idle_scratch),
         })

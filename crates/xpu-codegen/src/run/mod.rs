@@ -5,6 +5,7 @@ mod bound;
 mod compiled;
 mod explanation;
 mod library;
+mod names;
 mod options;
 mod ports;
 mod program;

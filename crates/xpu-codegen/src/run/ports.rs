@@ -7,14 +7,15 @@ use smallvec::SmallVec;
 use xpu_core::{Buffer, Device, View};
 
 use super::bound::Bound;
+use super::names::PortNames;
 use super::workspace::Buffers;
 use crate::dtype::{DataType, Element};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, shorten};
 use crate::id::{Id, OutputId};
 use crate::plan::steps::Plan;
-use crate::symbols::Symbol;
 
-/// The tensors and symbol values of one run, by name. Each that the graph has must be given, once.
+/// The tensors and symbol values of one run, by name and in any order. Each that the graph has
+/// must be given, once.
 ///
 /// ```
 /// # use xpu_codegen::{Device, Inputs};
@@ -51,28 +52,21 @@ impl<'a> Inputs<'a> {
     }
 
     /// The values of the plan's named symbols, in its order.
-    pub(super) fn symbol_values(&self, plan: &Plan) -> Result<SmallVec<[usize; 8]>> {
-        let names = plan.symbols.list.iter().filter_map(|symbol| match symbol {
-            Symbol::Named(name) => Some(name.as_str()),
-            Symbol::Quotient { .. } => None,
-        });
-        in_order("symbol", names, &self.symbols)
+    pub(super) fn symbol_values(&self, names: &PortNames) -> Result<SmallVec<[usize; 8]>> {
+        names.symbols.arrange(&self.symbols)
     }
 
     /// The plan's inputs, in its order, each checked against its port.
     pub(super) fn views(
         &self,
         plan: &Plan,
+        names: &PortNames,
         bound: &Bound,
         device: &Device,
     ) -> Result<SmallVec<[View<'a, u8>; 8]>> {
-        let given = in_order(
-            "input",
-            plan.inputs.iter().map(|port| port.name.as_str()),
-            &self.tensors,
-        )?;
+        let given = names.inputs.arrange(&self.tensors)?;
         for ((port, extent), (dtype, view)) in plan.inputs.iter().zip(&bound.inputs).zip(&given) {
-            let (name, width) = (&port.name, dtype.size_in_bytes());
+            let width = dtype.size_in_bytes();
             let problem = if *dtype != port.dtype.stored_as() {
                 format!(
                     "needs a buffer of {}, not of {dtype}",
@@ -92,65 +86,27 @@ impl<'a> Inputs<'a> {
             } else {
                 continue;
             };
-            return Err(Error::input(format!("input {name:?} {problem}")));
+            return Err(Error::input(format!(
+                "input {:?} {problem}",
+                shorten(&port.name)
+            )));
         }
         Ok(given.into_iter().map(|(_, view)| view).collect())
     }
-}
-
-/// The value given for each of `names`, if each was given once and nothing else was.
-fn in_order<'n, T: Copy>(
-    what: &str,
-    names: impl Iterator<Item = &'n str> + Clone,
-    given: &[(&str, T)],
-) -> Result<SmallVec<[T; 8]>> {
-    let find = |(position, name): (usize, &str)| {
-        let at_position = given.get(position).filter(|(own, _)| *own == name);
-        at_position
-            .or_else(|| given.iter().find(|(own, _)| *own == name))
-            .map(|&(_, value)| value)
-    };
-    let values: Option<SmallVec<[T; 8]>> = names.clone().enumerate().map(find).collect();
-    values
-        .filter(|values| values.len() == given.len())
-        .ok_or_else(|| {
-            let names: Vec<&str> = names.collect();
-            let times = |name: &str| given.iter().filter(|(own, _)| *own == name).count();
-            let unknown = given.iter().find(|(name, _)| !names.contains(name));
-            Error::input(
-                match (unknown, names.iter().find(|name| times(name) != 1)) {
-                    (Some((name, _)), _) => {
-                        format!("the graph has no {what} {name:?}; it has {names:?}")
-                    }
-                    (_, Some(name)) if times(name) == 0 => format!("{what} {name:?} was not given"),
-                    (_, name) => {
-                        format!("{what} {:?} was given more than once", name.unwrap_or(&""))
-                    }
-                },
-            )
-        })
 }
 
 /// The results of one run, by name. They are ordered after the run like any other buffer, so
 /// nothing needs to be waited for. See [`Compiled`](crate::Compiled) for an example.
 pub struct Outputs {
     pub(super) plan: Arc<Plan>,
+    pub(super) names: Arc<PortNames>,
     pub(super) bound: Arc<Bound>,
     pub(super) buffers: Buffers<OutputId>,
 }
 
 impl Outputs {
     fn id(&self, name: &str) -> Result<OutputId> {
-        let names = || self.plan.outputs.iter().map(|port| &port.name);
-        names()
-            .position(|own| own == name)
-            .map(OutputId::new)
-            .ok_or_else(|| {
-                Error::input(format!(
-                    "the graph has no output {name:?}; it has {:?}",
-                    names().collect::<Vec<_>>()
-                ))
-            })
+        self.names.outputs.position(name).map(OutputId::new)
     }
 
     /// The shape of an output in this run.
@@ -172,13 +128,14 @@ impl Outputs {
         let stored = self.plan.outputs[id].dtype.stored_as();
         if stored != T::DATA_TYPE {
             return Err(Error::input(format!(
-                "output {name:?} is a buffer of {stored}, not of {}",
+                "output {:?} is a buffer of {stored}, not of {}",
+                shorten(name),
                 T::DATA_TYPE
             )));
         }
         let buffer = self.buffers[id].take();
         Ok(buffer
-            .ok_or_else(|| Error::input(format!("output {name:?} has been taken")))?
+            .ok_or_else(|| Error::input(format!("output {:?} has been taken", shorten(name))))?
             .cast()?)
     }
 }

@@ -8,7 +8,7 @@ use xpu_core::{AsViewMut, Buffer, Kernel, Stream, View};
 use super::bound::BoundStep;
 use super::values::SymbolValues;
 use crate::error::{Error, Result};
-use crate::graph::node::{Constant, DeviceBytes};
+use crate::graph::constant::{Constant, DeviceBytes, LazyConstant};
 use crate::id::{ConstantId, FoldedId, IdVec, KernelId};
 use crate::plan::steps::{Place, Plan, Step};
 
@@ -87,6 +87,7 @@ impl Resident {
             {
                 self.constants[id] = Some(match &plan.constants[id] {
                     Constant::Host(bytes) => Arc::new(stream.upload(bytes)?),
+                    Constant::Lazy(lazy) => Arc::new(upload_in_pieces(lazy, stream)?),
                     Constant::Device(buffer) => buffer.clone(),
                 });
             }
@@ -104,6 +105,17 @@ impl Resident {
             .map(|buffer| buffer.bytes())
             .ok_or_else(|| missing(place))
     }
+}
+
+fn upload_in_pieces(lazy: &LazyConstant, stream: &Stream) -> Result<Buffer<u8>> {
+    // SAFETY: the pieces cover the buffer, and an error drops it.
+    let mut buffer = unsafe { stream.uninit(lazy.size_in_bytes) }?;
+    lazy.each_piece(|offset, piece| {
+        // Each queued piece holds staging memory, so a slow bus would let them all pile up there.
+        stream.synchronize()?;
+        Ok(stream.write(piece, &mut buffer.slice_mut(offset..offset + piece.len())?)?)
+    })?;
+    Ok(buffer)
 }
 
 pub(super) fn missing(place: Place) -> Error {

@@ -85,8 +85,9 @@ impl Wrapper {
     ///
     /// # Errors
     ///
-    /// The name is not as [`new`](Self::new) asks, the graph is [invalid](Graph::check), or it has
-    /// a [weight](Graph::weight), which exists only on a device.
+    /// The name is not as [`new`](Self::new) asks, the graph is [invalid](Graph::check), a
+    /// [lazy constant](Graph::lazy_constant) cannot be read, or the graph has a
+    /// [weight](Graph::weight), which exists only on a device.
     pub fn rust(&self, graph: &Graph) -> Result<Artifacts> {
         let mut target = Target::GPU;
         target.architecture.processor = self.schedule.processor();

@@ -1,8 +1,8 @@
 //! Keeps what users named from being read as code. Everything here comes out as printable ASCII.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, shorten};
 
 const MAX_LENGTH: usize = 64;
 
@@ -27,7 +27,8 @@ pub(super) fn check(what: &str, name: &str) -> Result<()> {
         return Ok(());
     }
     Err(Error::graph(format!(
-        "{name:?} cannot name a {what}: use up to {MAX_LENGTH} ASCII letters, digits and underscores, a letter first"
+        "{:?} cannot name a {what}: use up to {MAX_LENGTH} ASCII letters, digits and underscores, a letter first",
+        shorten(name)
     )))
 }
 
@@ -56,13 +57,22 @@ pub(super) fn identifiers<'a>(
         .iter()
         .map(|(exact, text)| *exact && taken.insert(text.clone()))
         .collect();
+    // The last number tried after each stem. Every name without ASCII letters has the stem `x`, and
+    // starting again from 2 for each would take quadratic time.
+    let mut numbers: HashMap<String, usize> = HashMap::new();
     let settle = |((_, text), kept): ((bool, String), bool)| {
-        let (mut candidate, mut number) = (text.clone(), 1);
-        while !kept && !taken.insert(candidate.clone()) {
-            number += 1;
-            candidate = format!("{}_{number}", text.trim_end_matches('_'));
+        if kept || taken.insert(text.clone()) {
+            return text;
         }
-        candidate
+        let stem = text.trim_end_matches('_');
+        let number = numbers.entry(stem.into()).or_insert(1);
+        loop {
+            *number += 1;
+            let candidate = format!("{stem}_{number}");
+            if taken.insert(candidate.clone()) {
+                return candidate;
+            }
+        }
     };
     spelled.into_iter().zip(kept).map(settle).collect()
 }
@@ -109,6 +119,32 @@ mod tests {
             "a_b_3", "a_b", "a_b_4", "fn_", "self_", "x", "x_2", "x9_lives", "x_3", "a_b_2",
         ];
         assert_eq!(identifiers(names, RUST_KEYWORDS), expected);
+    }
+
+    /// Users' code has these as field names, so they must not change between releases.
+    #[test]
+    fn a_repeated_name_gets_the_lowest_free_number() {
+        let mut rng = fastrand::Rng::with_seed(0);
+        let pool = [
+            "é", "x", "X", "x_2", "X_3", "x.2.2", "x_7", "fn", "fn_", "fn_2",
+        ];
+        for _ in 0..200 {
+            let names: Vec<&str> = (0..12).map(|_| rng.choice(pool).unwrap()).collect();
+            let got = identifiers(names.iter().copied(), RUST_KEYWORDS);
+            let alone = |name| identifiers([name], RUST_KEYWORDS).remove(0);
+            for (at, &name) in names.iter().enumerate() {
+                let plain = alone(name);
+                let is_kept = plain == name && !names[..at].contains(&name);
+                let is_taken = |text: &String| {
+                    got[..at].contains(text)
+                        || names.iter().any(|&own| own == text && alone(own) == own)
+                };
+                let numbered = (2..).map(|n| format!("{}_{n}", plain.trim_end_matches('_')));
+                let mut candidates = [plain.clone()].into_iter().chain(numbered);
+                let expected = candidates.find(|text| is_kept || !is_taken(text));
+                assert_eq!(Some(&got[at]), expected.as_ref(), "{names:?}");
+            }
+        }
     }
 
     #[test]

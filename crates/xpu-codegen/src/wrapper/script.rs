@@ -9,7 +9,8 @@ use super::text::list;
 use crate::emit::Addressing;
 use crate::error::{Error, ErrorKind, Result};
 use crate::graph::MAX_ELEMENTS;
-use crate::graph::node::{Constant, Port};
+use crate::graph::constant::Constant;
+use crate::graph::node::Port;
 use crate::id::SymbolId;
 use crate::plan::stacking::stack;
 use crate::plan::steps::{Launch, Place, PlacedTensor, Plan, PlannedCall, Stacked, Step, Work};
@@ -141,13 +142,8 @@ impl<'p> Script<'p> {
             let Place::Constant(id) = place else {
                 continue;
             };
-            let Constant::Host(bytes) = &self.plan.constants[id] else {
-                let message = "a wrapper cannot hold a weight, which exists only on a device; \
-                               make it a `Graph::constant` or a `Graph::input`";
-                return Err(Error::new(ErrorKind::Unsupported, message));
-            };
             let start = self.constants.len();
-            self.constants.extend_from_slice(bytes);
+            append(&mut self.constants, &self.plan.constants[id])?;
             self.setup
                 .push(Statement::Upload(place, start..self.constants.len()));
         }
@@ -272,14 +268,40 @@ impl<'p> Script<'p> {
     }
 }
 
+fn append(file: &mut Vec<u8>, constant: &Constant) -> Result<()> {
+    match constant {
+        Constant::Host(bytes) => file.extend_from_slice(bytes),
+        Constant::Lazy(lazy) => {
+            let bytes = lazy.size_in_bytes;
+            file.try_reserve(bytes).map_err(|_| {
+                Error::too_large(format!(
+                    "the host has no room for a constant of {bytes} bytes"
+                ))
+            })?;
+            lazy.each_piece(|_, piece| {
+                file.extend_from_slice(piece);
+                Ok(())
+            })?;
+        }
+        Constant::Device(_) => {
+            let message = "a wrapper cannot hold a weight, which exists only on a device; \
+                           make it a `Graph::constant` or a `Graph::input`";
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+    }
+    Ok(())
+}
+
 /// Leaves out the counts that need no check: if `8*n` is within a limit, so is `n`.
 fn largest<'a>(counts: impl Iterator<Item = &'a Size>) -> impl Iterator<Item = &'a Size> {
-    /// Each count is compared with at most this many others, which keeps the work linear. A count
-    /// that is checked needlessly does no harm.
+    /// Each count is compared with at most this many others, of at most as many terms, which keeps
+    /// the work linear. A count that is checked needlessly does no harm.
     const MAX_COMPARED: usize = 16;
     let (mut settled, mut recent) = (Vec::new(), Vec::<&Size>::new());
     for count in counts {
-        if !recent.iter().any(|other| count.is_at_most(other)) {
+        if count.term_count() > MAX_COMPARED {
+            settled.push(count);
+        } else if !recent.iter().any(|other| count.is_at_most(other)) {
             recent.retain(|other| !other.is_at_most(count));
             recent.push(count);
         }

@@ -59,12 +59,14 @@ pub(super) struct Torch<'p> {
     /// What the names of the kernels' and constants' files begin with. They are read at run time,
     /// so it holds a hash of them all: no wrapper can load those of another graph.
     pub stem: String,
+    /// The bytes of the constants file.
+    pub constants_len: usize,
     pub addressing: Addressing,
     pub artifacts: Artifacts,
 }
 
 impl<'p> Torch<'p> {
-    pub(super) fn new(script: Script<'p>, device: &str, index: u32) -> Result<Self> {
+    pub(super) fn new(mut script: Script<'p>, device: &str, index: u32) -> Result<Self> {
         let (name, plan, overrides) = (script.name, script.plan, overrides::get(device)?);
         names::check("device", device)?;
         for step in plan.setup.iter().chain(&plan.steps) {
@@ -99,8 +101,12 @@ impl<'p> Torch<'p> {
                 bytemuck::cast_slice(&words).into(),
             ));
         }
+        let constants_len = script.constants.len();
         if !script.setup.is_empty() {
-            files.push(("torch.constants".into(), script.constants.clone()));
+            files.push((
+                "torch.constants".into(),
+                std::mem::take(&mut script.constants),
+            ));
         }
         let mut hash = Xxh3::new();
         files.iter().for_each(|(_, contents)| hash.update(contents));
@@ -114,6 +120,7 @@ impl<'p> Torch<'p> {
             device: format!("{device}:{index}"),
             index,
             stem,
+            constants_len,
             addressing,
             artifacts,
         })

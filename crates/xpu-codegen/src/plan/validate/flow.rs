@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::{Verdict, check, tensor_in};
-use crate::graph::node::{Constant, Port};
+use crate::graph::node::Port;
 use crate::id::NodeId;
 use crate::plan::steps::{Place, Plan, Step, StoredTensor};
 use crate::size::Size;
@@ -118,12 +118,10 @@ impl<'a> Memory<'a> {
         let fits = match tensor.place {
             Place::Input(id) => plan.inputs.get(id).is_some_and(fills),
             Place::Output(id) => plan.outputs.get(id).is_some_and(fills),
-            Place::Constant(id) => plan.constants.get(id).is_some_and(|constant| {
-                has_room(&Size::from(match constant {
-                    Constant::Host(bytes) => bytes.len(),
-                    Constant::Device(buffer) => buffer.bytes().len(),
-                }))
-            }),
+            Place::Constant(id) => plan
+                .constants
+                .get(id)
+                .is_some_and(|constant| has_room(&constant.size_in_bytes().into())),
             Place::Folded(id) => plan.folded.get(id).is_some_and(has_room),
             Place::Scratch(id) => (plan.scratch.get(id)).is_some_and(|own| has_room(&own.bytes)),
         };

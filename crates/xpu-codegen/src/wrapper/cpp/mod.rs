@@ -148,7 +148,7 @@ fn write(text: &mut Text, lines: Vec<Line>) {
 
 fn setup(torch: &mut Torch<'_>, text: &mut Text) {
     text.open("\nstatic std::vector<at::Tensor> setup(const support::Queue& stream) {");
-    let (header, length) = (cpp_string(&Script::header()), torch.script.constants.len());
+    let (header, length) = (cpp_string(&Script::header()), torch.constants_len);
     text.line(format!(
         "std::string constants = support::constants(stream, {header}, {length});"
     ));

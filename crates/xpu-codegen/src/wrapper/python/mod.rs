@@ -107,10 +107,7 @@ fn resident(torch: &Torch<'_>) -> String {
 fn setup(torch: &mut Torch<'_>, text: &mut Text) {
     text.open("@functools.cache\ndef _setup() -> list[torch.Tensor]:");
     text.line(format!("stream = get_raw_stream({})", torch.index));
-    let (header, length) = (
-        python_string(&Script::header()),
-        torch.script.constants.len(),
-    );
+    let (header, length) = (python_string(&Script::header()), torch.constants_len);
     text.line(format!(
         "constants = _constants({header}.encode(), {length})"
     ));
