@@ -1,11 +1,11 @@
 //! The graphs that wrappers are made of.
 
-use xpu_codegen::{AttentionOptions, Causal, ConvOptions, DataType, Graph, PoolOptions};
+use xpu_codegen::{AttentionOptions, Causal, ConvOptions, DataType, Dim, Graph, PoolOptions};
 
 /// Quotes, line breaks, comment ends, a trigraph and a change of text direction.
 pub(crate) const HOSTILE: &str = "\"\"\"'\n*/ ??/\u{202e}{é}\\";
 
-pub(crate) fn all() -> [(&'static str, Graph); 6] {
+pub(crate) fn all() -> [(&'static str, Graph); 7] {
     [
         ("norm", norm()),
         ("layer", layer()),
@@ -13,6 +13,7 @@ pub(crate) fn all() -> [(&'static str, Graph); 6] {
         ("names", names()),
         ("count", count()),
         ("branches", branches()),
+        ("sums", sums()),
     ]
 }
 
@@ -101,5 +102,20 @@ pub(crate) fn branches() -> Graph {
     };
     let results: Vec<_> = (0..16).map(branch).collect();
     graph.output("y", graph.concat(&results, 0));
+    graph
+}
+
+/// So many symbols, `a` to `r`, that the kernel is given sums of them, one with 81 terms.
+pub(crate) fn sums() -> Graph {
+    let graph = Graph::new();
+    let [left, right] = ['a'..='i', 'j'..='r'].map(|names| {
+        names.fold(Dim::from(0), |sum, name| {
+            sum + graph.symbol(&name.to_string())
+        })
+    });
+    graph.output(
+        "y",
+        graph.arange(left * right).slice(0, left, left * right) - right,
+    );
     graph
 }

@@ -10,7 +10,7 @@ use anyhow::{Context, ensure};
 use xpu_codegen::{DataType, ErrorKind, Graph, Inputs, Wrapper, overrides};
 use xpu_core::{AsView, Backend, Buffer, Device, Stream};
 use xpu_tests::{Result, cases};
-use xpu_wrapper_tests::{branches, count, image, layer, names, norm};
+use xpu_wrapper_tests::{branches, count, image, layer, names, norm, sums};
 
 use crate::graphs::wave;
 
@@ -99,6 +99,27 @@ fn scratch_tensors_share_memory(device: &Device) -> Result<()> {
         let inputs = Inputs::new().symbol("rows", rows).tensor("x", &x);
         assert_matches_compiled(&stream, &y, &graphs::branches(), &inputs)?;
     }
+    Ok(())
+}
+
+fn a_kernel_is_given_sums_of_many_symbols(device: &Device) -> Result<()> {
+    let (model, stream) = (sums::Model::new(device)?, device.current_stream()?);
+    macro_rules! numbered {
+        ($($field:ident)*) => {{
+            let [$($field),*] = std::array::from_fn(|position| position);
+            sums::Inputs { $($field),* }
+        }};
+    }
+    let y = model
+        .run(&stream, numbered!(a b c d e f g h i j k l m n o p q r))?
+        .y;
+    let (left, right): (i64, i64) = ((0..9).sum(), (9..18).sum());
+    ensure!(
+        stream
+            .download(&y)?
+            .into_iter()
+            .eq(left - right..left * right - right)
+    );
     Ok(())
 }
 
@@ -294,6 +315,7 @@ fn python_compiles_a_kernel_that_the_driver_loads(device: &Device) -> Result<()>
 fn main() -> ExitCode {
     let cases = cases![
         norm_matches_the_host_at_any_size_and_alignment,
+        a_kernel_is_given_sums_of_many_symbols,
         matmul_and_attention_match_the_compiled_graph,
         scratch_tensors_share_memory,
         convolution_matches_the_compiled_graph,
