@@ -36,7 +36,7 @@ pub(crate) use family::{Family, Variant};
 pub(crate) use general::general;
 pub(crate) use geometry::{Batch, Divisor, Geometry, Windows, extent_as_u32};
 pub(crate) use loader::{Loader, check_floats};
-pub(crate) use operand::{Detour, Factor, has_chunks, in_chunks, with_writable_dst};
+pub(crate) use operand::{Detour, Factor, chunked_copy, has_chunks, in_chunks, with_writable_dst};
 pub(crate) use product::{Destination, Gemm};
 pub(crate) use tiling::Tiling;
 pub use tuning::set_autotune;

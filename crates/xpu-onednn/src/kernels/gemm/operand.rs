@@ -39,7 +39,8 @@ pub(crate) fn has_chunks(
             || (0..dims.len()).all(keeps_alignment) && plan.assume_aligned(tensor, target.aligned))
 }
 
-/// `tensor` if it can be read in chunks along `axis`, or else a [`chunked_copy`] of it.
+/// `tensor` if it can be read in chunks along `axis`, or else a [`chunked_copy`] of it. Other
+/// axes that are broadcast stay so: the copy has one position on them.
 pub(crate) fn in_chunks(
     plan: &mut Plan,
     target: &Target,
@@ -50,12 +51,19 @@ pub(crate) fn in_chunks(
     if tensor.desc.is_empty() || has_chunks(plan, target, tensor, axis, chunk) {
         return Ok(tensor.clone());
     }
-    chunked_copy(plan, target, tensor, axis, chunk)
+    let (dims, strides) = (tensor.desc.dims(), tensor.desc.strides());
+    let is_broadcast = |other| other != axis && strides[other] == 0 && tensor.desc.is_plain();
+    let distinct: Dims = (0..dims.len())
+        .map(|other| if is_broadcast(other) { 1 } else { dims[other] })
+        .collect();
+    let distinct = tensor.viewed(tensor.desc.sub_view(distinct, vec![0; dims.len()])?);
+    let copy = chunked_copy(plan, target, &distinct, axis, chunk)?;
+    Ok(copy.viewed(copy.desc.broadcast(dims)?))
 }
 
 /// A row-major copy of the same type, except that `axis` is innermost, and is padded with zeros to
 /// a whole number of chunks.
-fn chunked_copy(
+pub(crate) fn chunked_copy(
     plan: &mut Plan,
     target: &Target,
     tensor: &Tensor,
@@ -185,9 +193,11 @@ impl Factor {
     }
 
     /// Whether k has the smaller stride of the two axes, or is the only one that is longer than 1.
+    /// A broadcast axis comes last, since chunks along it would need a copy of every position.
     pub(crate) fn lies_along_k(desc: &MemoryDesc, [outer, k]: [usize; 2]) -> bool {
         let (dims, strides) = (desc.dims(), desc.strides());
-        dims[outer] == 1 || dims[k] > 1 && strides[k] <= strides[outer]
+        let rank = |axis: usize| (strides[axis] == 0, strides[axis]);
+        dims[outer] == 1 || dims[k] > 1 && rank(k) <= rank(outer)
     }
 }
 

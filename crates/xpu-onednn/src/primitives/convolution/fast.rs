@@ -108,7 +108,7 @@ fn weights_matrix(
     )?;
     let mut weights = weights.viewed(weights.desc.permute([0, 1, 3, 2])?);
     if !inputs.is_multiple_of(chunk) {
-        let padded = gemm::in_chunks(plan, target, &weights, 3, chunk)?;
+        let padded = gemm::chunked_copy(plan, target, &weights, 3, chunk)?;
         return Ok(padded.viewed(MemoryDesc::contiguous(matrix, data_type)?));
     }
     if weights.desc.merged_stride(2..4).is_none() {
