@@ -9,6 +9,9 @@ use crate::id::{IdVec, ValueId, ids};
 use crate::size::{Size, row_major_strides};
 use crate::symbols::Symbols;
 
+/// The most atoms in the indices of one element. Each view of a view can multiply their number.
+pub(crate) const MAX_INDEX_WEIGHT: usize = 160;
+
 ids! {
     /// One of a kernel's loop variables.
     pub(crate) struct Var(u8);
@@ -185,6 +188,15 @@ impl Index {
                 Err(at) => self.terms.insert(at, (atom.clone(), coefficient)),
             }
         }
+    }
+
+    /// An [affine](Self::is_affine) index, with these indices in place of its variables.
+    pub(crate) fn substitute(&self, values: &IdVec<Var, &Self>) -> Self {
+        let mut index = Self::from(self.offset.clone());
+        for var in self.vars().iter() {
+            index.add_scaled(values[var], &self.stride(var));
+        }
+        index
     }
 
     /// The row-major position of `indices` in `shape`.

@@ -18,6 +18,7 @@ mod weights;
 
 #[global_allocator]
 static ALLOCATOR: xpu_tests::CountingHeap = xpu_tests::CountingHeap;
+mod views;
 
 fn main() -> std::process::ExitCode {
     xpu_tests::run([
@@ -30,6 +31,8 @@ fn main() -> std::process::ExitCode {
         numerics::cases(),
         peaks::cases(),
         running::cases(),
+        views::cases(),
+        variance::cases(),
         sizes::cases(),
         variance::cases(),
         weights::cases(),

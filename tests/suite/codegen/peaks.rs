@@ -1,7 +1,7 @@
 //! The most memory that a run takes, and that it still gives the right result.
 
 use anyhow::ensure;
-use xpu_codegen::{DataType, Device, Dim, Graph, Inputs, Tensor};
+use xpu_codegen::{AttentionOptions, ConvOptions, DataType, Device, Dim, Graph, Inputs, Tensor};
 use xpu_tests::{Case, Result, cases};
 
 use crate::graphs::graph;
@@ -11,6 +11,11 @@ pub(crate) fn cases() -> Vec<Case> {
     cases![
         small_results_do_not_pin_large_temporaries.large(),
         tensors_of_unrelated_symbols_share_memory.large(),
+        a_sum_of_many_products_keeps_three_alive.large(),
+        expanded_weights_are_padded_once.large(),
+        expanded_keys_are_padded_once.large(),
+        an_expanded_mask_is_converted_once.large(),
+        an_expanded_image_or_filter_is_padded_once.large(),
     ]
 }
 
@@ -95,4 +100,105 @@ fn tensors_of_unrelated_symbols_share_memory(device: &Device) -> Result<()> {
         ensure!(2 * scratch <= 3 * live, "{scratch} bytes for {live}");
     }
     Ok(())
+}
+
+fn a_sum_of_many_products_keeps_three_alive(device: &Device) -> Result<()> {
+    let (rows, columns) = (256, 256);
+    let (x, weight) = (random(rows, 2), |i: usize| i as f32 / 32.0);
+    let runs = fixed_and_symbolic(device, (rows, &x), |g, rows| {
+        let x = g.input("x", DataType::F32, (rows, 1));
+        let products: Vec<_> = (0..32)
+            .map(|i| x.matmul(uniform(g, weight(i), [1, columns])))
+            .collect();
+        (products.into_iter().map(Tensor::exp))
+            .reduce(|sum, term| sum + term)
+            .unwrap()
+    })?;
+    let row = |&x: &f32| vec![(0..32).map(|i| (x * weight(i)).exp()).sum::<f32>(); columns];
+    let (expected, term): (Vec<f32>, _) = (x.iter().flat_map(row).collect(), 4 * rows * columns);
+    for (y, scratch) in runs {
+        close(&y, &expected, 1e-4)?;
+        // The primitive may pad its operands.
+        ensure!(scratch < 3 * term + term / 2, "{scratch} bytes");
+    }
+    Ok(())
+}
+
+/// Checks that a graph takes no more scratch than `most`, and gives what it gives when its
+/// broadcast operand is written out in full. `write` takes a function that does that, or nothing.
+fn expands_for_free(
+    device: &Device,
+    (n, len, most): (usize, usize, usize),
+    write: impl for<'g> Fn(&'g Graph, Dim<'g>, &dyn Fn(Tensor<'g>) -> Tensor<'g>) -> Tensor<'g>,
+) -> Result<()> {
+    let x = random(len, 3);
+    let written_out = graph(|g| {
+        write(g, n.into(), &|tensor| {
+            // A gather with indices of its own along an axis cannot stay a broadcast along it.
+            let axes = 0..tensor.rank() as isize;
+            axes.fold(tensor, |tensor, axis| {
+                tensor.gather(axis, g.arange(tensor.dim(axis)))
+            })
+        })
+    });
+    let (expected, _) = measure(device, &written_out, &[], &x)?;
+    for (y, scratch) in fixed_and_symbolic(device, (n, &x), |g, n| write(g, n, &|tensor| tensor))? {
+        close(&y, &expected, 1e-4)?;
+        ensure!(scratch <= most, "{scratch} bytes, not {most}");
+    }
+    Ok(())
+}
+
+fn varied<'g>(graph: &'g Graph, shape: &[usize]) -> Tensor<'g> {
+    let len = shape.iter().product();
+    graph.constant(&random(len, len as u64), shape)
+}
+
+fn expanded_weights_are_padded_once(device: &Device) -> Result<()> {
+    // Both operands are padded to whole vectors.
+    let most = 4 * 64 * (64 + 2 * 64);
+    expands_for_free(device, (64, 64 * 2 * 63, most), |g, batch, hold| {
+        let w = hold(varied(g, &[63, 63]).expand((batch, 63, 63)));
+        g.input("x", DataType::F32, (batch, 2, 63)).matmul(w)
+    })?;
+    // One row, repeated for each of many.
+    expands_for_free(device, (4096, 63, 4 * 64 * 65), |g, rows, hold| {
+        let x = hold(g.input("x", DataType::F32, [63]).expand((rows, 63)));
+        x.matmul(varied(g, &[63, 63]))
+    })
+}
+
+fn expanded_keys_are_padded_once(device: &Device) -> Result<()> {
+    let most = 4 * 64 * (32 * 4 + 2 * 2 * 128);
+    expands_for_free(device, (32, 32 * 4 * 63, most), |g, batch, hold| {
+        // Each of two key heads is repeated for two query heads, and all for the whole batch.
+        let heads = varied(g, &[2, 1, 128, 63]).expand((batch, 2, 2, 128, 63));
+        let keys = hold(heads.reshape((batch, 4, 128, 63)));
+        let query = g.input("x", DataType::F32, (batch, 4, 1, 63));
+        query.attention(keys, keys, &AttentionOptions::new())
+    })
+}
+
+fn an_expanded_mask_is_converted_once(device: &Device) -> Result<()> {
+    expands_for_free(device, (8, 8 * 64 * 16, 4 * 64 * 64), |g, heads, hold| {
+        let x = g.input("x", DataType::F32, (1, heads, 64, 16));
+        let mask = x.slice(1, 0, 1).slice(3, 0, 1).lt(varied(g, &[64]) + 1.0);
+        let mask = hold(mask.expand((1, heads, 64, 64)));
+        x.attention(x, x, &AttentionOptions::new().mask(mask))
+    })
+}
+
+fn an_expanded_image_or_filter_is_padded_once(device: &Device) -> Result<()> {
+    expands_for_free(
+        device,
+        (32, 3 * 16 * 16, 4 * 16 * (256 + 8 * 9)),
+        |g, batch, hold| {
+            let images = hold(
+                g.input("x", DataType::F32, [3, 16, 16])
+                    .expand((batch, 3, 16, 16)),
+            );
+            let filters = hold(varied(g, &[3, 3, 3]).expand([8, 3, 3, 3]));
+            images.conv(filters, &ConvOptions::new())
+        },
+    )
 }

@@ -10,7 +10,7 @@ use super::body::{Expr, Store, Value};
 use super::size_budget::SizeBudget;
 use crate::dtype::DataType;
 use crate::id::{BufferId, IdVec, NodeId, ValueId};
-use crate::index::{Atom, Extents, Index, Var, VarSet};
+use crate::index::{Atom, Extents, Index, MAX_INDEX_WEIGHT, Var, VarSet};
 use crate::lower::node::{Node, Nodes, Op};
 use crate::ops::Pointwise;
 use crate::size::Size;
@@ -21,8 +21,6 @@ const MAX_OPERATIONS: usize = 256;
 const MAX_BUFFERS: usize = 32;
 /// Bounds a kernel's local memory.
 const MAX_REDUCTIONS: usize = 8;
-/// The most atoms in the indices of one element. Each view of a view can multiply their number.
-pub(super) const MAX_INDEX_WEIGHT: usize = 160;
 
 /// Which element of a tensor a kernel wants.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -68,6 +66,8 @@ pub(super) struct Draft {
     /// The node in each buffer that a load or a store names, in no useful order yet.
     pub buffers: IdVec<BufferId, NodeId>,
     pub stores: Vec<Store>,
+    /// The nodes that it computes, users first.
+    pub fused: Vec<NodeId>,
     demanded: HashMap<(NodeId, Rc<Position>), ValueId>,
     /// Demands that the caller has not yet collected.
     pub new_demands: Vec<(NodeId, Demand)>,
@@ -134,14 +134,10 @@ impl Draft {
                     view.locate(&demand.position.indices, &node.shape, from, &self.extents);
                 indices.iter().map(Index::weight).sum::<usize>() <= MAX_INDEX_WEIGHT
             }),
-            (Op::Reduce { axes, .. }, [demand]) => {
-                let length = Size::product(
-                    axes.iter()
-                        .map(|&axis| &nodes[node.operands[0]].shape[axis]),
-                );
+            (Op::Reduce { .. }, [demand]) => {
                 has_room
                     && self.reductions < MAX_REDUCTIONS
-                    && self.fits_rows(node, &length, &demand.position)
+                    && self.fits_rows(nodes, node, &demand.position)
             }
             (Op::Reduce { .. }, _) => false,
             (Op::Pointwise(_) | Op::Concat { .. } | Op::Gather { .. }, _) => has_room,
@@ -150,16 +146,29 @@ impl Draft {
         }
     }
 
-    /// Whether a reduction of `length` elements can run along the kernel's rows. Each row must want
-    /// a different result, or one would be computed twice, and rows must be `length` long. In
+    /// Whether a reduction can run along the kernel's rows. Each row must want
+    /// a different result, or one would be computed twice, and rows must have its length. In
     /// `x / x.sum_keepdim(-1)`, the sum fits the division's kernel.
-    fn fits_rows(&self, node: &Node, length: &Size, position: &Position) -> bool {
+    pub(super) fn fits_rows(&self, nodes: &Nodes, node: &Node, position: &Position) -> bool {
+        let axes = nodes[node.operands[0]].shape.iter().zip(&*node.shape);
+        let length = Size::product(axes.filter(|(_, to)| to.is(1)).map(|(from, _)| from));
         let used = position.vars();
         let unused = self.other_vars(used);
         !position.speculative
             && Size::product(used.iter().map(|var| &self.extents[var])) == node.elements()
             && (self.inner.is_empty() || unused == self.inner)
-            && (unused.is_empty() || Size::product(&self.sizes(&unused)) == *length)
+            && (unused.is_empty() || Size::product(&self.sizes(&unused)) == length)
+    }
+
+    /// How often the kernel computes a value at this position. One that is the same for a whole
+    /// row is computed once a row.
+    pub(super) fn evaluations(&self, position: &Position) -> Size {
+        let used = position.vars();
+        let vars = match self.inner.iter().any(|&var| used.contains(var)) {
+            true => self.all_vars(),
+            false => self.outer_vars(),
+        };
+        Size::product(vars.iter().map(|var| &self.extents[var]))
     }
 
     /// Whether the kernel meets each element of `node` exactly once, and so can store it.

@@ -3,9 +3,13 @@
 
 use super::facts::NodeFacts;
 use crate::id::{IdVec, NodeId};
-use crate::lower::node::{Lowered, Node, Nodes, Op};
+use crate::lower::node::{Call, Lowered, Node, Nodes, Op};
 use crate::ops::{Binary, Pointwise};
 use crate::routine::PostOp;
+
+/// The most post-op operands that may be other calls' results, kept only for this one. In a sum of
+/// many products, each call then takes the sum so far, and no call waits for six products.
+const MAX_AWAITED: usize = 2;
 
 /// Replaces each such operation with a copy of the call that includes it. The old call is left
 /// without users, so it is never launched.
@@ -21,7 +25,11 @@ pub(super) fn absorb(lowered: &mut Lowered, facts: &IdVec<NodeId, NodeFacts>) {
             // A call on constants runs once, at compile time. If it absorbed an operation that
             // depends on an input, the whole call would have to run every time.
             .filter(|&side| facts[id].constant || !facts[nodes[id].operands[side]].precomputed)
-            .find_map(|side| call_including(nodes, id, side, &uses, &in_memory))
+            .filter_map(|side| call_including(nodes, id, side, &uses, &in_memory))
+            .map(|call| (awaited(nodes, &call, &uses), call))
+            .filter(|&(awaited, _)| awaited <= MAX_AWAITED)
+            .min_by_key(|&(awaited, _)| awaited)
+            .map(|(_, call)| call)
         {
             nodes[id] = call;
         }
@@ -50,6 +58,23 @@ fn count_uses(lowered: &Lowered) -> IdVec<NodeId, usize> {
         }
     }
     uses
+}
+
+/// How many of a call's post-op operands are, or are views of, call results with no other user.
+fn awaited(nodes: &Nodes, call: &Node, uses: &IdVec<NodeId, usize>) -> usize {
+    let Op::Call(Call { roles, .. }) = &call.op else {
+        return 0;
+    };
+    let is_awaited = |&&(mut id): &&NodeId| {
+        while uses[id] == 1 && matches!(nodes[id].op, Op::View(_)) {
+            id = nodes[id].operands[0];
+        }
+        uses[id] == 1 && matches!(nodes[id].op, Op::Call(_))
+    };
+    call.operands[roles.len()..]
+        .iter()
+        .filter(is_awaited)
+        .count()
 }
 
 /// A call that computes node `id` too, if its operand on `side` is a call that can absorb it.

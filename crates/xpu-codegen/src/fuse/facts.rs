@@ -2,7 +2,7 @@
 //! at what cost.
 
 use crate::id::{IdVec, NodeId};
-use crate::lower::node::{Lowered, Node, Op, ViewMap};
+use crate::lower::node::{Lowered, Node, Op};
 
 /// The most operations that several kernels may each repeat, to avoid storing their result.
 const MAX_REPEATED: usize = 4;
@@ -23,6 +23,8 @@ pub(super) struct NodeFacts {
     /// those tensors it reads.
     cost: usize,
     reads: usize,
+    /// The length of the chain of views that ends in it.
+    pub views: usize,
 }
 
 impl NodeFacts {
@@ -61,7 +63,8 @@ pub(super) fn gather(lowered: &Lowered, fold_constants: bool) -> IdVec<NodeId, N
             | Op::Call(_)
             | Op::ExtraResult(_)
             | Op::Reduce { .. } => (own.cost, own.reads) = (0, 1),
-            Op::Fill(_) | Op::Size(_) | Op::Arange | Op::View(_) => {}
+            Op::Fill(_) | Op::Size(_) | Op::Arange => {}
+            Op::View(_) => own.views = all[node.operands[0]].views + 1,
             Op::Pointwise(op) if op.is_cheap() => own.cost = own.cost.saturating_add(1),
             Op::Pointwise(_) | Op::Concat { .. } | Op::Gather { .. } => own.cost = usize::MAX,
         }
@@ -96,12 +99,11 @@ fn needed_in_every_run(lowered: &Lowered) -> IdVec<NodeId, bool> {
 fn depends_on_run(node: &Node) -> bool {
     match &node.op {
         Op::Input(_) | Op::Size(_) => true,
-        Op::View(ViewMap::Affine(maps)) => maps.iter().any(|map| map.start.as_fixed().is_none()),
+        Op::View(view) => view.sizes().any(|size| size.as_fixed().is_none()),
         Op::Constant(_)
         | Op::Fill(_)
         | Op::Arange
         | Op::Pointwise(_)
-        | Op::View(ViewMap::Reshape)
         | Op::Concat { .. }
         | Op::Gather { .. }
         | Op::Reduce { .. }

@@ -26,8 +26,9 @@ pub(super) fn finish(mut draft: Draft, nodes: &Nodes, setup: bool) -> Group {
         values: IdVec::new(),
         stores: Vec::new(),
     };
-    // A draft grows from its result towards its inputs, so its stores are in reverse order.
+    // A draft grows from its result towards its inputs, so its stores and nodes are in reverse order.
     draft.stores.reverse();
+    draft.fused.reverse();
     let numbers = order_values(&mut body, draft.slots, &draft.stores);
 
     // A load that is the same for a whole row is moved out of the loop over the row, so it runs
@@ -64,6 +65,7 @@ pub(super) fn finish(mut draft: Draft, nodes: &Nodes, setup: bool) -> Group {
         work: GroupWork::Kernel(body),
         reads,
         writes,
+        fused: draft.fused,
         setup,
     }
 }

@@ -4,15 +4,22 @@
 //! kernel that uses the node has already made a *demand*: which element it wants, as arithmetic on
 //! its loop variables. The node is inlined into those kernels if it can be, which makes demands of
 //! its operands. Otherwise it is stored: by the first of those kernels, or by a new one of its own.
+//!
+//! The launches are then [ordered](order) to save memory. If a kernel still keeps many large tensors
+//! alive, the pass runs once more, with some [cuts] in that kernel.
 
 pub(crate) mod body;
+mod cuts;
 mod draft;
 mod epilogue;
 mod facts;
 mod finish;
 pub(crate) mod group;
 mod operands;
+mod order;
+mod repeats;
 mod size_budget;
+mod temporaries;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -20,7 +27,10 @@ use draft::{Demand, Draft};
 use facts::NodeFacts;
 use group::{Group, GroupWork};
 use operands::Reader;
+use repeats::Repeats;
+use temporaries::Temporaries;
 
+use crate::estimate::Estimator;
 use crate::id::{IdVec, NodeId};
 use crate::layout::Layout;
 use crate::lower::node::{Call, Lowered, Nodes, Op};
@@ -28,6 +38,11 @@ use crate::lower::node::{Call, Lowered, Nodes, Op};
 /// The most elements of one costly tensor that a kernel computes for each element of its own.
 /// Past that, it is cheaper to store the tensor and load them.
 const MAX_POSITIONS: usize = 4;
+
+/// A chain of more views than this is one that lowering could not compose. Every element that is
+/// wanted of it is traced down all of it, so a view in it that many are wanted of is stored.
+const MAX_VIEWS: usize = 8;
+const MAX_TRACED: usize = 16;
 
 /// The optional rewrites.
 #[derive(Clone, Copy, Debug)]
@@ -38,7 +53,7 @@ pub(crate) struct Rewrites {
     pub absorb_into_calls: bool,
 }
 
-/// Names a launch, and sorts in the order that launches run: the setup first, and within each part
+/// Names a launch, and sorts in an order that launches can run in: the setup first, and within each part
 /// by the node that the launch was made for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Turn {
@@ -52,11 +67,42 @@ pub(crate) fn fuse(lowered: &mut Lowered, rewrites: Rewrites) -> Vec<Group> {
     if rewrites.absorb_into_calls {
         epilogue::absorb(lowered, &facts);
     }
+    let estimator = Estimator::new(&lowered.symbols);
+    let attempt = |cuts: &HashSet<NodeId>| {
+        let groups = group_nodes(lowered, &facts, rewrites, cuts);
+        let sizes = Temporaries::of(&groups, lowered, &estimator);
+        (order::for_least_memory(groups, &sizes), sizes)
+    };
+    let ((whole, peak), sizes) = attempt(&HashSet::new());
+    let cuts = cuts::find(&whole, &lowered.nodes, &sizes, &estimator);
+    if cuts.is_empty() {
+        return whole;
+    }
+    // Cuts cost launches and memory traffic, so they must save a third of the peak.
+    let ((cut, lower_peak), _) = attempt(&cuts);
+    if lower_peak <= peak - peak / 3 {
+        cut
+    } else {
+        whole
+    }
+}
+
+/// Each node in `cuts` is stored by a kernel of its own.
+fn group_nodes(
+    lowered: &Lowered,
+    facts: &IdVec<NodeId, NodeFacts>,
+    rewrites: Rewrites,
+    cuts: &HashSet<NodeId>,
+) -> Vec<Group> {
     let nodes = &lowered.nodes;
+    let mut is_stored = facts.map(|facts| facts.precomputed);
+    lowered.outputs.iter().for_each(|&id| is_stored[id] = true);
     let mut fuser = Fuser {
         nodes,
         rewrites,
         facts,
+        cuts,
+        repeats: Repeats::new(nodes, |id| is_stored[id]),
         demands: nodes.map(|_| BTreeMap::new()),
         needed_by: nodes.map(|_| None),
         extra_results: HashMap::new(),
@@ -88,7 +134,9 @@ pub(crate) fn fuse(lowered: &mut Lowered, rewrites: Rewrites) -> Vec<Group> {
 struct Fuser<'a> {
     nodes: &'a Nodes,
     rewrites: Rewrites,
-    facts: IdVec<NodeId, NodeFacts>,
+    facts: &'a IdVec<NodeId, NodeFacts>,
+    cuts: &'a HashSet<NodeId>,
+    repeats: Repeats,
     /// For each node, the elements that each kernel wants of it.
     demands: IdVec<NodeId, BTreeMap<Turn, Vec<Demand>>>,
     /// For an output or an operand of a call, the first turn that needs it in memory.
@@ -129,7 +177,9 @@ impl Fuser<'_> {
             | Op::Concat { .. }
             | Op::Gather { .. }
             | Op::Reduce { .. } => {
-                if !is_needed && self.should_inline(id, &demands) {
+                let is_stored = is_needed || !self.should_inline(id, &demands);
+                self.repeats.pass_down(self.nodes, id, is_stored);
+                if !is_stored {
                     for (&turn, demands) in &demands {
                         self.compute(turn, id, demands);
                     }
@@ -152,14 +202,20 @@ impl Fuser<'_> {
         let (node, facts) = (&self.nodes[id], self.facts[id]);
         let has_one_user =
             demands.len() == 1 && demands.values().all(|own| own.len() <= MAX_POSITIONS);
-        let may_repeat = matches!(node.op, Op::View(_))
-            || (facts.is_cheap() && !matches!(node.op, Op::Reduce { .. }));
+        let may_repeat = match facts.views {
+            0 => facts.is_cheap() && !matches!(node.op, Op::Reduce { .. }),
+            1..=MAX_VIEWS => true,
+            _ => demands.values().map(Vec::len).sum::<usize>() <= MAX_TRACED,
+        };
         let belongs_in_setup = facts.precomputed && demands.keys().any(|turn| turn.every_run);
         (has_one_user || may_repeat)
             && !belongs_in_setup
-            && demands
-                .iter()
-                .all(|(turn, demands)| self.drafts[turn].can_compute(self.nodes, node, demands))
+            && !self.cuts.contains(&id)
+            && demands.iter().all(|(turn, demands)| {
+                let draft = &self.drafts[turn];
+                let is_wasteful = |demand| self.repeats.is_wasteful(self.nodes, id, draft, demand);
+                draft.can_compute(self.nodes, node, demands) && !demands.iter().any(is_wasteful)
+            })
     }
 
     /// Has a kernel compute and store the node `own.root`. That is the first kernel that wants it,
@@ -183,6 +239,7 @@ impl Fuser<'_> {
     fn user_can_store(&self, user: Turn, own: Turn, demands: &[Demand]) -> bool {
         let (node, draft) = (&self.nodes[own.root], &self.drafts[&user]);
         user.every_run == own.every_run
+            && !self.cuts.contains(&own.root)
             && self.needed_by[own.root].is_none_or(|needed| user < needed)
             && matches!(demands, [only] if draft.can_store(node, &only.position))
             && draft.can_compute(self.nodes, node, demands)
@@ -191,6 +248,7 @@ impl Fuser<'_> {
     /// Adds the node to the kernel at `turn`, and passes that kernel's demands on to its operands.
     fn compute(&mut self, turn: Turn, id: NodeId, demands: &[Demand]) {
         let draft = self.drafts.entry(turn).or_default();
+        draft.fused.push(id);
         for demand in demands {
             draft.compute(self.nodes, id, demand);
         }
@@ -234,6 +292,7 @@ impl Fuser<'_> {
             },
             reads,
             writes,
+            fused: Vec::new(),
             setup: !turn.every_run,
         };
         self.groups.insert(turn, group);

@@ -1,11 +1,10 @@
 //! Finds how a library call can read an operand in place, with no kernel to copy it first.
 
-use super::draft::MAX_INDEX_WEIGHT;
 use crate::dtype::DataType;
 use crate::id::NodeId;
-use crate::index::{Extents, Index};
+use crate::index::{Extents, Index, MAX_INDEX_WEIGHT};
 use crate::layout::Layout;
-use crate::lower::node::{Nodes, Op, ViewMap};
+use crate::lower::node::{Nodes, Op};
 use crate::ops::Pointwise;
 use crate::size::{Size, row_major_strides};
 
@@ -38,7 +37,7 @@ pub(super) fn in_place(nodes: &Nodes, operand: NodeId, reader: Reader) -> (NodeI
         };
         if let Op::View(view) = &node.op {
             let weight: usize = indices.iter().map(Index::weight).sum();
-            if is_stepped(view) || weight > MAX_INDEX_WEIGHT {
+            if view.is_stepped() || weight > MAX_INDEX_WEIGHT {
                 break;
             }
             indices = view.locate(&indices, &node.shape, &nodes[below].shape, &extents);
@@ -87,15 +86,4 @@ fn is_lossless(from: DataType, to: DataType) -> bool {
         // A library would read a true byte of 2 as 2.
         DataType::F32 | DataType::I64 | DataType::Bool => false,
     }
-}
-
-/// Whether the view is a slice with a step, or a sliding window. Memory descriptors want each
-/// stride to span all the smaller ones, and such a view can break that: every second column of a
-/// `[4, 5]` matrix is `[4, 3]` with strides `[5, 2]`, and 3 * 2 is more than 5.
-fn is_stepped(view: &ViewMap) -> bool {
-    let ViewMap::Affine(maps) = view else {
-        return false;
-    };
-    maps.iter()
-        .any(|map| !matches!(map.steps[..], [] | [(_, 1)]))
 }

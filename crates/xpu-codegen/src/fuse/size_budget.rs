@@ -40,23 +40,22 @@ impl SizeBudget {
     }
 
     fn new_sizes<'a>(&self, nodes: &'a Nodes, node: &'a Node) -> impl Iterator<Item = &'a Size> {
-        let (value, maps) = match &node.op {
-            Op::Size(size) => (Some(size), &[][..]),
-            Op::View(ViewMap::Affine(maps)) => (None, &maps[..]),
+        let (value, view) = match &node.op {
+            Op::Size(size) => (Some(size), None),
+            Op::View(view) => (None, Some(view)),
             Op::Input(_)
             | Op::Constant(_)
             | Op::Fill(_)
             | Op::Arange
             | Op::Pointwise(_)
-            | Op::View(ViewMap::Reshape)
             | Op::Concat { .. }
             | Op::Gather { .. }
             | Op::Reduce { .. }
             | Op::Call(_)
-            | Op::ExtraResult(_) => (None, &[][..]),
+            | Op::ExtraResult(_) => (None, None),
         };
         let operands = node.operands.iter().flat_map(|&id| &*nodes[id].shape);
-        let starts = maps.iter().map(|map| &map.start);
+        let starts = view.into_iter().flat_map(ViewMap::sizes);
         let all = node.shape.iter().chain(operands).chain(value).chain(starts);
         all.filter(|size| size.as_fixed().is_none() && !self.sizes.contains(size))
     }

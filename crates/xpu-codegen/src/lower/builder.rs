@@ -144,6 +144,12 @@ impl NodeBuilder {
     }
 
     pub(super) fn view(&mut self, view: ViewMap, x: NodeId, shape: impl Into<Sizes>) -> NodeId {
+        let shape = shape.into();
+        let composed = self.compose_if_deep(&view, x, &shape);
+        composed.unwrap_or_else(|| self.single_view(view, x, shape))
+    }
+
+    fn single_view(&mut self, view: ViewMap, x: NodeId, shape: Sizes) -> NodeId {
         match self.literal(x) {
             Some(value) => self.fill(value, self.dtype(x), shape),
             None => self.push(Op::View(view), &[x], self.dtype(x), shape),
@@ -174,7 +180,8 @@ impl NodeBuilder {
             return x;
         }
         let added = shape.len() - self.nodes[x].shape.len();
-        self.view(
+        // Kept apart from the views beneath, so that if those need a copy, it is a small one.
+        self.single_view(
             ViewMap::Affine((added..shape.len()).map(AxisMap::axis).collect()),
             x,
             shape.clone(),

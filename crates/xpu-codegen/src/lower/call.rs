@@ -41,6 +41,7 @@ impl NodeBuilder {
                 *operand = self.reshape(*operand, &[&ones[..], &own].concat());
             }
         }
+        self.leave_copies_to_the_library(call, &mut operands);
         let transposed = signature.absorbs.transpose.filter(|_| transposed);
         let mut stored = shape.to_vec();
         if let Some([a, b]) = transposed {
@@ -74,6 +75,28 @@ impl NodeBuilder {
             given[0] = self.permute(given[0], &swapped_order(shape.len(), axes));
         }
         given
+    }
+
+    /// Undoes the repetition of [grouped](crate::routine::Definition::grouped_operands) operands,
+    /// if they all have the same.
+    fn leave_copies_to_the_library(&mut self, call: &GraphCall, operands: &mut [NodeId]) {
+        let Some((roles, axis)) = call.routine.definition().grouped_operands() else {
+            return;
+        };
+        let is_grouped = |&position: &usize| roles.contains(&call.roles[position]);
+        let positions: Vec<usize> = (0..operands.len()).filter(is_grouped).collect();
+        let first = self.copies_along(operands[positions[0]], axis);
+        let without_copies = |&position: &usize| {
+            let copies = first.filter(|_| self.copies_along(operands[position], axis) == first)?;
+            Some((
+                position,
+                self.without_copies(operands[position], axis, copies)?,
+            ))
+        };
+        let groups: Option<Vec<_>> = positions.iter().map(without_copies).collect();
+        for (position, groups) in groups.unwrap_or_default() {
+            operands[position] = groups;
+        }
     }
 
     /// The call, which is its own first result, and a node for each other result. A result that

@@ -1,14 +1,17 @@
 //! The second stage: rewrites a graph with few primitive operations and explicit broadcasts,
 //! without dead code, constant expressions or common subexpressions.
 
+mod broadcast;
 mod builder;
 mod call;
+mod compose;
 mod composite;
 mod fold;
 pub(crate) mod node;
 
 use std::collections::{HashMap, HashSet};
 
+use broadcast::{Core, Operands};
 use builder::NodeBuilder;
 use node::{AxisMap, Lowered, Node, Op, ViewMap};
 use smallvec::SmallVec;
@@ -43,7 +46,17 @@ pub(crate) fn lower(recording: &Recording) -> Lowered {
         }
     }
     for (id, node) in recording.nodes.entries().filter(|&(id, _)| live[id]) {
-        let result = lowering.translate(id, node);
+        let core = |&operand: &GraphNodeId| Core {
+            id: lowering.lowered[operand],
+            whole: &recording.nodes[operand].shape,
+        };
+        let cores: SmallVec<[Core<'_>; 3]> = node.operands.iter().map(core).collect();
+        let narrowed = lowering.builder.narrow(node, &cores);
+        let (node, operands): (_, Operands) = match &narrowed {
+            Some((node, operands)) => (node, operands.clone()),
+            None => (node, cores.iter().map(|core| core.id).collect()),
+        };
+        let result = lowering.translate(id, node, &operands);
         // A composite operation leaves its result in `f32`, and keeps the reduced axes at size 1.
         let result = lowering.builder.cast(result, node.dtype);
         lowering.lowered[id] = lowering.builder.reshape(result, &node.shape);
@@ -58,7 +71,8 @@ pub(crate) fn lower(recording: &Recording) -> Lowered {
     // another output is copied, by a reshape to its own shape.
     let mut taken = HashSet::new();
     let output = |&(_, id): &(_, GraphNodeId)| {
-        let base = builder.before_reshape(lowered[id]);
+        let whole = builder.expand(lowered[id], &recording.nodes[id].shape);
+        let base = builder.before_reshape(whole);
         let node = &builder.nodes[base];
         if !node.is_source() && taken.insert(base) {
             return base;
@@ -80,7 +94,7 @@ pub(crate) fn lower(recording: &Recording) -> Lowered {
 
 struct Lowering {
     builder: NodeBuilder,
-    /// What each graph node has become.
+    /// The [core](broadcast) of each graph node.
     lowered: IdVec<GraphNodeId, NodeId>,
     /// The calls that store their result transposed, because a user transposes it.
     transposed: HashSet<GraphNodeId>,
@@ -89,10 +103,8 @@ struct Lowering {
 }
 
 impl Lowering {
-    fn translate(&mut self, id: GraphNodeId, node: &GraphNode) -> NodeId {
-        let operands: SmallVec<[NodeId; 3]> =
-            node.operands.iter().map(|&x| self.lowered[x]).collect();
-        let (b, operands) = (&mut self.builder, &operands[..]);
+    fn translate(&mut self, id: GraphNodeId, node: &GraphNode, operands: &[NodeId]) -> NodeId {
+        let b = &mut self.builder;
         let (dtype, shape) = (node.dtype, &node.shape);
         match &node.op {
             GraphOp::Input(input) => b.push(Op::Input(*input), &[], dtype, shape.clone()),
@@ -103,8 +115,8 @@ impl Lowering {
             GraphOp::Size(size) => b.size(size, dtype),
             GraphOp::Arange => b.push(Op::Arange, &[], dtype, shape.clone()),
             GraphOp::Pointwise(op) => b.pointwise(*op, operands, dtype, shape),
-            GraphOp::Reshape => b.reshape(operands[0], shape),
-            GraphOp::Expand => b.expand(operands[0], shape),
+            // The core of a broadcast only gains leading axes of size 1.
+            GraphOp::Reshape | GraphOp::Expand => b.reshape(operands[0], shape),
             GraphOp::Permute(order) => b.permute(operands[0], order),
             GraphOp::Slice { start, step: 1, .. }
                 if start.is(0) && b.shape(operands[0]) == *shape =>

@@ -1,12 +1,13 @@
 //! A graph of primitive operations: the second stage's data.
 
 use std::fmt;
+use std::ops::Range;
 
 use smallvec::SmallVec;
 
 use crate::dtype::{DataType, Literal};
-use crate::id::{ConstantId, IdVec, InputId, NodeId, OutputId};
-use crate::index::{Extents, Index};
+use crate::id::{ConstantId, Id, IdVec, InputId, NodeId, OutputId};
+use crate::index::{Extents, Index, Var};
 use crate::ops::{Pointwise, Reduction, lowercase};
 use crate::routine::{Arg, PostOp, Routine};
 use crate::size::{Size, Sizes};
@@ -47,6 +48,12 @@ pub(crate) enum ViewMap {
     Reshape,
     /// For each axis of the operand, its index in terms of the result's.
     Affine(Vec<AxisMap>),
+    /// Several views in one. For each axis of the operand, an affine index in the variables that
+    /// [`Index::over`] gives the result's axes.
+    Composed {
+        indices: Vec<Index>,
+        is_stepped: bool,
+    },
 }
 
 /// `start + sum(step * index of axis)`.
@@ -75,8 +82,14 @@ impl ViewMap {
         from: &[Size],
         extents: &Extents,
     ) -> Vec<Index> {
-        let Self::Affine(maps) = self else {
-            return reshape(indices, to, from, extents);
+        let maps = match self {
+            Self::Affine(maps) => maps,
+            Self::Reshape => return reshape(indices, to, from, extents),
+            Self::Composed { indices: own, .. } => {
+                let axes = indices.iter().zip(to).filter(|(_, size)| !size.is(1));
+                let values = axes.map(|(index, _)| index).collect();
+                return own.iter().map(|own| own.substitute(&values)).collect();
+            }
         };
         let locate = |(map, size): (&AxisMap, &Size)| {
             if size.is(1) {
@@ -90,19 +103,69 @@ impl ViewMap {
         };
         maps.iter().zip(from).map(locate).collect()
     }
+
+    /// Whether the view is the same all along this axis of its own, as a broadcast is.
+    pub(crate) fn ignores(&self, axis: usize, to: &[Size], from: &[Size]) -> bool {
+        match self {
+            _ if to[axis].is(1) => true,
+            Self::Reshape => false,
+            Self::Affine(maps) => (maps.iter().zip(from))
+                .all(|(map, size)| size.is(1) || map.steps.iter().all(|&(own, _)| own != axis)),
+            Self::Composed { indices, .. } => {
+                let var = Var::new(to[..axis].iter().filter(|size| !size.is(1)).count());
+                indices.iter().all(|index| !index.vars().contains(var))
+            }
+        }
+    }
+
+    /// Whether the view is a slice with a step, or a sliding window. Memory descriptors want each
+    /// stride to span all the smaller ones, and such a view can break that: every second column of a
+    /// `[4, 5]` matrix is `[4, 3]` with strides `[5, 2]`, and 3 * 2 is more than 5.
+    pub(crate) fn is_stepped(&self) -> bool {
+        match self {
+            Self::Reshape => false,
+            Self::Affine(maps) => (maps.iter()).any(|map| !matches!(map.steps[..], [] | [(_, 1)])),
+            Self::Composed { is_stepped, .. } => *is_stepped,
+        }
+    }
+
+    /// The offsets and strides that it holds, any of which may be symbolic.
+    pub(crate) fn sizes(&self) -> impl Iterator<Item = &Size> {
+        let (maps, indices) = match self {
+            Self::Reshape => (&[][..], &[][..]),
+            Self::Affine(maps) => (&maps[..], &[][..]),
+            Self::Composed { indices, .. } => (&[][..], &indices[..]),
+        };
+        let strides = indices.iter().flat_map(|index| &index.terms);
+        (maps.iter().map(|map| &map.start))
+            .chain(indices.iter().map(|index| &index.offset))
+            .chain(strides.map(|(_, stride)| stride))
+    }
 }
 
-/// Matches up runs of axes that hold the same number of elements, and reshapes each run by itself.
-/// From `[a, 12]` to `[a, 3, 4]`, the index of `a` then passes through with no division.
+/// Pairs the shortest runs of axes that hold as many elements in one shape as in the other. For
+/// `[a, 3, 4]` and `[a, 12]`, that is `a` with `a`, and `3, 4` with `12`.
+pub(super) fn matching_runs(
+    to: &[Size],
+    from: &[Size],
+) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
+    let mut runs = (0..0, 0..0);
+    (1..=to.len()).filter_map(move |end| {
+        let (own, start) = (runs.0.end..end, runs.1.end);
+        let count = Size::product(&to[own.clone()]);
+        let end = (start..=from.len()).find(|&end| Size::product(&from[start..end]) == count)?;
+        runs = (own, start..end);
+        Some(runs.clone())
+    })
+}
+
+/// Reshapes each run of axes by itself. From `[a, 12]` to `[a, 3, 4]`, the index of `a` then passes
+/// through with no division.
 fn reshape(indices: &[Index], to: &[Size], from: &[Size], extents: &Extents) -> Vec<Index> {
-    let (mut located, mut start) = (Vec::new(), 0);
-    for end in 1..=to.len() {
-        let (count, rest) = (Size::product(&to[start..end]), &from[located.len()..]);
-        if let Some(len) = (0..=rest.len()).find(|&len| Size::product(&rest[..len]) == count) {
-            let flat = Index::flatten(&indices[start..end], &to[start..end]);
-            located.extend(flat.unflatten(&rest[..len], extents));
-            start = end;
-        }
+    let mut located = Vec::new();
+    for (own, other) in matching_runs(to, from) {
+        let flat = Index::flatten(&indices[own.clone()], &to[own]);
+        located.extend(flat.unflatten(&from[other], extents));
     }
     located.resize(from.len(), Index::default());
     located
@@ -178,7 +241,7 @@ impl fmt::Display for Lowered {
                 Op::Fill(value) => value.to_string(),
                 Op::Size(size) => self.symbols.show(size),
                 Op::Pointwise(op) => op.name(),
-                Op::View(view @ ViewMap::Affine(_)) => {
+                Op::View(view @ (ViewMap::Affine(_) | ViewMap::Composed { .. })) => {
                     let mut extents = Extents::new();
                     let indices = Index::over(&node.shape, &mut extents);
                     let from = &self.nodes[node.operands[0]].shape;
@@ -192,7 +255,7 @@ impl fmt::Display for Lowered {
                             .join(", ")
                     )
                 }
-                Op::View(view) => lowercase(view),
+                Op::View(view @ ViewMap::Reshape) => lowercase(view),
                 Op::Reduce { op, .. } => lowercase(op),
                 Op::Call(call) => call.routine.signature().name.into(),
                 Op::ExtraResult(position) => format!("result {position} of"),

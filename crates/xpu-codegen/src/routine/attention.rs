@@ -77,6 +77,10 @@ impl Definition for Attention {
         vec![primitive]
     }
 
+    fn grouped_operands(&self) -> Option<(&'static [Arg], usize)> {
+        Some((&[Arg::Key, Arg::Value], 1))
+    }
+
     fn torch_settings(&self) -> Vec<TorchSetting> {
         vec![
             TorchSetting::OptionalFloat(self.scale.map(Literal::to_f32)),

@@ -51,6 +51,10 @@ impl Definition for Matmul {
         Vec::new()
     }
 
+    fn broadcast_rank(&self, rank: usize) -> usize {
+        rank - 2
+    }
+
     /// A batch that shares its weights becomes one tall product, which fills tiles better:
     /// `[8, 5, k]` times `[1, k, n]` runs as `[40, k]` times `[k, n]`. Every layout must allow it.
     fn simplify_layouts(&self, layouts: &mut [(Arg, &mut Layout)]) {

@@ -86,6 +86,18 @@ pub(crate) trait Definition: fmt::Debug {
     /// [function there](Signature::has_torch_function).
     fn torch_settings(&self) -> Vec<TorchSetting>;
 
+    /// How many leading axes of a tensor of this rank are a batch: each position is a problem of its
+    /// own, and an operand of size 1 there is broadcast. They are the same for operands and results.
+    fn broadcast_rank(&self, _rank: usize) -> usize {
+        0
+    }
+
+    /// Required operands that may all be shorter along this axis, by one factor. The library then
+    /// uses each of their positions for that many neighbours, so a graph need not repeat them.
+    fn grouped_operands(&self) -> Option<(&'static [Arg], usize)> {
+        None
+    }
+
     /// May replace the layouts with others that reach the same elements and run faster. It is
     /// given every operand, those of post-ops too, and then every result as [`Arg::Dst`].
     fn simplify_layouts(&self, _layouts: &mut [(Arg, &mut Layout)]) {}

@@ -1,8 +1,10 @@
 //! Tests of the compiler that need no device.
 
+mod broadcasts;
 mod errors;
 mod fusion;
 mod graphs;
+mod memory;
 mod output;
 mod sizes;
 mod specialize;
