@@ -28,6 +28,8 @@ mod error;
 mod estimate;
 mod fuse;
 mod graph;
+#[cfg(test)]
+mod growth;
 mod id;
 mod index;
 mod layout;

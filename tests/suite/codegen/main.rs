@@ -14,11 +14,11 @@ mod running;
 mod sizes;
 mod support;
 mod variance;
+mod views;
 mod weights;
 
 #[global_allocator]
 static ALLOCATOR: xpu_tests::CountingHeap = xpu_tests::CountingHeap;
-mod views;
 
 fn main() -> std::process::ExitCode {
     xpu_tests::run([
@@ -31,10 +31,9 @@ fn main() -> std::process::ExitCode {
         numerics::cases(),
         peaks::cases(),
         running::cases(),
-        views::cases(),
-        variance::cases(),
         sizes::cases(),
         variance::cases(),
+        views::cases(),
         weights::cases(),
     ])
 }

@@ -88,7 +88,8 @@ fn so_do_other_ways_to_combine_them() {
     assert_mib(32, 24, |terms| {
         vec![terms.into_iter().reduce(Tensor::maximum).unwrap()]
     });
-    assert_mib(32, 24, |terms| {
+    // Where a kernel runs out of buffers, a condition of 2 MiB is stored too.
+    assert_mib(32, 26, |terms| {
         vec![
             terms
                 .into_iter()

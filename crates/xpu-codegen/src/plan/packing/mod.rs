@@ -6,6 +6,8 @@
 //! method is tried with several orders of preference, until one comes close to that peak.
 
 mod skyline;
+#[cfg(test)]
+mod tests;
 mod waiting;
 
 use std::cmp::Reverse;
