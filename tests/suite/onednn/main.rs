@@ -5,6 +5,7 @@ mod builds;
 mod child;
 mod concat;
 mod division;
+mod extremes;
 mod kernels;
 mod large;
 mod memory;
@@ -34,6 +35,7 @@ fn main() -> ExitCode {
         builds::cases(),
         concat::cases(),
         division::cases(),
+        extremes::cases(),
         kernels::cases(),
         large::cases(),
         memory::cases(),

@@ -249,3 +249,43 @@ pub(crate) fn refused<T>(outcome: xpu_onednn::Result<T>, words: &str) -> Result<
     );
     Ok(())
 }
+
+/// Runs a primitive with an `f32` destination on dense inputs that each hold one value. Unlike
+/// [`run`], it is quick for millions of elements.
+fn run_on_constants(primitive: &Primitive, inputs: &[(Arg, f32)]) -> Result<Vec<f32>> {
+    let stream = stream(primitive.engine().device().context("a device")?)?;
+    let mut memories = Vec::new();
+    for &(arg, value) in inputs {
+        let desc = primitive.desc(arg).context("an operand")?;
+        let bytes = encode(desc.data_type(), value).repeat(desc.element_count());
+        memories.push((
+            arg,
+            Memory::from_buffer(desc, stream.runtime().upload(&bytes)?)?,
+        ));
+    }
+    let mut dst = Memory::zeros(&stream, primitive.dst_desc())?;
+    let args = memories
+        .iter()
+        .fold(Args::new(), |args, (arg, memory)| args.input(*arg, memory));
+    primitive.execute(&stream, args.dst(&mut dst))?;
+    Ok(dst.to_vec(&stream)?)
+}
+
+/// Checks that [`run_on_constants`] gives `wanted` everywhere, within a `relative` tolerance.
+pub(crate) fn check_constant(
+    primitive: impl Into<Primitive>,
+    inputs: &[(Arg, f32)],
+    wanted: f64,
+    relative: f64,
+) -> Result<()> {
+    let primitive = primitive.into();
+    let got = run_on_constants(&primitive, inputs)?;
+    ensure!(!got.is_empty(), "no results");
+    for got in got {
+        ensure!(
+            (f64::from(got) - wanted).abs() <= relative * wanted.abs(),
+            "{got:e} is not {wanted:e}, in {primitive:?}"
+        );
+    }
+    Ok(())
+}

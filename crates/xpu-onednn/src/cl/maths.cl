@@ -30,7 +30,8 @@ INLINE vec eltwise(int op, vec x, float alpha, float beta) {
     case ABS: return fabs(x);
     case SQRT: return sqrt(x);
     case LINEAR: return alpha * x + beta;
-    case SOFT_RELU: return softplus(alpha * x) / alpha;
+    // Where alpha * x overflows, the result is x itself.
+    case SOFT_RELU: return alpha * x == INFINITY ? x : softplus(alpha * x) / alpha;
     case LOGISTIC: return logistic(x);
     case EXP: return exp(x);
     // (1 + tanh(u)) / 2 equals logistic(2u), which stays accurate where tanh(u) is close to -1.

@@ -21,5 +21,11 @@ pub(crate) const SUM: &str = include_str!("sum.cl");
 /// The code of `U16` in `types.cl`, which is no `DataType`: it copies 16 bits unchanged.
 pub(crate) const U16_CODE: u32 = 6;
 
+/// A power of two that keeps a sum of `terms` finite values, each multiplied by it, below half the
+/// largest float. Multiplying by a power of two does not round.
+pub(crate) fn shrink_for_sum_of(terms: f32) -> f32 {
+    0.5 / (terms as u64).clamp(1, 1 << 62).next_power_of_two() as f32
+}
+
 #[cfg(test)]
 mod tests;

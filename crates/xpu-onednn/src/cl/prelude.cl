@@ -2,6 +2,8 @@
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("unroll")
+// Keeps a loop from being unrolled.
+#define ROLLED _Pragma("unroll 1")
 #define PASTE(a, b) PASTE_EXPANDED(a, b)
 #define PASTE_EXPANDED(a, b) a##b
 

@@ -29,9 +29,16 @@ INLINE float swap_lanes(float x, uint mask) {
     __asm__ volatile("shfl.sync.bfly.b32 %0, %1, %2, 0x1f, 0xffffffff;" : "=f"(other) : "f"(x), "r"(mask));
     return other;
 }
+INLINE bool any_in_sub_group(bool x) {
+    uint found;
+    __asm__ volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; vote.sync.any.pred p, p, 0xffffffff; selp.u32 %0, 1, 0, p; }"
+                     : "=r"(found) : "r"((uint)x));
+    return found;
+}
 #else
 #define TEAM_KERNEL kernel __attribute__((intel_reqd_sub_group_size(SUB_GROUP)))
 INLINE float swap_lanes(float x, uint mask) { return intel_sub_group_shuffle_xor(x, mask); }
+INLINE bool any_in_sub_group(bool x) { return sub_group_any(x); }
 #endif
 
 // `op` is ADD, MUL, MAX, MIN, or FMAX: a cheaper MAX that drops NaN.
@@ -104,4 +111,15 @@ INLINE float reduce_team(int op, float x, uint team, local float *exchange) {
     x = reduce_team_once(op, x, team, exchange);
     if (SUB_GROUP == 1 || team > SUB_GROUP) barrier(CLK_LOCAL_MEM_FENCE);
     return x;
+}
+
+// Whether `x`, which is the same for a whole team, holds for any of the teams that must reduce
+// together: the sub-group if shuffles are enough for `team`, else the work-group. They all get the
+// same answer, so a branch on it may reduce. It uses `exchange` as `reduce_team_once` does.
+INLINE bool any_nearby(bool x, uint team, local float *exchange) {
+#if SUB_GROUP > 1
+    if (team <= SUB_GROUP) return any_in_sub_group(x);
+#endif
+    if (team == get_local_size(0)) return x;
+    return reduce_team_once(FMAX, x ? 1.0f : 0.0f, get_local_size(0), exchange) > 0.0f;
 }

@@ -5,7 +5,9 @@ mod chain;
 mod convolution;
 mod cost;
 mod edges;
+mod extreme_attention;
 mod instructions;
+mod long_sums;
 mod matmul;
 mod mixed_types;
 mod tilings;
@@ -21,7 +23,9 @@ pub(crate) fn cases() -> Vec<Case> {
         attention::cases(),
         convolution::cases(),
         edges::cases(),
+        extreme_attention::cases(),
         instructions::cases(),
+        long_sums::cases(),
         matmul::cases(),
         mixed_types::cases(),
         tilings::cases(),

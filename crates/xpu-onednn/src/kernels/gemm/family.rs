@@ -6,6 +6,7 @@ use xpu_core::Kernel;
 
 use super::loader::Loader;
 use super::product::{Destination, Gemm};
+use super::runs;
 use super::schedule::Estimate;
 use super::tiling::Tiling;
 use crate::error::Result;
@@ -68,6 +69,11 @@ pub(crate) unsafe trait Variant: Sync {
 
     /// The best way to run `gemm` with `tiling`, and its cost. `None` if the tiling cannot run it.
     fn estimate(&self, target: &Target, gemm: &Gemm, tiling: Tiling) -> Option<Estimate>;
+
+    /// The longest k for which the kernel is built without [`runs`].
+    fn plain_sum_limit(&self, _tiling: &Tiling, _splits: usize) -> usize {
+        runs::PLAIN_SUM_LIMIT
+    }
 
     /// The program that has the kernel `gemm`.
     fn source(&self) -> &'static Source;

@@ -16,6 +16,7 @@ const SOURCE: Source = Source {
         cl::LAYOUT,
         cl::MATHS,
         cl::POST_OPS,
+        cl::SUM,
         include_str!("cl/general.cl"),
     ],
 };

@@ -5,6 +5,7 @@ use xpu_core::Grid;
 use super::family::Variant;
 use super::geometry::{Divisor, Geometry, extent_as_u32};
 use super::product::{Destination, Gemm};
+use super::runs;
 use super::schedule::Schedule;
 use super::sources::{self, program};
 use crate::desc::MemoryDesc;
@@ -138,6 +139,8 @@ impl Scheduled<'_> {
             .flag("B_ALONG_K", gemm.b.along_k)
             .flag("DST_ALONG_M", stores.along_m);
         let defines = dst.define(defines, gemm.spatial_axes(), aligned_vectors);
+        let limit = variant.plain_sum_limit(&tiling, splits);
+        let defines = runs::define(defines, gemm.extents[2], limit);
         let kernel = variant.kernel(
             target,
             (variant.source(), "gemm"),

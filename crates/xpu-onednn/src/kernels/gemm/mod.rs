@@ -23,6 +23,7 @@ mod operand;
 mod pipeline;
 mod probe;
 mod product;
+pub(crate) mod runs;
 mod schedule;
 mod self_check;
 pub(crate) mod sources;

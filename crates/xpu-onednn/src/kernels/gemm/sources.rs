@@ -32,6 +32,7 @@ macro_rules! program {
                 $crate::cl::TYPES,
                 $crate::cl::MATHS,
                 $crate::cl::POST_OPS,
+                $crate::cl::SUM,
                 $crate::kernels::gemm::sources::INTEGERS,
                 $($file),+
             ],

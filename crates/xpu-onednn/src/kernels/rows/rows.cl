@@ -60,6 +60,9 @@ typedef struct {
     float filler;
 #if HELD
     vec held[HELD];
+#else
+    // What `scale_row` has multiplied the row by.
+    float unit;
 #endif
 } Row;
 
@@ -107,7 +110,16 @@ INLINE vec read_chunk(const Row *row, Position chunk) {
 #if HELD
     return row->held[chunk];
 #else
-    return load_src_chunk(row, chunk);
+    return load_src_chunk(row, chunk) * row->unit;
+#endif
+}
+
+// From now on, `read_chunk` gives the row times `unit`.
+INLINE void scale_row(Row *row, float unit) {
+#if HELD
+    FOR_EACH_CHUNK(chunk, *row) row->held[chunk] *= unit;
+#else
+    row->unit *= unit;
 #endif
 }
 
@@ -152,6 +164,8 @@ INLINE void open_row(Row *row, const Rows *rows, Position index, Input src, Outp
     } else {
         FOR_EACH_CHUNK(chunk, *row) row->held[chunk] = 0.0f;
     }
+#else
+    row->unit = 1.0f;
 #endif
 }
 
@@ -165,22 +179,27 @@ INLINE void add_to_sum(Sum *sum, vec x) {
 }
 
 // REDUCE_ROW reduces `x` over its lanes and over the team. Give each of a kernel's reductions its
-// own `number`, 0 to 2: each then has its own part of `exchange`, which saves a barrier between
-// them.
+// own `number`, 0 to 3: each then has its own part of `exchange`, which saves a barrier between
+// them. A number is free again after a reduction with another.
+//
+// ANY_ROW is a reduction too. It tells whether `x` holds for this row, or for another whose team
+// must take the same branches around reductions.
 #if TEAMS
 #define ROW_KERNEL TEAM_KERNEL
 #define REDUCE_ROW(number, op, row, x) \
     reduce_team_once(op, reduce_lanes(op, x), (row).team, exchange + (number) * EXCHANGE_SIZE)
+#define ANY_ROW(number, row, x) any_nearby(x, (row).team, exchange + (number) * EXCHANGE_SIZE)
 #else
 #define ROW_KERNEL VECTOR_KERNEL
 #define REDUCE_ROW(number, op, row, x) reduce_lanes(op, x)
+#define ANY_ROW(number, row, x) (x)
 #endif
 
 // ROW_KERNELS(name) declares the kernel `name`, and with TEAMS also `name_whole`. First define
 // ROW_PARAMETERS as their parameters, and ROW_CALL(whole, exchange) as their body.
 #define ONE_ROW_KERNEL(name, whole)              \
     ROW_KERNEL void name(ROW_PARAMETERS) {       \
-        local float exchange[3 * EXCHANGE_SIZE]; \
+        local float exchange[4 * EXCHANGE_SIZE]; \
         ROW_CALL(whole, exchange);               \
     }
 #if TEAMS

@@ -6,7 +6,7 @@ use super::heads::Heads;
 use super::kernel::{AttentionFamily, AttentionKernel};
 use super::shapes::AttentionProblem;
 use crate::framework::{Launch, Plan, Planned, Target, Tensor, require, suitable};
-use crate::kernels::gemm::{self, Detour, Loader, forced};
+use crate::kernels::gemm::{self, Detour, Loader, forced, runs};
 use crate::kernels::pointwise;
 use crate::runtime::args::Arg;
 
@@ -87,6 +87,8 @@ fn plan_with(problem: &AttentionProblem, target: &Target, kernel: &dyn Attention
         if let Some(mask) = &mask {
             defines = defines.data_type("MASK_TYPE", mask.desc.data_type());
         }
+        let longest_sum = heads.keys.max(heads.depth) as usize;
+        let defines = runs::define(defines, longest_sum, variant.plain_sum_limit(tiling, 1));
         let defines = kernel.define(plan, target, dst, query, defines);
         let built = variant.kernel(
             target,

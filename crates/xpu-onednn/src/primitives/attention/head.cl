@@ -1,12 +1,35 @@
 // What both attention kernels share: a work-group takes TILE_M queries of one head, and walks
 // over the keys TILE_N at a time, so no score reaches global memory (flash attention).
 //
-// The softmax is online. Each query keeps its highest score so far, and weights are exponentials
-// relative to that. When the highest score rises, what was summed before is scaled down to match.
+// The softmax is online. Each query keeps a shift, which is one of its scores so far, and a key's
+// weight is exp(score - shift). When a score is so much higher that its weight would pass
+// 2^HEADROOM, it becomes the shift, and what was summed before is scaled down to match. Following
+// every small rise instead would take time, and round the sums again at each.
+//
+// The shift is always subtracted before anything multiplies a score. Large scores that are
+// multiplied first round differently, and an error of 200 in an exponent is an overflow.
 
 #define FACTOR_QUERY FACTOR_A
 #define FACTOR_KEY FACTOR_B
 #define FACTOR_VALUE FACTOR_SECOND_B
+
+#define HEADROOM 4
+// The shift before any key is seen. With -inf, a hidden key's score - shift would be NaN.
+#define FIRST_SHIFT (-FLT_MAX)
+
+#if SECOND_B_LOADER == LOADER_F16
+#define LARGEST_VALUE 65504.0f
+#elif SECOND_B_LOADER == LOADER_BF16
+#define LARGEST_VALUE 0x1.fep127f
+#else
+#define LARGEST_VALUE FLT_MAX
+#endif
+
+// A factor that all weights share cancels in the end, so it can be chosen to suit their type. f16
+// weights are multiplied by 2 to this power, which takes the largest to 2^15, and keeps small ones
+// from rounding to 0.
+#define F16_WEIGHTS (MATRIX_INSTRUCTION && !MATRIX_BF16)
+#define F16_WEIGHT_EXPONENT (15 - HEADROOM)
 
 // Mirrors `Heads`. Strides are in elements, along (batch, head, row, column).
 typedef struct {
@@ -14,7 +37,14 @@ typedef struct {
     int heads, heads_per_key, queries, keys, depth, value_depth;
     int diagonal;  // query i sees the keys up to i + diagonal
     float scale;
+    // A score times the scale, plus the mask, may overflow. So kernels keep all that times `shrink`,
+    // a power of two, and multiply by its inverse `stretch` once they have subtracted the shift.
+    float shrink, stretch;
 } Heads;
+
+// Weights times 2 to this power add up to at most 1/2, so their products with the values cannot add
+// up to an overflow.
+INLINE int safe_weight_exponent(const Heads *heads) { return (int)clz(heads->keys) - 32 - HEADROOM - 1; }
 
 // A work-group's part of the problem.
 typedef struct {
@@ -50,10 +80,6 @@ INLINE int keys_seen(const Heads *heads, const Head *head, int row) {
 INLINE long mask_row(const Heads *heads, const Head *head, int row) {
     return head->mask + (head->first + min(row, head->rows - 1)) * heads->mask[2];
 }
-
-// What to subtract from scores before exp, given the highest. If every key so far is masked, that is
-// -inf, and -inf - -inf would be NaN. Subtracting 0 instead gives weights of 0.
-INLINE float shift_of(float top) { return top == -INFINITY ? 0.0f : top; }
 
 // What to multiply a row by, given the sum of its weights. A query that sees no key gives zeros.
 INLINE float normaliser(float total) { return total == 0.0f ? 0.0f : 1.0f / total; }

@@ -18,12 +18,14 @@ pub(super) struct Heads {
     pub heads: u32,
     heads_per_key: u32,
     pub queries: u32,
-    keys: u32,
+    pub keys: u32,
     pub depth: u32,
     pub value_depth: u32,
     /// Query `i` sees the keys up to `i + diagonal`.
     diagonal: i32,
     pub scale: f32,
+    shrink: f32,
+    stretch: f32,
 }
 
 impl Heads {
@@ -35,6 +37,7 @@ impl Heads {
     ) -> Planned<Self> {
         let (query, value) = (problem.query.dims(), problem.value.dims());
         let (queries, keys) = (extent_as_u32(query[2])?, extent_as_u32(value[2])?);
+        let stretch = stretch_for(problem.scale());
         let mut heads = Self {
             inputs: inputs.each_ref().map(|input| strides(&input.desc)),
             mask: mask.map_or([0; 4], |mask| strides(&mask.desc)),
@@ -51,6 +54,8 @@ impl Heads {
                 Some(Causal::BottomRight) => keys as i32 - queries as i32,
             },
             scale: problem.scale(),
+            shrink: stretch.recip(),
+            stretch,
         };
         // Under a top-left mask, row `i` sees the keys up to `i`, so a head that moved to another row
         // would see other keys. With any other mask, a single query sees all keys in any row.
@@ -70,6 +75,13 @@ impl Heads {
         self.heads /= self.heads_per_key;
         self.queries = std::mem::replace(&mut self.heads_per_key, 1);
     }
+}
+
+/// A power of two that leaves `scale` and 1 at most 1/2 when it divides them, so that a scaled score
+/// plus a mask is finite. It stops at 2^100, beyond which an ordinary mask would underflow.
+fn stretch_for(scale: f32) -> f32 {
+    let above = (2.0 * scale.abs()).clamp(2.0, 2f32.powi(100));
+    (above.ceil() as u128).next_power_of_two() as f32
 }
 
 /// The strides of the first `N` axes, with 0 where an axis broadcasts.

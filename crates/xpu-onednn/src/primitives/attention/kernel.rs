@@ -56,6 +56,7 @@ macro_rules! attention_program {
                 $crate::cl::TYPES,
                 $crate::cl::MATHS,
                 $crate::cl::TEAM,
+                $crate::cl::SUM,
                 $crate::kernels::gemm::sources::INTEGERS,
                 $crate::kernels::gemm::sources::LOADERS,
                 $crate::kernels::gemm::sources::TILE,

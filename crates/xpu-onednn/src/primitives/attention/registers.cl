@@ -19,18 +19,27 @@ INLINE float power_of_two(float x) {
     return y;
 }
 
-// A weight is exp(score - shift), computed as 2 to the power of (score - shift) * GAIN.
+// A weight is 2 to the power of (score - shift) * GAIN + WEIGHT_EXPONENT.
 #ifdef MASK_TYPE
-// The scores are already scaled and masked. Masks often hold the most negative float, which would
-// overflow to -inf if multiplied by GAIN, so the subtraction comes first.
-#define GAIN M_LOG2E_F
-#define weight_of(score, shift) power_of_two(((score) - (shift)) * gain)
+// The scores are already scaled and masked.
+#define GAIN (heads.stretch * M_LOG2E_F)
 #else
-// The scale is part of GAIN, so one multiply-add scales and shifts a score. The highest unscaled
-// score is also the highest scaled one only because the scale is positive.
+// The scale is part of GAIN. The highest unscaled score is also the highest scaled one only because
+// the scale is positive.
 #define GAIN (heads.scale * M_LOG2E_F)
-#define weight_of(score, shift) power_of_two(fma(score, gain, -(shift) * gain))
 #endif
+#if F16_WEIGHTS
+#define WEIGHT_EXPONENT F16_WEIGHT_EXPONENT
+#define TWO_ONES 0x3c003c00u
+#else
+#define WEIGHT_EXPONENT safe_weight_exponent(&heads)
+#define TWO_ONES 0x3f803f80u
+#endif
+
+// The sums have one more fragment than the values have columns for: the weights times a matrix of
+// ones. That gives every lane its rows' total weight, rounded as the weights of the values are.
+#define TOTAL (TILE_K / 8)
+#define FOR_EACH_SUM(j, e) FOR_EACH_COLUMN(j, e, TILE_K + 8)
 
 // Starts to copy TILE_N keys, from number `key`, and their values into a stage.
 INLINE void load_keys(const Heads *heads, const Head *head, int key, local ushort *stage) {
@@ -52,12 +61,17 @@ GROUP_KERNEL void attention(INPUT(query), INPUT(key), INPUT(value), INPUT(mask),
     copy_begin(0, QUERY_TILE, query_tile, &queries, 0, heads.depth, 0, 1);
     load_keys(&heads, &head, 0, stages);
 
-    float out[WARP_M / 16][TILE_K / 8][4], highest[WARP_M / 16][2], total[WARP_M / 16][2];
+    float out[WARP_M / 16][TOTAL + 1][4], shift[WARP_M / 16][2];
+    // For very many keys: see runs.rs. `volatile` keeps it out of the registers.
+    volatile float carried[WARP_M / 16][TOTAL + 1][4];
     FOR_EACH_ROW(i, lower) {
-        highest[i][lower] = -INFINITY, total[i][lower] = 0.0f;
-        FOR_EACH_COLUMN(j, e, TILE_K) out[i][j][2 * lower + e] = 0.0f;
+        shift[i][lower] = FIRST_SHIFT;
+        FOR_EACH_SUM(j, e) {
+            out[i][j][2 * lower + e] = 0.0f;
+            if (RUN_K) carried[i][j][2 * lower + e] = 0.0f;
+        }
     }
-    float gain = GAIN;
+    float gain = GAIN, exponent = WEIGHT_EXPONENT;
 
     ROLLED for (int key = 0, stage = 0; key < head.key_end; key += TILE_N, stage = 2 * KEYS_SIZE - stage) {
         async_wait(0);
@@ -74,7 +88,7 @@ GROUP_KERNEL void attention(INPUT(query), INPUT(key), INPUT(value), INPUT(mask),
         FOR_EACH_ROW(i, lower) FOR_EACH_COLUMN(j, e, TILE_N) {
             long at = mask_row(&heads, &head, lane_row(i, lower)) + min(key + COLUMN(j, e), heads.keys - 1) * heads.mask[3];
             float *score = &scores.at[i][j][2 * lower + e];
-            *score = fma(*score, heads.scale, load(MASK_TYPE, START(mask), at));
+            *score = fma(*score, heads.scale * heads.shrink, load(MASK_TYPE, START(mask), at) * heads.shrink);
         }
 #endif
         // The first row sees the fewest keys. If it sees all of these, there are none to hide.
@@ -83,19 +97,28 @@ GROUP_KERNEL void attention(INPUT(query), INPUT(key), INPUT(value), INPUT(mask),
                 if (key + COLUMN(j, e) >= keys_seen(&heads, &head, lane_row(i, lower)))
                     scores.at[i][j][2 * lower + e] = -INFINITY;
 
+        float highest[WARP_M / 16][2];
+        bool rises = false;
         FOR_EACH_ROW(i, lower) {
-            float top = highest[i][lower], sum = 0.0f;
+            float top = shift[i][lower];
             FOR_EACH_COLUMN(j, e, TILE_N) top = fmax(top, scores.at[i][j][2 * lower + e]);
-            top = fmax(top, swap_lanes(top, 1));
-            top = fmax(top, swap_lanes(top, 2));
-            float shift = shift_of(top), rescale = power_of_two((highest[i][lower] - shift) * gain);
-            FOR_EACH_COLUMN(j, e, TILE_N) {
-                float *score = &scores.at[i][j][2 * lower + e];
-                sum += *score = weight_of(*score, shift);
-            }
-            FOR_EACH_COLUMN(j, e, TILE_K) out[i][j][2 * lower + e] *= rescale;
             highest[i][lower] = top;
-            total[i][lower] = fma(total[i][lower], rescale, sum);
+            rises |= (top - shift[i][lower]) * gain > HEADROOM;
+        }
+        if (any_in_sub_group(rises))
+            FOR_EACH_ROW(i, lower) {
+                float top = fmax(highest[i][lower], swap_lanes(highest[i][lower], 1));
+                top = fmax(top, swap_lanes(top, 2));
+                float rise = (top - shift[i][lower]) * gain, rescale = rise > HEADROOM ? power_of_two(-rise) : 1.0f;
+                if (rise > HEADROOM) shift[i][lower] = top;
+                FOR_EACH_SUM(j, e) {
+                    out[i][j][2 * lower + e] *= rescale;
+                    if (RUN_K) carried[i][j][2 * lower + e] *= rescale;
+                }
+            }
+        FOR_EACH_ROW(i, lower) FOR_EACH_COLUMN(j, e, TILE_N) {
+            float *score = &scores.at[i][j][2 * lower + e];
+            *score = power_of_two(fma(*score - shift[i][lower], gain, exponent));
         }
 
         // out += weights * values
@@ -106,6 +129,7 @@ GROUP_KERNEL void attention(INPUT(query), INPUT(key), INPUT(value), INPUT(mask),
                 const float *left = scores.at[i][k / 8], *right = scores.at[i][k / 8 + 1];
                 weights[i] = (uint4)(narrow_pair(left[0], left[1]), narrow_pair(left[2], left[3]),
                                      narrow_pair(right[0], right[1]), narrow_pair(right[2], right[3]));
+                mma(out[i][TOTAL], weights[i], (uint2)TWO_ONES);
             }
             UNROLL for (int j = 0; j < TILE_K / 8; j += 2) {
                 uint4 values = read_block(VALUE_TILE, address, j * 8, k);
@@ -115,13 +139,19 @@ GROUP_KERNEL void attention(INPUT(query), INPUT(key), INPUT(value), INPUT(mask),
                 }
             }
         }
+        if (ENDS_RUN(key + TILE_N))
+            FOR_EACH_ROW(i, lower) FOR_EACH_SUM(j, e) CARRY(float, carried[i][j][2 * lower + e], out[i][j][2 * lower + e]);
     }
     async_wait(0);
 
     FOR_EACH_ROW(i, lower) {
-        float sum = total[i][lower];
-        sum += swap_lanes(sum, 1);
-        float factor = normaliser(sum + swap_lanes(sum, 2));
+        if (RUN_K) FOR_EACH_SUM(j, e) out[i][j][2 * lower + e] += carried[i][j][2 * lower + e];
+        float factor = normaliser(out[i][TOTAL][2 * lower]);
+        FOR_EACH_COLUMN(j, e, TILE_K) {
+            float *sum = &out[i][j][2 * lower + e];
+            // The sums err by far less than the half step that would round a bf16 up to infinity.
+            *sum = F16_WEIGHTS ? LIMIT_MEAN(*sum * factor, *sum, LARGEST_VALUE) : *sum * factor;
+        }
         int row = lane_row(i, lower);
         long start = head.dst + (head.first + row) * heads.dst[2];
         int columns = row < head.rows ? heads.value_depth : 0;
@@ -129,11 +159,11 @@ GROUP_KERNEL void attention(INPUT(query), INPUT(key), INPUT(value), INPUT(mask),
         UNROLL for (int j = 0; j < TILE_K / 8; j++)
             if (j * 8 < columns)
                 *(global uint *)((global ushort *)START(dst) + start + COLUMN(j, 0)) =
-                    narrow_pair(out[i][j][2 * lower] * factor, out[i][j][2 * lower + 1] * factor);
+                    narrow_pair(out[i][j][2 * lower], out[i][j][2 * lower + 1]);
 #else
         FOR_EACH_COLUMN(j, e, TILE_K)
             if (COLUMN(j, e) < columns)
-                store(DST_TYPE, START(dst), start + COLUMN(j, e) * heads.dst[3], out[i][j][2 * lower + e] * factor);
+                store(DST_TYPE, START(dst), start + COLUMN(j, e) * heads.dst[3], out[i][j][2 * lower + e]);
 #endif
     }
 }

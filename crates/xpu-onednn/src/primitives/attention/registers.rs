@@ -17,6 +17,8 @@ const MAX_DEPTH: usize = 256;
 /// The kernel scales scores after it has hidden some with -inf, so a negative scale would make those
 /// the highest, and one that is flushed to zero would make them NaN.
 const MIN_SCALE: f32 = 1e-30;
+/// It also multiplies the scale by log2(e), which must not overflow.
+const MAX_SCALE: f32 = 1e38;
 /// The two heights of a tile, in queries.
 const SHORT: usize = 64;
 const TALL: usize = 128;
@@ -56,7 +58,10 @@ unsafe impl AttentionKernel for InRegisters {
     fn candidates(&self, target: &Target, heads: &Heads, batch: usize) -> Planned<Vec<Tiling>> {
         let depth = heads.depth.max(heads.value_depth) as usize;
         require!(depth <= MAX_DEPTH, "a depth is more than {MAX_DEPTH}");
-        require!(heads.scale >= MIN_SCALE, "the scale is not positive");
+        require!(
+            (MIN_SCALE..=MAX_SCALE).contains(&heads.scale),
+            "the scale is not between {MIN_SCALE:e} and {MAX_SCALE:e}"
+        );
         // Tall tiles read the keys half as often, but there are half as many of them. They are
         // better only while every core still gets several.
         let tall_tiles = batch * heads.heads as usize * (heads.queries as usize / TALL);

@@ -13,12 +13,14 @@ VECTOR_KERNEL void depthwise(INPUT(src), INPUT(weights), OUTPUT(dst), Geometry g
     uint channel = (geometry.a_pitch == 1 ? item % vectors : item / pixels) * WIDTH;
     uint count = lanes_in(geometry.n - channel);
     Place corner = window_corner(&windows, pixel);
-    vec x = 0.0f;
+    vec x = 0.0f, carried = 0.0f;
     for (int index = 0; index < geometry.k; index++) {
         Place tap = window_tap(&windows, index);
         if (is_inside(&windows, corner, tap))
             x += load_lanes(SRC_TYPE, START(src), corner.offset + tap.offset + channel * geometry.a_pitch, geometry.a_pitch, count) *
                  load_lanes(WEIGHTS_TYPE, START(weights), index * tap_stride + channel * geometry.b_pitch, geometry.b_pitch, count);
+        if (ENDS_RUN(index + 1)) CARRY(vec, carried, x);
     }
+    if (RUN_K) x += carried;
     store_results(x, count, &geometry, START(dst), 0, 0, pixel, channel POST_OP_ARGUMENTS);
 }

@@ -9,7 +9,7 @@ use crate::framework::{Launch, Plan, Planned, Target, Tensor, require, suitable}
 use crate::kernels::gemm::sources::{OUTPUT, WINDOWS, program};
 use crate::kernels::gemm::{
     self, Batch, Destination, Detour, Divisor, Factor, Family, Gemm, GemmProblem, Geometry,
-    Windows, extent_as_u32,
+    Windows, extent_as_u32, runs,
 };
 use crate::kernels::pointwise;
 use crate::runtime::args::Arg;
@@ -158,6 +158,7 @@ pub(super) fn depthwise(problem: &ConvolutionProblem, target: &Target) -> Planne
             .define(target.vector_defines(), problem.kernel().len(), false)
             .data_type("SRC_TYPE", src.desc.data_type())
             .data_type("WEIGHTS_TYPE", weights.desc.data_type());
+        let defines = runs::define(defines, taps, runs::PLAIN_SUM_LIMIT);
         let kernel = target.kernel(DEPTHWISE, "depthwise", &defines)?;
         let grid = target.grid(&kernel, items);
         let launch = Launch::new(kernel, grid)

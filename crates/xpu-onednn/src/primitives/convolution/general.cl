@@ -1,4 +1,4 @@
-// One work-item per result, on any layouts and types. Needs layout.cl and post_ops.cl.
+// One work-item per result, on any layouts and types. Needs layout.cl, post_ops.cl and sum.cl.
 
 // Mirrors `Axis`: one of (w, h, d). A missing axis has size 1.
 typedef struct {
@@ -33,7 +33,7 @@ kernel void convolution(INPUT(src), INPUT(weights), OUTPUT(dst), Parameters p PO
         }
         ulong filter = p.grouped ? axis_offset(&p.weights, 0, group) + axis_offset(&p.weights, 1, member)
                                  : axis_offset(&p.weights, 0, channel);
-        float x = 0.0f;
+        Sum sum = {0.0f, 0.0f};
         for (ulong tap = 0; tap < taps; tap++) {
             ulong src_at = axis_offset(&p.src, 0, image), weights_at = filter;
             bool inside = true;
@@ -45,9 +45,10 @@ kernel void convolution(INPUT(src), INPUT(weights), OUTPUT(dst), Parameters p PO
                 weights_at += SPATIAL(p.weights, index, within, p.grouped);
             }
             for (ulong input = 0; inside && input < p.group_inputs; input++)
-                x += load(p.src.type, START(src), src_at + axis_offset(&p.src, 1, group * p.group_inputs + input)) *
-                     load(p.weights.type, START(weights), weights_at + axis_offset(&p.weights, 1 + p.grouped, input));
+                add_compensated(&sum, load(p.src.type, START(src), src_at + axis_offset(&p.src, 1, group * p.group_inputs + input)) *
+                                      load(p.weights.type, START(weights), weights_at + axis_offset(&p.weights, 1 + p.grouped, input)));
         }
+        float x = sum.total;
         float old = POST_OPS_READ_DST ? load(p.dst.type, START(dst), dst_at) : 0.0f;
         APPLY_POST_OPS(x, old, image, channel, pixel, 2, 1);
         store(p.dst.type, START(dst), dst_at, x);

@@ -51,7 +51,7 @@ struct NormSettings {
     scale: ScaleOrShift,
     shift: ScaleOrShift,
     epsilon: f32,
-    length: f32,
+    inverse_length: f32,
 }
 
 impl RowProblem for NormProblem {
@@ -71,7 +71,7 @@ impl RowProblem for NormProblem {
             scale: ScaleOrShift::of(scale.as_ref()),
             shift: ScaleOrShift::of(shift.as_ref()),
             epsilon: self.epsilon.get(),
-            length: self.length() as f32,
+            inverse_length: (self.length() as f64).recip() as f32,
         };
         let mut defines = Defines::new().flag("CENTRED", self.centred);
         if mode != RowMode::General {

@@ -1,5 +1,5 @@
 // Layer and RMS normalisation, in passes over a row: its mean (for layer norm), its variance, and
-// the results. rows.cl divides the work.
+// the results. A row for which that is not accurate is measured again. rows.cl divides the work.
 //
 // Defines: those of rows.cl; CENTRED, 1 to subtract the mean; and, unless GENERAL is set,
 // SCALE_TYPE and SHIFT_TYPE.
@@ -12,7 +12,7 @@ typedef struct {
 typedef struct {
     Rows rows;
     ScaleOrShift scale, shift;
-    float epsilon, length;
+    float epsilon, inverse_length;
 } NormParams;
 
 #if GENERAL
@@ -20,42 +20,87 @@ typedef struct {
 #define SHIFT_TYPE p->shift.type
 #endif
 
+// Below this, squares that underflowed may matter to a variance.
+#define SMALLEST_VARIANCE 0x1p-100f
+
+// How often `norm_rows` may measure a row again.
+#define ROUNDS (CENTRED ? 3 : 1)
+
+typedef struct {
+    float mean, mean_error, variance, epsilon;
+} Moments;
+
+// The second pass of the corrected two-pass algorithm. With an exact mean the deviations would sum
+// to 0, so their average is the error of `mean`. That matters for a row such as 10000 +- 0.01.
+INLINE void measure_spread(Moments *moments, const Row *row, float inverse_length, local float *exchange) {
+    Sum squares = {0.0f, 0.0f}, deviations = {0.0f, 0.0f};
+    FOR_EACH_CHUNK(chunk, *row) {
+        if (has_chunk(row, chunk)) {
+            vec deviation = mask_to_row(row, chunk, read_chunk(row, chunk) - moments->mean, 0.0f);
+            add_to_sum(&squares, deviation * deviation);
+            add_to_sum(&deviations, deviation);
+        }
+    }
+#if CENTRED
+    moments->mean_error = REDUCE_ROW(1, ADD, *row, deviations.total) * inverse_length;
+#endif
+    moments->variance = REDUCE_ROW(2, ADD, *row, squares.total) * inverse_length - moments->mean_error * moments->mean_error;
+}
+
+// False if a sum overflowed or underflowed, or if the mean was so far off that correcting for it
+// cancelled most of the variance, as in a row of equal values.
+INLINE bool is_reliable(const Moments *moments) {
+    float padded = moments->variance + moments->epsilon, error = moments->mean_error;
+    return padded >= SMALLEST_VARIANCE && padded <= FLT_MAX && (error == 0.0f || error * error < moments->variance);
+}
+
+// Starts again with the row scaled so that `largest` is about 1. That changes no result, if epsilon
+// is scaled too.
+INLINE void restart_scaled(Moments *moments, Row *row, float largest) {
+    float unit = ldexp(1.0f, -ilogb(clamp(fmax(largest, sqrt(moments->epsilon)), 0x1p-126f, 0x1p126f)));
+    scale_row(row, unit);
+    moments->mean = 0.0f;
+    // An epsilon that became 0 would make 0 / 0 of a row of equal values.
+    if (moments->epsilon > 0.0f) moments->epsilon = fmax(moments->epsilon * unit * unit, FLT_MIN);
+}
+
 INLINE void norm_rows(Input src, Output dst, const NormParams *p, Input scale, Input shift, bool whole,
                       local float *exchange) {
     FOR_EACH_ROW(index, p->rows) {
         Row row;
         open_row(&row, &p->rows, index, src, dst, whole, 0.0f);
 
-        float mean = 0.0f, mean_error = 0.0f;
+        Moments moments = {0.0f, 0.0f, 0.0f, p->epsilon};
 #if CENTRED
         vec total = 0.0f;
         FOR_EACH_CHUNK(chunk, row) total += read_chunk(&row, chunk);
-        mean = REDUCE_ROW(0, ADD, row, total) / p->length;
+        moments.mean = REDUCE_ROW(0, ADD, row, total) * p->inverse_length;
 #endif
+        measure_spread(&moments, &row, p->inverse_length, exchange);
 
-        // The corrected two-pass algorithm. With an exact mean the deviations would sum to 0, so
-        // their average is the rounding error of `mean`. That matters for a row such as 10000 +-
-        // 0.01.
-        Sum squares = {0.0f, 0.0f}, deviations = {0.0f, 0.0f};
-        FOR_EACH_CHUNK(chunk, row) {
-            if (has_chunk(&row, chunk)) {
-                vec deviation = mask_to_row(&row, chunk, read_chunk(&row, chunk) - mean, 0.0f);
-                add_to_sum(&squares, deviation * deviation);
-                add_to_sum(&deviations, deviation);
+        // Nearly every row is done by now. For any other, round 0 scales it and finds its mean,
+        // round 1 corrects that to the nearest float, and round 2 measures from there. A row that
+        // only waits for its neighbours measures the same again.
+        //
+        // This is a loop because PoCL's compiler takes many minutes over barriers in a branch.
+        ROLLED for (int round = 0; round < ROUNDS && ANY_ROW(3, row, !is_reliable(&moments)); round++) {
+            vec magnitudes = 0.0f;
+            FOR_EACH_CHUNK(chunk, row) magnitudes = fmax(magnitudes, fabs(read_chunk(&row, chunk)));
+            float largest = REDUCE_ROW(0, FMAX, row, magnitudes);
+            if (!is_reliable(&moments)) {
+                if (round == 0) restart_scaled(&moments, &row, largest);
+                else moments.mean += moments.mean_error;
             }
+            measure_spread(&moments, &row, p->inverse_length, exchange);
         }
-#if CENTRED
-        mean_error = REDUCE_ROW(1, ADD, row, deviations.total) / p->length;
-#endif
-        float variance = REDUCE_ROW(2, ADD, row, squares.total) / p->length - mean_error * mean_error;
-        float factor = 1.0f / sqrt((variance < 0.0f ? 0.0f : variance) + p->epsilon);
+        float factor = rsqrt((moments.variance < 0.0f ? 0.0f : moments.variance) + moments.epsilon);
 
         FOR_EACH_CHUNK(chunk, row) {
             if (has_chunk(&row, chunk)) {
                 vec times = 1.0f, plus = 0.0f;
                 if (p->scale.present) times = load_chunk(&row, chunk, SCALE_TYPE, scale, p->scale.stride);
                 if (p->shift.present) plus = load_chunk(&row, chunk, SHIFT_TYPE, shift, p->shift.stride);
-                write_chunk(&row, chunk, fma((read_chunk(&row, chunk) - mean - mean_error) * factor, times, plus));
+                write_chunk(&row, chunk, fma((read_chunk(&row, chunk) - moments.mean - moments.mean_error) * factor, times, plus));
             }
         }
     }

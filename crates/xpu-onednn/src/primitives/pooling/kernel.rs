@@ -37,6 +37,8 @@ struct PoolingParams {
     channels_last: u32,
     empty_result: f32,
     window_size: f32,
+    shrink: f32,
+    unused: u32,
 }
 
 pub(super) fn vector(problem: &PoolingProblem, target: &Target) -> Planned {
@@ -99,6 +101,7 @@ fn plan(problem: &PoolingProblem, target: &Target, defines: &Defines, width: usi
     };
     let channels = dst.dims()[CHANNELS];
     let items = dst.element_count() / channels * channels.div_ceil(width);
+    let window_size = taps.iter().map(|&taps| taps as f32).product();
     let params = PoolingParams {
         src: Layout::of(src),
         dst: Layout::of(dst),
@@ -108,7 +111,9 @@ fn plan(problem: &PoolingProblem, target: &Target, defines: &Defines, width: usi
         op,
         channels_last: u32::from(dst.axis_offset(CHANNELS, 1) == 1),
         empty_result,
-        window_size: taps.iter().map(|&taps| taps as f32).product(),
+        window_size,
+        shrink: cl::shrink_for_sum_of(window_size),
+        unused: 0,
     };
     let kernel = target.kernel(&SOURCE, "pooling", defines)?;
     let grid = target.looping_grid(&kernel, items);

@@ -20,10 +20,13 @@ typedef struct {
     int op, channels_last;
     // The result of a window that holds only padding, and the number of taps in a window.
     float empty_result, window_size;
+    // A power of two that keeps the sum of a window's elements finite, if it multiplies each.
+    float shrink;
+    int unused;
 } PoolingParams;
 
 #if GENERAL
-#define SRC_TYPE p.src.type
+#define SRC_TYPE p->src.type
 #define DST_TYPE p.dst.type
 #define OFFSET(layout, axis, at) axis_offset(&(layout), axis, at)
 #else
@@ -38,6 +41,27 @@ INLINE uint taps_below(const WindowAxis *along, long distance) {
         peel(&taps, along->step);
     }
     return min(taps, along->taps);
+}
+
+// The maximum of a clipped window, or the sum of its elements times `unit`, for `count` channels.
+INLINE vec reduce_window(const PoolingParams *p, Input src, ulong plane, const ulong *first, const uint *taps,
+                         uint count, float unit) {
+    ulong lane_stride = axis_offset(&p->src, 1, 1);
+    vec largest = -INFINITY;
+    Sum sum = {0.0f, 0.0f};
+    for (uint i = 0; i < taps[0]; i++) {
+        for (uint j = 0; j < taps[1]; j++) {
+            ulong line = plane + OFFSET(p->src, 2, first[0] + i * p->axes[0].step)
+                               + OFFSET(p->src, 3, first[1] + j * p->axes[1].step);
+            for (uint k = 0; k < taps[2]; k++) {
+                ulong from = line + OFFSET(p->src, 4, first[2] + k * p->axes[2].step);
+                vec x = load_lanes(SRC_TYPE, src, from, lane_stride, count);
+                if (p->op == POOL_MAX) largest = MAX_OR_NAN(largest, x);
+                else add_compensated(&sum, x * unit);
+            }
+        }
+    }
+    return p->op == POOL_MAX ? largest : sum.total;
 }
 
 VECTOR_KERNEL void pooling(INPUT(src), OUTPUT(dst), PoolingParams p) {
@@ -58,27 +82,19 @@ VECTOR_KERNEL void pooling(INPUT(src), OUTPUT(dst), PoolingParams p) {
         if (!p.channels_last) channel = peel(&rest, pieces) * WIDTH;
         ulong plane = OFFSET(p.src, 0, rest) + axis_offset(&p.src, 1, channel);
         to += OFFSET(p.dst, 0, rest) + axis_offset(&p.dst, 1, channel);
-        ulong src_lane_stride = axis_offset(&p.src, 1, 1);
         uint count = lanes_in(p.channels - channel);
 
-        vec largest = -INFINITY;
-        Sum sum = {0.0f, 0.0f};
-        for (uint i = 0; i < taps[0]; i++) {
-            for (uint j = 0; j < taps[1]; j++) {
-                ulong line = plane + OFFSET(p.src, 2, first[0] + i * p.axes[0].step)
-                                   + OFFSET(p.src, 3, first[1] + j * p.axes[1].step);
-                for (uint k = 0; k < taps[2]; k++) {
-                    ulong from = line + OFFSET(p.src, 4, first[2] + k * p.axes[2].step);
-                    vec x = load_lanes(SRC_TYPE, START(src), from, src_lane_stride, count);
-                    if (p.op == POOL_MAX) largest = MAX_OR_NAN(largest, x);
-                    else add_compensated(&sum, x);
-                }
+        float inside = (float)taps[0] * taps[1] * taps[2];
+        vec x = reduce_window(&p, START(src), plane, first, taps, count, 1.0f);
+        if (p.op != POOL_MAX) {
+            float divisor = p.op == POOL_AVERAGE_EXCLUDE_PADDING ? inside : p.window_size;
+            x /= divisor;
+            if (!all_finite(x)) {
+                // The sum may have overflowed where the average would not.
+                vec sum = reduce_window(&p, START(src), plane, first, taps, count, p.shrink);
+                x = isfinite(x) ? x : LIMIT_MEAN(sum / (divisor * p.shrink), sum, FLT_MAX);
             }
         }
-
-        float inside = (float)taps[0] * taps[1] * taps[2];
-        vec x = largest;
-        if (p.op != POOL_MAX) x = sum.total / (p.op == POOL_AVERAGE_EXCLUDE_PADDING ? inside : p.window_size);
         if (inside == 0.0f) x = p.empty_result;
         store_lanes(DST_TYPE, START(dst), to, axis_offset(&p.dst, 1, 1), count, x);
     }

@@ -12,7 +12,9 @@ typedef struct {
     float finish_operand;
     // The result is raised to 1 / root. 0 means that it stays as it is.
     float root;
-    int unused;
+    // A mean's sum may overflow, so each pass leaves its sums times this power of two. 1 for all
+    // other operations.
+    float shrink;
 } Recipe;
 
 // Whether preparing needs no `pow`, so that an unrolled loop can leave out its large code.
@@ -33,8 +35,16 @@ INLINE void accumulate(Recipe recipe, Sum *sum, vec x) {
     else sum->total = COMBINE(recipe.combine, sum->total, x);
 }
 
+// Multiplies a work-item's `total` by `shrink`. Where it overflowed, it takes `again` instead: the
+// sum of terms that were each multiplied first. Always doing that would make tiny ones underflow.
+#define SHRINK(total, recipe, again)                                       \
+    if ((recipe).shrink != 1.0f) {                                         \
+        total *= (recipe).shrink;                                          \
+        if (!all_finite(total)) total = isfinite(total) ? total : (again); \
+    }
+
 INLINE vec finish(Recipe recipe, vec x) {
-    if (recipe.finish == FINISH_DIVIDE) x /= recipe.finish_operand;
+    if (recipe.finish == FINISH_DIVIDE) x = LIMIT_MEAN(x / recipe.finish_operand, x, FLT_MAX);
     if (recipe.finish == FINISH_ADD) x += recipe.finish_operand;
     if (recipe.finish == FINISH_MAX) x = binary(MAX, x, (vec)recipe.finish_operand);
     if (recipe.root == 0.0f || recipe.root == 1.0f) return x;

@@ -4,6 +4,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::op::ReductionOp;
+use crate::cl::shrink_for_sum_of;
 use crate::desc::float_bits::FloatBits;
 use crate::desc::ops::BinaryOp;
 use crate::error::{Result, ensure};
@@ -41,7 +42,7 @@ pub(super) struct Recipe {
     finish: u32,
     finish_operand: f32,
     root: f32,
-    unused: u32,
+    shrink: f32,
 }
 
 impl From<ReductionOp> for ReductionAlgorithm {
@@ -96,16 +97,20 @@ impl ReductionAlgorithm {
     /// The kernel's argument, where each result combines `count` elements.
     pub(super) fn recipe(&self, count: usize) -> Recipe {
         let (p, epsilon) = self.p_and_epsilon();
+        let shrink = match self.finish {
+            Finish::Divide => shrink_for_sum_of(count as f32),
+            Finish::Nothing | Finish::Add | Finish::Max => 1.0,
+        };
         Recipe {
             power: p,
             combine: self.combine.code(),
             finish: self.finish as u32,
             finish_operand: match self.finish {
-                Finish::Divide => count as f32,
+                Finish::Divide => count as f32 * shrink,
                 Finish::Nothing | Finish::Add | Finish::Max => epsilon,
             },
             root: if self.root { p } else { 0.0 },
-            unused: 0,
+            shrink,
         }
     }
 
@@ -117,15 +122,21 @@ impl ReductionAlgorithm {
 
 impl Recipe {
     /// The recipes for two passes. The first prepares and combines, and leaves partial results. The
-    /// second combines those and finishes.
-    pub(super) fn split(self) -> (Self, Self) {
+    /// second combines those and finishes. A partial result has at most `terms` elements.
+    pub(super) fn split(self, terms: usize) -> (Self, Self) {
+        let shrink = self.shrink.max(shrink_for_sum_of(terms as f32));
         (
             Self {
                 finish: Finish::Nothing as u32,
                 root: 0.0,
+                shrink,
                 ..self
             },
-            Self { power: 0.0, ..self },
+            Self {
+                power: 0.0,
+                shrink: self.shrink / shrink,
+                ..self
+            },
         )
     }
 }

@@ -29,6 +29,22 @@ typedef struct {
     Recipe recipe;
 } VectorReductionParams;
 
+// Loads step number `step` of the result whose elements start at `from`. Spare lanes get `filler`.
+INLINE vec load_step(const VectorReductionParams *p, Input src, ulong from, uint first_lane, uint step, float filler) {
+    uint row = p->reduced.levels > 0 ? step / p->steps_per_row : 0, at = step - row * p->steps_per_row;
+    uint count = lanes_in(p->length - (p->lanes_kept ? first_lane : at * WIDTH));
+    ulong offset = from + loop_offsets(&p->reduced, row).of[0] + at * p->step_stride;
+    return first_lanes(load_lanes(SRC_TYPE, src, offset, p->src_lane_stride, count), count, filler);
+}
+
+// A member's sum of its steps, each times `shrink`. It seldom runs, so it is kept small.
+INLINE vec sum_shrunk(const VectorReductionParams *p, Input src, ulong from, uint first_lane, uint step, uint end) {
+    Sum sum = {0.0f, 0.0f};
+    ROLLED for (; step < end; step += 1u << p->team_log2)
+        add_compensated(&sum, load_step(p, src, from, first_lane, step, 0.0f) * p->recipe.shrink);
+    return sum.total;
+}
+
 TEAM_KERNEL void reduce(INPUT(src), OUTPUT(dst), VectorReductionParams p) {
     uint team = 1u << p.team_log2, member = get_local_id(0) & (team - 1);
     uint item = get_global_id(0) >> p.team_log2, split = item / p.results, result = item % p.results;
@@ -41,7 +57,7 @@ TEAM_KERNEL void reduce(INPUT(src), OUTPUT(dst), VectorReductionParams p) {
     float identity = identity_of(p.recipe.combine);
     Sum sum = {identity, 0.0f};
     uint end = active ? min((split + 1) * p.steps_per_split, p.steps) : 0;
-    uint step = split * p.steps_per_split + member;
+    uint first_step = split * p.steps_per_split + member, step = first_step;
 #if TEAMS
     // While the steps are full, aligned and evenly spaced vectors, issue several loads at once to
     // hide their latency. They are accumulated in the same order as below, so the result is the
@@ -57,13 +73,9 @@ TEAM_KERNEL void reduce(INPUT(src), OUTPUT(dst), VectorReductionParams p) {
         }
     }
 #endif
-    for (; step < end; step += team) {
-        uint row = p.reduced.levels > 0 ? step / p.steps_per_row : 0, at = step - row * p.steps_per_row;
-        uint count = lanes_in(p.length - (p.lanes_kept ? first_lane : at * WIDTH));
-        ulong offset = from + loop_offsets(&p.reduced, row).of[0] + at * p.step_stride;
-        vec x = prepare(p.recipe, load_lanes(SRC_TYPE, START(src), offset, p.src_lane_stride, count));
-        accumulate(p.recipe, &sum, first_lanes(x, count, identity));
-    }
+    for (; step < end; step += team)
+        accumulate(p.recipe, &sum, prepare(p.recipe, load_step(&p, START(src), from, first_lane, step, identity)));
+    SHRINK(sum.total, p.recipe, sum_shrunk(&p, START(src), from, first_lane, first_step, end))
 
     float team_total = reduce_lanes(p.recipe.combine, sum.total);
 #if TEAMS

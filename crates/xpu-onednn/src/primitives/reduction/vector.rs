@@ -96,10 +96,11 @@ pub(super) fn plan(
     let first_split = partial
         .desc
         .sub_view(dst.desc.dims(), Dims::from_elem(0, dims.len()))?;
-    let (before, after) = recipe.split();
+    let steps_per_split = steps.div_ceil(splits);
+    let (before, after) = recipe.split(steps_per_split * target.width());
     let params = VectorReductionParams {
         splits: splits as u32,
-        steps_per_split: steps.div_ceil(splits) as u32,
+        steps_per_split: steps_per_split as u32,
         split_stride: partial.desc.strides()[axis] as u64,
         ..unsplit_params(target, &src.desc, &first_split, before)?
     };

@@ -54,9 +54,10 @@ GROUP_KERNEL void gemm(INPUT(a), INPUT(b), OUTPUT(dst), Geometry geometry
     cursor_in_matrix(&a, A_TILE, a_data, geometry.a_pitch, m, geometry.m);
 #endif
     cursor_in_matrix(&b, B_TILE, b_data, geometry.b_pitch, n, geometry.n);
-    Sums sums;
-    sums_clear(&sums, extent);
-    multiply(&sums, A_TILE, &a, false, stages, B_TILE, &b, extent, k, min(k + geometry.k_per_split, geometry.k), stages);
+    Sums sums, carried;
+    BEGIN_SUMS(sums, carried, extent);
+    multiply(&sums, &carried, A_TILE, &a, false, stages, B_TILE, &b, extent, k, min(k + geometry.k_per_split, geometry.k), stages);
+    END_SUMS(sums, carried, extent);
 
     SHARED float *slab = (SHARED float *)stages;
     long start = batch_offset(&geometry, geometry.dst_batch, batch) + split * geometry.dst_split;

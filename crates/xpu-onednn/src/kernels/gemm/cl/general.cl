@@ -1,4 +1,4 @@
-// One work-item per result, on any layouts and types. Needs layout.cl and post_ops.cl.
+// One work-item per result, on any layouts and types. Needs layout.cl, post_ops.cl and sum.cl.
 
 // Mirrors `Parameters`. The factors are broadcast to the destination's batch.
 typedef struct {
@@ -18,10 +18,11 @@ kernel void matmul(INPUT(src), INPUT(weights), OUTPUT(dst), Parameters p POST_OP
             src_at += axis_offset(&p.src, axis, at);
             weights_at += axis_offset(&p.weights, axis, at);
         }
-        float x = 0.0f;
+        Sum sum = {0.0f, 0.0f};
         for (ulong k = 0; k < p.k; k++)
-            x += load(p.src.type, START(src), src_at + axis_offset(&p.src, column_axis, k)) *
-                 load(p.weights.type, START(weights), weights_at + axis_offset(&p.weights, row_axis, k));
+            add_compensated(&sum, load(p.src.type, START(src), src_at + axis_offset(&p.src, column_axis, k)) *
+                                  load(p.weights.type, START(weights), weights_at + axis_offset(&p.weights, row_axis, k)));
+        float x = sum.total;
         ulong dst_at = element_offset(&p.dst, &p.shape, item);
         float old = POST_OPS_READ_DST ? load(p.dst.type, START(dst), dst_at) : 0.0f;
         APPLY_POST_OPS(x, old, batch, row, column, 2, 1);

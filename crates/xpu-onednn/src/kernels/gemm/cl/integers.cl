@@ -1,11 +1,12 @@
 // Small integer helpers. Needs types.cl.
 
-// Keeps a loop from being unrolled.
-#define ROLLED _Pragma("unroll 1")
 // Unlike min and max, these are constant expressions, and can size an array.
 #define LESSER(a, b) ((a) < (b) ? (a) : (b))
 #define GREATER(a, b) ((a) > (b) ? (a) : (b))
 #define DIV_CEIL(whole, piece) (((whole) + (piece) - 1) / (piece))
+
+// Whether a run of a long sum ends after this many terms: see runs.rs. Never, if RUN_K is 0.
+#define ENDS_RUN(terms) (RUN_K && ((terms) & (RUN_K - 1)) == 0)
 
 // Mirrors `Divisor`: division by a multiplication, for dividends below 2^31.
 typedef struct {

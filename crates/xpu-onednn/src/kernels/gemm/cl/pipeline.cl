@@ -24,10 +24,17 @@ INLINE void copy_through_registers(TileCopy *copy, Tile tile, local tile_t *data
     copy_begin(copy, tile, data, cursor, k + TILE_K, k_end, 0, 1);
 }
 
+// Ends a run of a long sum. `volatile` keeps `carried` in memory: it is seldom used, and the
+// registers are full.
+INLINE void sums_carry(volatile Sums *carried, Sums *sums, int2 extent) {
+    UNROLL for (int i = 0; i < sizeof(Sums) / sizeof(float); i++)
+        CARRY(float, ((volatile float *)carried)[i], ((float *)sums)[i]);
+}
+
 // Adds A times B over k_begin..k_end to the first `extent` rows and columns of `sums`. With
 // `a_preloaded`, `a` is not used: A's tiles are already in local memory, one after another at
 // `a_tiles`. No work-item may be using the stages on entry, and none is on return.
-INLINE void multiply(Sums *sums, Tile a_tile, const Cursor *a, bool a_preloaded, const local tile_t *a_tiles,
+INLINE void multiply(Sums *sums, Sums *carried, Tile a_tile, const Cursor *a, bool a_preloaded, const local tile_t *a_tiles,
                      Tile b_tile, const Cursor *b, int2 extent, int k_begin, int k_end, local tile_t *stages) {
     // Fill every stage but the last.
     TileCopy a_copy, b_copy;
@@ -81,6 +88,7 @@ INLINE void multiply(Sums *sums, Tile a_tile, const Cursor *a, bool a_preloaded,
         READ_SLICE(0, 0);
         sums_add(sums, &slices[1]);
 #endif
+        if (ENDS_RUN(k + TILE_K)) sums_carry(carried, sums, extent);
     }
     async_wait(0);
     group_barrier();

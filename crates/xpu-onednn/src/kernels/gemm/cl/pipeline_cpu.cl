@@ -14,12 +14,13 @@ INLINE void copy_tile(Tile tile, float *data, const Cursor *cursor, int k, int k
         }
 }
 
-INLINE void multiply(Sums *sums, Tile a_tile, const Cursor *a, bool a_preloaded, const float *a_tiles,
+INLINE void multiply(Sums *sums, Sums *carried, Tile a_tile, const Cursor *a, bool a_preloaded, const float *a_tiles,
                      Tile b_tile, const Cursor *b, int2 extent, int k_begin, int k_end, float *stage) {
     for (int k = k_begin; k < k_end; k += TILE_K, a_tiles += a_preloaded ? A_SIZE : 0) {
         int depth = DIV_CEIL(min(k_end - k, TILE_K), CHUNK) * CHUNK;
         if (!a_preloaded) copy_tile(a_tile, stage, a, k, k_end, extent.x, depth);
         copy_tile(b_tile, stage + A_SIZE, b, k, k_end, extent.y, depth);
         sums_add_product(sums, a_tile, a_preloaded ? a_tiles : stage, b_tile, stage + A_SIZE, extent, depth);
+        if (ENDS_RUN(k + TILE_K)) sums_carry(carried, sums, extent);
     }
 }

@@ -6,9 +6,9 @@ kernel void sum_splits(INPUT(partial), OUTPUT(dst), Geometry geometry, uint batc
     uint line = index / vectors_per_row, column = (index - line * vectors_per_row) * WIDTH, batch = line / geometry.m;
     if (batch >= batches) return;
     uint count = min(geometry.n - column, (uint)WIDTH);
-    vec x = 0.0f;
+    Sum sum = {0.0f, 0.0f};
     for (uint split = 0; split < geometry.splits.value; split++)
-        x += load_lanes(F32, START(partial), ((ulong)split * batches * geometry.m + line) * geometry.n + column, 1, count);
-    store_results(x, count, &geometry, START(dst), batch_offset(&geometry, geometry.dst_batch, batch), batch,
+        add_compensated(&sum, load_lanes(F32, START(partial), ((ulong)split * batches * geometry.m + line) * geometry.n + column, 1, count));
+    store_results(sum.total, count, &geometry, START(dst), batch_offset(&geometry, geometry.dst_batch, batch), batch,
                   line - batch * geometry.m, column POST_OP_ARGUMENTS);
 }

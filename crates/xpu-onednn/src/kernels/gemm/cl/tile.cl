@@ -24,6 +24,7 @@
 //   sums_scale_rows      multiplies each row by a factor, for attention's tiled.cl
 //   Slice, slice_read    on a GPU: the registers that hold SLICE_K values of k from both tiles
 //   sums_add             on a GPU: adds a slice's product to the sums
+//   sums_carry           on a CPU: ends a run of a long sum (see runs.rs)
 
 // Describes one factor's tile. It is always a constant, so it costs nothing after inlining.
 typedef struct {
@@ -46,6 +47,16 @@ INLINE int tile_line_length(Tile tile) { return tile.along_k ? tile.depth : tile
 
 #define A_TILE tile_of(TILE_M, TILE_K, A_ALONG_K, FACTOR_A)
 #define B_TILE tile_of(TILE_N, TILE_K, B_ALONG_K, FACTOR_B)
+
+// A long sum has a second set of accumulators, `carried`, into which `multiply` carries each run.
+// These two go before its first `multiply` and after its last, which leaves the result in `sums`.
+#define BEGIN_SUMS(sums, carried, extent)        \
+    do {                                         \
+        sums_clear(&sums, extent);               \
+        if (RUN_K) sums_clear(&carried, extent); \
+    } while (0)
+#define END_SUMS(sums, carried, extent) \
+    if (RUN_K) sums_carry(&carried, &sums, extent), sums = carried
 
 // Each family spreads the sums over registers in its own way. So finished sums are written to the
 // slab, a row-major array of floats in shared memory, where common code can read them. Its rows

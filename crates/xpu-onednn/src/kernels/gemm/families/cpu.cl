@@ -40,11 +40,10 @@ INLINE void sums_add_product(Sums *sums, Tile a_tile, const float *a, Tile b_til
     long a_step = tile_index(a_tile, 0, 1);
     for (int panel = 0; panel < DIV_CEIL(extent.y, BLOCK_N); panel++)
         for (int row = 0; row < extent.x; row += BLOCK_M) {
+            // Each step is summed from zero and added at the end, which rounds less than adding
+            // every term to the larger total.
             vector_t left[BLOCK_M], right[BLOCK_M];
-            UNROLL for (int i = 0; i < BLOCK_M; i++) {
-                left[i] = sums->at[panel][row + i][0];
-                right[i] = sums->at[panel][row + i][1];
-            }
+            UNROLL for (int i = 0; i < BLOCK_M; i++) left[i] = right[i] = 0.0f;
             const float *rows = a + tile_index(a_tile, row, 0);
             const vector_t *columns = (const vector_t *)(b + tile_index(b_tile, panel * BLOCK_N, 0));
             // `depth` is a whole number of chunks, padded with zeros, so steps of 4 leave no remainder.
@@ -56,10 +55,17 @@ INLINE void sums_add_product(Sums *sums, Tile a_tile, const float *a, Tile b_til
                         right[i] += factor * columns[1];
                     }
             UNROLL for (int i = 0; i < BLOCK_M; i++) {
-                sums->at[panel][row + i][0] = left[i];
-                sums->at[panel][row + i][1] = right[i];
+                sums->at[panel][row + i][0] += left[i];
+                sums->at[panel][row + i][1] += right[i];
             }
         }
+}
+
+INLINE void sums_carry(Sums *carried, Sums *sums, int2 extent) {
+    for (int panel = 0; panel < DIV_CEIL(extent.y, BLOCK_N); panel++)
+        for (int row = 0; row < extent.x; row++)
+            UNROLL for (int side = 0; side < 2; side++)
+                CARRY(vector_t, carried->at[panel][row][side], sums->at[panel][row][side]);
 }
 
 INLINE void sums_scale_rows(Sums *sums, const float *factors, int2 extent) {

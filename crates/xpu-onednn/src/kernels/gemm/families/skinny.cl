@@ -13,6 +13,9 @@
 #define K_STEP (PARTS_M * CHUNK)
 // How many chunks of B, in each span, cover the values of k in one chunk of A.
 #define LINES (B_ALONG_K ? 1 : CHUNK)
+// A round adds at most 16 terms to each sum. Carrying costs little beside waiting for B, so this
+// kernel's runs are shorter than RUN_K.
+#define ROUNDS_PER_RUN 16
 
 // One round: multiplies `depth` chunks of each row of A, starting at `k`. A is padded to whole chunks,
 // but a B that does not lie along k is not, so only `lines` of its rows are read for a chunk. Every
@@ -55,23 +58,32 @@ GROUP_KERNEL void gemm(INPUT(a), INPUT(b), OUTPUT(dst), Geometry geometry POST_O
         rows[i] = element_at(FACTOR_A, element_at(FACTOR_A, START(a), batch_offset(&geometry, geometry.a_batch, batch)),
                              min(i, geometry.m - 1) * geometry.a_pitch);
     floats_t sums[TILE_M][SPANS];
+    // For a long sum: see runs.rs. `volatile` keeps it out of the registers.
+    volatile floats_t carried[TILE_M][SPANS];
     UNROLL for (int j = 0; j < SPANS; j++) {
         int column = n + (j * PARTS_N + n_item) * SPAN;
         columns[j] = element_at(FACTOR_B, element_at(FACTOR_B, START(b), batch_offset(&geometry, geometry.b_batch, batch)),
                                 (column < geometry.n ? column : n) * (B_ALONG_K ? geometry.b_pitch : 1));
-        UNROLL for (int i = 0; i < TILE_M; i++) sums[i][j] = 0.0f;
+        UNROLL for (int i = 0; i < TILE_M; i++) {
+            sums[i][j] = 0.0f;
+            if (RUN_K) carried[i][j] = 0.0f;
+        }
     }
 
     // Whole rounds first, then what is left of k, one chunk at a time.
     int k = k_begin + k_item * CHUNK;
-    ROLLED for (; k + (DEPTH - 1) * K_STEP + CHUNK <= k_end; k += DEPTH * K_STEP)
+    ROLLED for (int round = 1; k + (DEPTH - 1) * K_STEP + CHUNK <= k_end; k += DEPTH * K_STEP, round++) {
         add_round(sums, rows, columns, geometry.b_pitch, k, DEPTH, CHUNK);
+        if (RUN_K && round % ROUNDS_PER_RUN == 0)
+            UNROLL for (int i = 0; i < TILE_M; i++)
+                UNROLL for (int j = 0; j < SPANS; j++) CARRY(floats_t, carried[i][j], sums[i][j]);
+    }
     ROLLED for (; k < k_end; k += K_STEP) add_round(sums, rows, columns, geometry.b_pitch, k, 1, k_end - k);
 
     UNROLL for (int i = 0; i < TILE_M; i++)
         UNROLL for (int j = 0; j < SPANS; j++) {
             float values[CHUNK];
-            store_floats(sums[i][j], 0, values);
+            store_floats(RUN_K ? sums[i][j] + carried[i][j] : sums[i][j], 0, values);
             // If B lies along k, a vector's lanes are parts of one column's sum.
             UNROLL for (int e = SPAN; e < CHUNK; e++) values[0] += values[e];
             UNROLL for (int e = 0; e < SPAN; e++)

@@ -6,6 +6,7 @@ use crate::hardware::Processor;
 use crate::kernels::gemm::family::{Family, Stores, Variant};
 use crate::kernels::gemm::loader::Loader;
 use crate::kernels::gemm::product::{Destination, Gemm};
+use crate::kernels::gemm::runs;
 use crate::kernels::gemm::schedule::{Estimate, Schedule};
 use crate::kernels::gemm::sources::{LOADERS, OUTPUT, program};
 use crate::kernels::gemm::tiling::Tiling;
@@ -132,6 +133,12 @@ unsafe impl Variant for Skinny {
             schedule: Schedule::whole_tiles(tiling, splits),
             cost: 0.0,
         })
+    }
+
+    /// k is divided among the splits and the work-items. If that leaves each no more than a run,
+    /// there is nothing to carry.
+    fn plain_sum_limit(&self, tiling: &Tiling, splits: usize) -> usize {
+        runs::PLAIN_SUM_LIMIT.max(runs::RUN_K * tiling.parts[0] * splits)
     }
 
     fn source(&self) -> &'static Source {

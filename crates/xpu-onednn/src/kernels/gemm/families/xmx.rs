@@ -6,6 +6,7 @@ use crate::kernels::gemm::family::{Family, SelfCheck, Stores, Variant, require_h
 use crate::kernels::gemm::loader::Loader;
 use crate::kernels::gemm::pipeline;
 use crate::kernels::gemm::product::{Destination, Gemm};
+use crate::kernels::gemm::runs;
 use crate::kernels::gemm::schedule::{self, Estimate};
 use crate::kernels::gemm::sources::{GPU_PIPELINE, program_on_shared_loop};
 use crate::kernels::gemm::tiling::Tiling;
@@ -84,6 +85,10 @@ unsafe impl Variant for Xmx {
 
     fn estimate(&self, target: &Target, gemm: &Gemm, tiling: Tiling) -> Option<Estimate> {
         schedule::fastest_split(target, gemm, tiling)
+    }
+
+    fn plain_sum_limit(&self, _: &Tiling, _: usize) -> usize {
+        runs::MATRIX_PLAIN_SUM_LIMIT
     }
 
     fn source(&self) -> &'static Source {
