@@ -67,11 +67,11 @@ impl IrBuilder {
             Unary::Cos => self.trigonometric(Math::cos, x),
             Unary::Tanh => self.math(Math::tanh, x),
             Unary::Erf => self.math(Math::erf, x),
-            Unary::Sigmoid => {
-                let one = self.float(1.0);
-                self.logistic(one, x)
+            Unary::Sigmoid => self.logistic(x),
+            Unary::Silu => {
+                let gate = self.logistic(x);
+                self.op(IrOp::Mul, x, gate)
             }
-            Unary::Silu => self.logistic(x, x),
             Unary::Gelu => {
                 let scaled = self.with_float(IrOp::Mul, x, std::f32::consts::FRAC_1_SQRT_2);
                 let step = self.math(Math::erf, scaled);
@@ -87,18 +87,21 @@ impl IrBuilder {
                 let curve = self.with_float(IrOp::Mul, square, 0.044_715 * SQRT_8_OVER_PI);
                 let slope = self.with_float(IrOp::Add, curve, SQRT_8_OVER_PI);
                 let scaled = self.op(IrOp::Mul, x, slope);
-                self.logistic(x, scaled)
+                let gate = self.logistic(scaled);
+                self.op(IrOp::Mul, x, gate)
             }
         };
         self.narrow(unrounded, dtype)
     }
 
-    /// `numerator / (1 + exp(-argument))`.
-    fn logistic(&mut self, numerator: InstId, argument: InstId) -> InstId {
-        let negated = self.negate(argument);
+    /// `1 / (1 + exp(-x))`. Callers multiply by it, since an exact reciprocal is cheaper than any
+    /// other exact quotient.
+    fn logistic(&mut self, x: InstId) -> InstId {
+        let one = self.float(1.0);
+        let negated = self.negate(x);
         let exp = self.math(Math::exp, negated);
-        let denominator = self.with_float(IrOp::Add, exp, 1.0);
-        self.op(IrOp::Div, numerator, denominator)
+        let denominator = self.op(IrOp::Add, exp, one);
+        self.op(IrOp::Div, one, denominator)
     }
 
     pub(super) fn binary(&mut self, op: Binary, a: InstId, b: InstId, dtype: DataType) -> InstId {
