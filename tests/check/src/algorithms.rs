@@ -1,12 +1,15 @@
 //! The eltwise and binary algorithms: their names, references and error bounds.
 
+use std::f64::consts::{PI, SQRT_2};
+
 use anyhow::{Context, Result};
 use xpu_onednn::{BinaryOp, EltwiseOp};
 
 use crate::{
+    bounds::{U, UNDERFLOW},
     data::Tensor,
     dnnl::operations,
-    expected::{Expected, ROUNDOFF},
+    expected::Expected,
     random::Dice,
     report::skip,
     syntax::shape,
@@ -35,7 +38,7 @@ const ELTWISE: &[(&str, Option<i32>, f32)] = &[
     ("relu", Some(0x1f), ALGEBRAIC),
     ("round", Some(0x40), 0.0),
     ("soft_relu", Some(0x9f), TRANSCENDENTAL),
-    ("sqrt", Some(0x6f), ALGEBRAIC),
+    ("sqrt", Some(0x6f), 0.0),
     ("square", Some(0x4f), ALGEBRAIC),
     ("swish", Some(0xdf), TRANSCENDENTAL),
     ("tanh", Some(0x2f), TRANSCENDENTAL),
@@ -114,54 +117,78 @@ impl Eltwise {
                 error
             }
         });
-        Expected { error, ..input }.then(|x| self.reference(x))
+        Expected { error, ..input }.then(|x| Ok(self.reference(x)))
     }
 
-    pub(crate) fn reference(&self, src: &Tensor) -> Result<Expected> {
+    /// libdnnl's form of the algorithm, if it has one with these parameters.
+    pub(crate) fn in_libdnnl(&self) -> Option<impl Fn(&Tensor) -> Result<Tensor>> {
         let Self {
             name, alpha, beta, ..
         } = *self;
-        let (a, b) = (f64::from(alpha), f64::from(beta));
-        let host = |f: &dyn Fn(f64) -> f64| src.map(|x| f(x.into()) as f32);
-        let value = match (name, self.number) {
-            // Version 2 has these two without parameters.
-            ("soft_relu", _) if alpha != 1.0 => {
-                host(&|x| ((a * x).max(0.0) + (-(a * x).abs()).exp().ln_1p()) / a)
-            }
-            ("hardswish", _) if (alpha, beta) != (1.0 / 6.0, 0.5) => {
-                host(&|x| x * (a * x + b).clamp(0.0, 1.0))
-            }
-            (_, Some(number)) => operations::eltwise(number, src, alpha, beta)?,
-            (_, None) => host(&|x| (a * x + b).clamp(0.0, 1.0)),
-        };
-        // Where terms cancel, the error goes with the terms and not with the result.
-        let terms = |x: f32| match name {
-            "linear" | "hardsigmoid" => (alpha * x).abs() + beta.abs(),
-            "hardswish" => ((alpha * x).abs() + beta.abs()).min(1.0 + 2.0 * beta.abs()) * x.abs(),
-            "gelu_erf" | "gelu_tanh" | "mish" => 2.0 * x.abs().min(16.0),
-            "elu" => alpha.abs(),
+        // Version 2 has these two without parameters.
+        let lacks_parameters = (name == "soft_relu" && alpha != 1.0)
+            || (name == "hardswish" && (alpha, beta) != (1.0 / 6.0, 0.5));
+        let number = self.number.filter(|_| !lacks_parameters)?;
+        Some(move |src: &Tensor| operations::eltwise(number, src, alpha, beta))
+    }
 
-            // libdnnl's takes a difference of logarithms as large as `x`.
-            "soft_relu" if alpha == 1.0 => 1.0 + x.abs(),
-            "soft_relu" => 1.0 / alpha.abs(),
+    fn in_f64(&self, x: f64) -> f64 {
+        let (a, b) = (f64::from(self.alpha), f64::from(self.beta));
+        let logistic = |x: f64| 1.0 / (1.0 + (-x).exp());
+        let softplus = |x: f64| x.max(0.0) + (-x.abs()).exp().ln_1p();
+        match self.name {
+            "abs" => x.abs(),
+            "clip" | "clip_v2" => x.clamp(a, b),
+            "elu" if x < 0.0 => a * x.exp_m1(),
+            "relu" if x < 0.0 && a == 0.0 => 0.0,
+            "relu" if x < 0.0 => a * x,
+            "elu" | "relu" => x,
+            "exp" => x.exp(),
+            "gelu_erf" => 0.5 * x * libm::erfc(-x / SQRT_2),
+            "gelu_tanh" => x * logistic(2.0 * (2.0 / PI).sqrt() * (x + 0.044715 * x.powi(3))),
+            "hardsigmoid" => (a * x + b).clamp(0.0, 1.0),
+            "hardswish" => x * (a * x + b).clamp(0.0, 1.0),
+            "linear" => a * x + b,
+            "log" => x.ln(),
+            "logistic" => logistic(x),
+            "mish" => x * softplus(x).tanh(),
+            "pow" => a * x.powf(b),
+            "round" => x.round_ties_even(),
+            "soft_relu" => softplus(a * x) / a,
+            "sqrt" => x.sqrt(),
+            "square" => x * x,
+            "swish" => x * logistic(a * x),
+            "tanh" => x.tanh(),
+            other => unreachable!("`{other}` is in `ELTWISE`, but has no formula"),
+        }
+    }
+
+    pub(crate) fn reference(&self, src: &Tensor) -> Expected {
+        let (alpha, beta) = (f64::from(self.alpha), f64::from(self.beta));
+        // Where terms cancel, the error goes with the terms and not with the result.
+        let terms = |x: f64| match self.name {
+            "linear" => (alpha * x).abs() + beta.abs(),
+            "hardsigmoid" => ((alpha * x).abs() + beta.abs()).min(1.0 + 2.0 * beta.abs()),
+            "hardswish" => ((alpha * x).abs() + beta.abs()).min(1.0 + 2.0 * beta.abs()) * x.abs(),
+            "gelu_erf" | "gelu_tanh" => 2.0 * x.abs().min(16.0),
             _ => 0.0,
         };
-        let floor = if name == "log" || (name == "soft_relu" && alpha == 1.0) {
-            operations::LOG_ERROR
-        } else if self.tolerance > 0.0 {
-            // A device may flush subnormals.
-            1e3 * f32::MIN_POSITIVE
-        } else {
-            0.0
+        let result = |&x: &f32| {
+            let (x, y) = (f64::from(x), self.in_f64(x.into()));
+            let overflows = self.name == "pow" && x != 0.0 && x.powf(beta).abs() > f32::MAX.into();
+            // oneDNN leaves open what becomes of NaN and infinities. xpu keeps NaN.
+            match self.tolerance > 0.0 {
+                _ if x.is_nan() => (x, 0.0),
+                false => (f64::from(y as f32), 0.0),
+                true if x.is_infinite() || overflows => (0.0, f64::INFINITY),
+                true if y.is_infinite() => (y, 0.0),
+                true => (
+                    y,
+                    f64::from(self.tolerance) * y.abs() + 4.0 * U * terms(x) + 16.0 * UNDERFLOW,
+                ),
+            }
         };
-        // oneDNN leaves open what becomes of NaN and infinities. xpu keeps NaN.
-        let value = value.zip(src, |y, x| if x.is_nan() { x } else { y });
-        let error = value.zip(src, |y, x| match x.is_finite() {
-            true if y.is_finite() => self.tolerance * y.abs() + 4.0 * ROUNDOFF * terms(x) + floor,
-            false if x.is_infinite() && self.tolerance > 0.0 => f32::INFINITY,
-            _ => 0.0,
-        });
-        Ok(Expected { value, error })
+        Expected::from_f64(&src.dims, src.values.iter().map(result))
     }
 }
 
@@ -220,19 +247,7 @@ impl Binary {
             };
             value = value.zip(&a.expand(&dims), |y, x| if x.is_nan() { of_nan } else { y });
         }
-        // OpenCL rounds all but division correctly, which may be 2.5 ulp off.
-        let relative = if self.op() == BinaryOp::Div {
-            6.0 * ROUNDOFF
-        } else {
-            0.0
-        };
-        Ok(Expected::new(value, |x| {
-            if x.is_finite() {
-                relative * x.abs()
-            } else {
-                0.0
-            }
-        }))
+        Ok(Expected::exact(value))
     }
 
     /// Applies the algorithm to a result that already has an error.

@@ -1,12 +1,16 @@
 //! Runs a primitive on seeded data, between poisoned guards, and compares what it wrote.
 
+use std::ops::RangeInclusive;
+
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 use xpu_core::{Buffer, MemoryKind};
 use xpu_onednn::{Arg, Args, DataType, Dispatch, Engine, Memory, MemoryDesc, Primitive, Stream};
 
 use crate::{
+    bounds::Bounds,
     data::{Tensor, Type},
+    distribution::Distribution,
     dnnl::Layout,
     expected::{Expected, same},
     report::skip,
@@ -115,6 +119,7 @@ pub(crate) struct Bench<'a> {
     stream: &'a Stream,
     engine: Engine,
     rng: Rng,
+    pub(crate) distribution: Distribution,
 }
 
 /// An operand on the device, with `guard` bytes of poison on either side.
@@ -146,11 +151,30 @@ impl<'a> Bench<'a> {
             stream,
             engine,
             rng: Rng::with_seed(settings.seed),
+            distribution: case.value("data", Distribution::Uniform)?,
         })
     }
 
     pub(crate) fn engine(&self) -> &Engine {
         &self.engine
+    }
+
+    pub(crate) fn bounds(&self) -> Bounds {
+        Bounds(self.distribution)
+    }
+
+    /// Compares the host's reference with `libdnnl`'s, where that is accurate enough to tell: on
+    /// uniform data, and sums of few `terms`.
+    pub(crate) fn confirm(
+        &self,
+        expected: &Expected,
+        terms: usize,
+        libdnnl: impl FnOnce() -> Result<Tensor>,
+    ) -> Result<()> {
+        if self.distribution == Distribution::Uniform && terms <= 1 << 15 {
+            expected.confirm(&libdnnl()?)?;
+        }
+        Ok(())
     }
 
     /// Part `slot` of `--strides` if it is given, or else part `part` of the tag option `option`.
@@ -212,6 +236,21 @@ impl<'a> Bench<'a> {
             };
             data_type.round(value(i, x))
         });
+    }
+
+    /// Replaces a floating-point input by the data of `--data`, within `magnitudes`, unless that is
+    /// uniform. Element `i` is in row `row(i)`.
+    pub(crate) fn harden(
+        &mut self,
+        operand: &mut Operand,
+        magnitudes: RangeInclusive<f32>,
+        row: impl Fn(usize) -> usize,
+    ) {
+        if self.distribution != Distribution::Uniform && operand.data_type.is_float() {
+            let sample =
+                (self.distribution).sampler(operand.data_type, magnitudes, self.rng.u64(..));
+            self.fill(operand, |i, x| sample(row(i), x));
+        }
     }
 
     /// An input of random numbers up to `amplitude`. Integers span at least -8 to 8.

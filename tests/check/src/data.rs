@@ -69,6 +69,15 @@ impl Type {
         }
     }
 
+    /// The smallest positive value that is normal once it is an `f32`.
+    pub(crate) fn smallest(self) -> f32 {
+        match self {
+            Self::F16 => f16::MIN_POSITIVE_SUBNORMAL.to_f32(),
+            Self::F32 | Self::Bf16 => f32::MIN_POSITIVE,
+            Self::S32 | Self::S8 | Self::U8 => 1.0,
+        }
+    }
+
     /// The nearest value of this type, ties to even. Integers saturate.
     pub(crate) fn round(self, x: f32) -> f32 {
         match self {

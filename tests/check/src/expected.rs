@@ -1,18 +1,11 @@
 //! Reference results with error bounds, and the comparison against them.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use crate::data::{Tensor, Type, index_of};
 
 /// The largest relative error of one f32 rounding.
 pub(crate) const ROUNDOFF: f32 = f32::EPSILON / 2.0;
-
-/// How far two f32 sums of `terms` terms, added in any order, may differ, relative to the sum of
-/// the terms' magnitudes. Roundings of random data add up like a random walk; the worst case,
-/// linear in `terms`, would hide a missing term.
-pub(crate) fn summation(terms: usize) -> f32 {
-    2.0 * ((terms as f32).sqrt() + 2.0) * ROUNDOFF
-}
 
 /// A result in f32, and how far from it a right answer may lie before it is rounded for storage.
 #[derive(Debug)]
@@ -34,19 +27,45 @@ impl Expected {
         Self::new(value, |_| 0.0)
     }
 
-    /// Sums of `terms` products of elements of `a` and `b`.
-    pub(crate) fn products(value: Tensor, terms: usize, a: &Tensor, b: &Tensor) -> Self {
-        let error = summation(terms) * terms as f32 * largest(a) * largest(b) / 2.0;
-        Self::new(value, |_| error)
+    /// Results in f64, each with its bound. Rounding them to f32 widens the bound to match.
+    pub(crate) fn from_f64(dims: &[usize], results: impl IntoIterator<Item = (f64, f64)>) -> Self {
+        let narrow = |(exact, error): (f64, f64)| {
+            // A result that may or may not overflow is an interval around the largest float.
+            let may_be_finite = exact.abs() - error <= f32::MAX.into();
+            let value = match may_be_finite {
+                true => (exact as f32).clamp(f32::MIN, f32::MAX),
+                false => exact as f32,
+            };
+            let rounding = (exact - f64::from(value)).abs();
+            (
+                value,
+                if value.is_finite() {
+                    (error + rounding) as f32
+                } else {
+                    0.0
+                },
+            )
+        };
+        let (values, errors): (Vec<_>, Vec<_>) = results.into_iter().map(narrow).unzip();
+        let [value, error] = [values, errors].map(|values| Tensor {
+            dims: dims.to_vec(),
+            values,
+        });
+        Self { value, error }
     }
 
-    /// Allows for an element of `bias` being one more term of each sum of `terms`.
-    pub(crate) fn with_term(self, bias: &Tensor, terms: usize) -> Self {
-        let more = summation(terms) * largest(bias);
-        Self {
-            error: self.error.map(|error| error + more),
-            ..self
-        }
+    /// Checks that libdnnl's result is the same function of the inputs as this one. That is a test
+    /// of definitions, such as which padding an average counts, and not of accuracy.
+    pub(crate) fn confirm(&self, libdnnl: &Tensor) -> Result<()> {
+        let roughly = Self {
+            value: self.value.clone(),
+            error: self.value.zip(&self.error, |x, error| match x.is_finite() {
+                true => error + 1e-4 * (1.0 + x.abs()),
+                false => error,
+            }),
+        };
+        let outcome = roughly.compare(&libdnnl.values, Type::F32);
+        outcome.context("libdnnl disagrees with the host's reference")
     }
 
     /// Applies `f`, which gives its own error, and adds what it makes of the error so far.
@@ -113,14 +132,6 @@ pub(crate) fn same(a: f32, b: f32) -> bool {
     a == b || (a.is_nan() && b.is_nan())
 }
 
-/// The largest magnitude.
-pub(crate) fn largest(tensor: &Tensor) -> f32 {
-    tensor
-        .values
-        .iter()
-        .fold(0.0, |largest, x| x.abs().max(largest))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -148,10 +159,13 @@ mod tests {
     }
 
     #[test]
-    fn one_missing_term_of_thousands_is_caught() {
-        let expected = Expected::products(one(20.0), 4096, &one(1.0), &one(1.0));
-        assert!(expected.compare(&[20.0001], Type::F32).is_ok());
-        assert!(expected.compare(&[20.05], Type::F32).is_err());
+    fn only_a_result_at_the_limit_may_overflow() {
+        let of = |x: f64| Expected::from_f64(&[1], [(x, 1e-6 * x)]);
+        let [at_limit, beyond] = [1.0, 1.1].map(|share| of(share * f64::from(f32::MAX)));
+        assert!(at_limit.compare(&[f32::INFINITY], Type::F32).is_ok());
+        assert!(at_limit.compare(&[f32::MAX], Type::F32).is_ok());
+        assert!(beyond.compare(&[f32::MAX], Type::F32).is_err());
+        assert!(of(3e38).compare(&[f32::INFINITY], Type::F32).is_err());
     }
 
     #[test]

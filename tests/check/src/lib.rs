@@ -1,14 +1,17 @@
-//! Checks xpu against independent references: its primitives against the real oneDNN, on problems
-//! in benchdnn's syntax, and its compiled graphs against a host interpreter.
+//! Checks xpu against independent references: its primitives against the real oneDNN and f64
+//! arithmetic, on problems in benchdnn's syntax, and its compiled graphs against a host interpreter.
 
 mod algorithms;
 mod attributes;
 mod bench;
+mod bounds;
 mod data;
+mod distribution;
 mod dnnl;
 mod drivers;
 mod expected;
 mod graphs;
+mod host;
 mod random;
 mod report;
 mod settings;

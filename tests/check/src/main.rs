@@ -16,10 +16,12 @@ runs each value.
   --offset=N         put N elements of poison on either side of each tensor
   --memory=KIND      device, host, shared, svm or buffer
   --dispatch=FAMILY  the general, gpu or cpu kernels
+  --data=KIND        uniform, constant, offset, huge, tiny, mixed or whole numbers
 
 For the whole run:
   --seed=S           seeds the data and the random problems (1)
   --count=N          run N random problems, from --first=I (0); --tiny keeps them small
+  --long             give each random problem a sum of millions of terms
   --save=FILE        write the data of one random graph to FILE
   --max-elements=N   skip problems with a larger tensor (2^29)
   --device=I         the device's global index (the current device)

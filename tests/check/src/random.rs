@@ -2,13 +2,18 @@
 
 use fastrand::Rng;
 
-use crate::syntax::{shape, tag::Tag};
+use crate::{
+    dnnl::Layout,
+    syntax::{shape, tag::Tag},
+};
 
 /// Draws the parts of a random problem.
 pub(crate) struct Dice {
     pub(crate) rng: Rng,
     /// Keeps problems small enough for a simulator.
     pub(crate) tiny: bool,
+    /// Whether a primitive's problem has a sum of millions of terms.
+    pub(crate) long: bool,
 }
 
 impl Dice {
@@ -20,6 +25,7 @@ impl Dice {
                 seed,
             )),
             tiny,
+            long: false,
         }
     }
 
@@ -62,6 +68,31 @@ impl Dice {
         dims
     }
 
+    /// The length of a long sum, in a tensor that has `others` elements for each of its terms.
+    pub(crate) fn long_size(&mut self, others: usize) -> usize {
+        let elements = self.rng.usize(20_000_000..40_000_000);
+        elements / others
+    }
+
+    /// Sizes for a tensor that is reduced, and the axis to reduce: the last one half of the time.
+    pub(crate) fn rows(&mut self, most_axes: usize, always_last: bool) -> (Vec<usize>, usize) {
+        let mut dims = match self.long {
+            true => (0..self.rng.usize(1..=3))
+                .map(|_| self.pick(&[1, 1, 2]))
+                .collect(),
+            false => self.dims(1..=most_axes),
+        };
+        let axis = match always_last || self.rng.bool() {
+            true => dims.len() - 1,
+            false => self.rng.usize(..dims.len()),
+        };
+        if self.long {
+            dims[axis] = 1;
+            dims[axis] = self.long_size(dims.iter().product());
+        }
+        (dims, axis)
+    }
+
     /// `dims` with some sizes set to 1.
     pub(crate) fn squashed(&mut self, dims: &[usize]) -> Vec<usize> {
         dims.iter()
@@ -95,6 +126,7 @@ impl Dice {
         } else {
             &[2, 3, 4, 8, 16]
         };
+        let blocks = blocks.min(Layout::MAX_LEVELS.saturating_sub(rank));
         let blocks =
             (0..self.rng.usize(..=blocks)).map(|_| (self.rng.usize(..rank), self.pick(sizes)));
         Tag {
@@ -105,7 +137,8 @@ impl Dice {
 
     /// A tag, mostly one of those that the fast implementations take.
     pub(crate) fn tag(&mut self, rank: usize) -> String {
-        match self.rng.u32(..8) {
+        // Padding a short axis to a block would multiply a long problem's memory.
+        match self.rng.u32(..if self.long { 6 } else { 8 }) {
             0..=3 => "abx".into(),
             4 | 5 => "axb".into(),
             _ => self.shuffled_tag(rank, 2).text(),
@@ -156,7 +189,7 @@ impl Dice {
     /// Sometimes a `--strides` option for tensors of these shapes, and sometimes an `--offset`.
     pub(crate) fn placement(&mut self, shapes: &[&[usize]]) -> String {
         let mut strides = |dims: &&[usize]| {
-            if self.one_in(6) {
+            if !self.long && self.one_in(6) {
                 self.strides(dims)
             } else {
                 String::new()

@@ -2,7 +2,7 @@
 
 use std::{ops::Range, path::PathBuf, str::FromStr};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use xpu_core::Device;
 
 /// The settings of a run, as opposed to the options of its problems.
@@ -14,6 +14,8 @@ pub struct Settings {
     pub random: Range<u64>,
     /// Keeps random problems small enough for a simulator.
     pub tiny: bool,
+    /// Gives every random primitive that sums a sum of millions of terms, not just a few of them.
+    pub long: bool,
     /// A problem with a larger tensor is skipped.
     pub max_elements: usize,
     /// Whether results are compared. Drivers that execute nothing can only build and launch.
@@ -32,6 +34,7 @@ impl Default for Settings {
             seed: 1,
             random: 0..0,
             tiny: false,
+            long: false,
             max_elements: 1 << 29,
             compare: true,
             corrupt: false,
@@ -67,10 +70,15 @@ impl Settings {
                 "--device" => settings.device = Some(number(argument, value)?),
                 "--save" => settings.save = Some(value.into()),
                 "--tiny" if value.is_empty() => settings.tiny = true,
-                "--tiny" => bail!("--tiny takes no value"),
+                "--long" if value.is_empty() => settings.long = true,
+                "--tiny" | "--long" => bail!("{name} takes no value"),
                 _ => rest.push(argument.clone()),
             }
         }
+        ensure!(
+            !(settings.tiny && settings.long),
+            "give --tiny or --long, not both"
+        );
         settings.random = first..first.saturating_add(count);
         Ok((settings, rest))
     }

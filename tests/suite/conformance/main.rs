@@ -37,6 +37,42 @@ fn random(device: &Device, driver: &str) -> Result<()> {
     all_pass(&check(device, driver, "", &settings)?)
 }
 
+/// One random problem with a sum of millions of terms.
+fn long(device: &Device, driver: &str) -> Result<()> {
+    let profile = xpu_tests::profile().unwrap_or_default();
+    let settings = Settings {
+        seed: profile.bytes().map(u64::from).sum(),
+        random: 0..1,
+        long: true,
+        ..Settings::default()
+    };
+    all_pass(&check(device, driver, "", &settings)?)
+}
+
+/// Every kind of hard data, on one problem for each primitive so that little is built.
+fn hard_data(device: &Device) -> Result<()> {
+    for (driver, problem) in [
+        ("matmul", "9x300:300x16"),
+        ("softmax", "--alg=softmax,logsoftmax 24x37"),
+        ("lnorm", "--flags=CH --eps=1e-5,1e-38 24x37"),
+        ("reduction", "--alg=sum,mean,norm_lp_sum --p=2 24x37:24x1"),
+        ("pool", "--alg=avg_np mb1ic16iw9kw4pw2"),
+        ("binary", "--alg=div 24x37:24x37"),
+        (
+            "eltwise",
+            "--alg=exp,log,tanh,gelu_erf,mish,soft_relu,pow --alpha=2.5 --beta=1.5 999",
+        ),
+        (
+            "sdpa",
+            "--mask-type=buffer --scale=,-1e25 9x16:16x140:140x16",
+        ),
+    ] {
+        let arguments = format!("--data=constant,offset,huge,tiny,mixed,whole {problem}");
+        all_pass(&check(device, driver, &arguments, &Settings::default())?)?;
+    }
+    Ok(())
+}
+
 /// Each problem also compares the size of both descriptors with libdnnl's.
 fn random_tags_agree_with_libdnnl(device: &Device) -> Result<()> {
     let settings = Settings {
@@ -121,9 +157,32 @@ fn main() -> ExitCode {
         })
         .builds_only()
     });
+    // The shims compute on `intel-cpu`, so they would only repeat it.
+    let has_own_compiler =
+        |_: &Device| !xpu_tests::profile().is_some_and(|name| name.starts_with("ze-shim"));
+    let long = [
+        "matmul",
+        "conv",
+        "pool",
+        "softmax",
+        "lnorm",
+        "reduction",
+        "sdpa",
+    ]
+    .map(|driver| {
+        Case::new(format!("long::{driver}"), move |device| {
+            long(device, driver)
+        })
+        .large()
+        .needs("a compiler of its own", has_own_compiler)
+    });
     xpu_tests::run([
         random.collect(),
+        long.into(),
         cases![
+            hard_data
+                .large()
+                .needs("a compiler of its own", has_own_compiler),
             random_tags_agree_with_libdnnl.large(),
             graphs_over_tens_of_millions.large(),
             graphs_that_once_failed.large(),

@@ -12,6 +12,7 @@ use anyhow::Result;
 use super::library::{Desc, Dims, Dnnl, Handle};
 use crate::{
     data::{self, Tensor},
+    report::skip,
     syntax::tag::Tag,
 };
 
@@ -44,6 +45,9 @@ fn block_of(blocks: &[(usize, usize)], axis: usize) -> usize {
 }
 
 impl Layout {
+    /// The most axes and blocks together. With more, libdnnl's reorder overruns an array on its stack.
+    pub(crate) const MAX_LEVELS: usize = 12;
+
     /// `blocks` are the inner blocks as (axis, size), and `strides` step between whole blocks.
     pub(crate) fn new(dims: &[usize], strides: &[usize], blocks: &[(usize, usize)]) -> Self {
         let padded = dims
@@ -134,6 +138,10 @@ impl Layout {
     fn reorder(&self, src: &[f32], to: &Self, dst: &mut [f32]) -> Result<()> {
         if dst.is_empty() {
             return Ok(());
+        }
+        let levels = |layout: &Self| (layout.0.rank + layout.0.block_count) as usize;
+        if levels(self).max(levels(to)) > Self::MAX_LEVELS {
+            return Err(skip("libdnnl cannot reorder so many axes and blocks"));
         }
         let dnnl = Dnnl::get()?;
         let (create, engine) = (dnnl.api.dnnl_reorder_primitive_desc_create, dnnl.engine);

@@ -10,14 +10,10 @@ use super::{
 };
 use crate::{data::Tensor, syntax::shape::Window};
 
-/// The absolute error of libdnnl's own logarithm near 1, seen up to 3.5e-6.
-pub(crate) const LOG_ERROR: f32 = 4e-6;
-
 const INFERENCE: c_int = 96;
 const SRC: c_int = 1;
 const SRC_1: c_int = 2;
 const WEIGHTS: c_int = 33;
-const BIAS: c_int = 41;
 
 /// Runs the primitive that `describe` creates from the descriptors of `inputs` and of the result.
 fn compute(
@@ -94,31 +90,15 @@ fn geometry(window: &Window) -> [Dims; 4] {
     ]
 }
 
-pub(crate) fn convolution(
-    src: &Tensor,
-    weights: &Tensor,
-    bias: Option<&Tensor>,
-    window: &Window,
-) -> Result<Tensor> {
+pub(crate) fn convolution(src: &Tensor, weights: &Tensor, window: &Window) -> Result<Tensor> {
     const DIRECT: c_int = 1;
     let [strides, dilations, before, after] = &geometry(window);
-    let mut inputs = vec![(SRC, src), (WEIGHTS, weights)];
-    inputs.extend(bias.map(|bias| (BIAS, bias)));
+    let inputs = [(SRC, src), (WEIGHTS, weights)];
     // SAFETY: it copies the descriptors and arrays into the operation.
     operation(&inputs, &window.dst(), |api, op, src, dst| unsafe {
         let init = api.dnnl_dilated_convolution_forward_desc_init;
         init(
-            op,
-            INFERENCE,
-            DIRECT,
-            &src[0],
-            &src[1],
-            src.get(2),
-            dst,
-            strides,
-            dilations,
-            before,
-            after,
+            op, INFERENCE, DIRECT, &src[0], &src[1], None, dst, strides, dilations, before, after,
         )
     })
 }

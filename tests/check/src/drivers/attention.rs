@@ -1,13 +1,14 @@
-//! The `sdpa` driver. libdnnl 2 has no attention, so its matmul and softmax make the reference.
+//! The `sdpa` driver. libdnnl 2 has no attention, so its matmul and softmax confirm the reference.
 
 use anyhow::{Result, bail, ensure};
 use xpu_onednn::{Arg, Attention, Causal};
 
 use crate::{
     bench::{Bench, Placement},
-    data::{Tensor, Type},
+    data::Tensor,
+    distribution::{ANY_MAGNITUDE, Distribution, summable},
     dnnl::operations,
-    expected::{Expected, ROUNDOFF, largest, summation},
+    host::attention::Problem,
     random::Dice,
     report::skip,
     syntax::{
@@ -86,12 +87,17 @@ pub(super) fn check(bench: &mut Bench<'_>) -> Result<()> {
         &placement(bench, 3, "dtag")?,
     )?;
     // Queries this large make some keys count much more than others.
-    let query = bench.input(Arg::Query, &q, types[0], &placement(bench, 0, "qtag")?, 4.0)?;
-    let key = bench.input(Arg::Key, &k, types[1], &placement(bench, 1, "ktag")?, 1.0)?;
-    let value = bench.input(Arg::Value, &v, types[2], &placement(bench, 2, "vtag")?, 1.0)?;
+    let mut query = bench.input(Arg::Query, &q, types[0], &placement(bench, 0, "qtag")?, 4.0)?;
+    let mut key = bench.input(Arg::Key, &k, types[1], &placement(bench, 1, "ktag")?, 1.0)?;
+    let mut value = bench.input(Arg::Value, &v, types[2], &placement(bench, 2, "vtag")?, 1.0)?;
+    // A head's keys are one row, so that constant ones have equal scores.
+    bench.harden(&mut query, summable(q[3], 2.0), |i| i / q[3]);
+    bench.harden(&mut key, summable(q[3], 2.0), |i| i / (k[2] * k[3]));
+    bench.harden(&mut value, ANY_MAGNITUDE, |i| i % v[3]);
     let mut builder = Attention::builder(&query.desc, &key.desc, &value.desc, &dst.desc);
 
     let scale = match case.word("scale-type", "none").as_str() {
+        _ if case.get("scale").is_some() => Some(case.value("scale", 1.0)?),
         "none" | "library" => None,
         "mul" => Some(0.3),
         "div" => Some(1.0 / 7.0),
@@ -118,9 +124,16 @@ pub(super) fn check(bench: &mut Bench<'_>) -> Result<()> {
                     (None, _) => vec![1, 1, if part == "buffer_1d" { 1 } else { q[2] }, k[2]],
                 };
                 let mut operand = bench.operand(Arg::Mask, &dims, types[0], &Placement::plain())?;
-                bench.fill(&mut operand, |_, x| {
-                    if x < -0.6 { f32::NEG_INFINITY } else { 2.0 * x }
-                });
+                // Models hide keys with large finite numbers too.
+                let lowest = types[0].lowest();
+                let hidden = match bench.distribution {
+                    Distribution::Uniform => [f32::NEG_INFINITY; 4],
+                    _ => [f32::NEG_INFINITY, lowest, lowest.max(-1e30), -1e4],
+                };
+                bench.fill(
+                    &mut operand,
+                    |i, x| if x < -0.6 { hidden[i % 4] } else { 2.0 * x },
+                );
                 builder = builder.mask(&operand.desc);
                 mask = Some(operand);
             }
@@ -132,13 +145,20 @@ pub(super) fn check(bench: &mut Bench<'_>) -> Result<()> {
     let primitive = builder.build(bench.engine())?;
     let scale = scale.unwrap_or((q[3] as f32).powf(-0.5));
     let inputs = [&query, &key, &value];
-    let expected = reference(
-        inputs.map(|input| &input.data),
-        mask.as_ref().map(|mask| &mask.data),
+    let problem = Problem {
+        query: &query.data,
+        key: &key.data,
+        value: &value.data,
+        mask: mask.as_ref().map(|mask| &mask.data),
         scale,
         lead,
-        types[2],
-    )?;
+        types: &types[..3],
+    };
+    let expected = problem.expected(bench.bounds());
+    // libdnnl's scores would overflow with a huge scale.
+    if scale.abs() <= 1.0 {
+        bench.confirm(&expected, k[2].max(q[3]), || with_libdnnl(&problem))?;
+    }
     bench.run(
         primitive,
         &inputs.into_iter().chain(&mask).collect::<Vec<_>>(),
@@ -159,20 +179,19 @@ fn head(x: &Tensor, batch: usize, head: usize) -> Tensor {
     }
 }
 
-/// Query `i` sees the keys up to `i + lead`. The weights may be rounded to `weight_type`.
-fn reference(
-    [q, k, v]: [&Tensor; 3],
-    mask: Option<&Tensor>,
-    scale: f32,
-    lead: Option<isize>,
-    weight_type: Type,
-) -> Result<Expected> {
+fn with_libdnnl(problem: &Problem<'_>) -> Result<Tensor> {
+    let &Problem {
+        query: q,
+        key: k,
+        value: v,
+        mask,
+        scale,
+        lead,
+        ..
+    } = problem;
     let (heads, queries, depth, keys, width) =
         (q.dims[1], q.dims[2], q.dims[3], k.dims[2], v.dims[3]);
-    let score_error = (summation(depth) + 8.0 * ROUNDOFF)
-        * (scale * depth as f32 * largest(q) * largest(k) / 2.0 + 2.0);
-    let relative = 2.0 * (score_error + summation(keys) + weight_type.roundoff()) + 20.0 * ROUNDOFF;
-    let (mut values, mut errors) = (Vec::new(), Vec::new());
+    let mut values = Vec::new();
     for (b, h) in (0..q.dims[0] * heads).map(|i| (i / heads, i % heads)) {
         let [key, value] = [k, v].map(|x| head(x, b, h / (heads / k.dims[1])));
         let mut scores = operations::matmul(
@@ -195,26 +214,22 @@ fn reference(
             if score.is_finite() { weight } else { 0.0 }
         });
         values.extend(operations::matmul(&weights, &value, &[queries, width])?.values);
-        errors
-            .extend(operations::matmul(&weights, &value.map(f32::abs), &[queries, width])?.values);
     }
-    // Below 2^-14, f16 has a fixed step.
-    let underflow = if weight_type == Type::F16 {
-        (keys as f32).sqrt() * 2f32.powi(-24)
-    } else {
-        0.0
-    };
-    let [value, size] = [values, errors].map(|values| Tensor {
+    Ok(Tensor {
         dims: vec![q.dims[0], heads, queries, width],
         values,
-    });
-    Ok(Expected {
-        value,
-        error: size.map(|size| relative * size + underflow),
     })
 }
 
 pub(super) fn random(dice: &mut Dice) -> String {
+    if dice.long {
+        let (queries, depth) = (dice.size(3), dice.pick(&[8, 16]));
+        let (keys, mask) = (dice.long_size(depth), dice.pick(&["none", "buffer_1d"]));
+        return format!(
+            "--dt={} --ktag=abdc --mask-type={mask} 1x1x{queries}x{depth}:1x1x{depth}x{keys}:1x1x{keys}x{depth}",
+            dice.floats(4)
+        );
+    }
     let (batch, groups) = (dice.size(2), dice.size(2));
     let heads = groups * dice.pick(&[1, 1, 2, 3]);
     let [queries, keys] = [(); 2].map(|()| dice.size(if dice.tiny { 5 } else { 200 }));
@@ -241,11 +256,22 @@ pub(super) fn random(dice: &mut Dice) -> String {
     let mask_dims = text(&dice.squashed(&[batch, heads, queries, keys]));
     let (types, scale, placement) = (
         dice.floats(4),
-        dice.pick(&["none", "mul", "div"]),
+        dice.pick(&[
+            "",
+            "",
+            "",
+            "0.3",
+            "0.14",
+            "-0.3",
+            "0",
+            "1e-35",
+            "1048576000",
+            "-1e25",
+        ]),
         dice.placement(&[]),
     );
     format!(
         "--dt={types} --qtag={qtag} --ktag={ktag} --vtag={vtag} --dtag={dtag} --mask-type={mask} --mask-dims={mask_dims} \
-         --scale-type={scale} {placement} {batch}x{heads}x{queries}x{depth}:{batch}x{groups}x{depth}x{keys}:{batch}x{groups}x{keys}x{width}"
+         --scale={scale} {placement} {batch}x{heads}x{queries}x{depth}:{batch}x{groups}x{depth}x{keys}:{batch}x{groups}x{keys}x{width}"
     )
 }

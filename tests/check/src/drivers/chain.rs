@@ -1,4 +1,4 @@
-//! Post-op chains, which the reference runs as one libdnnl primitive after another.
+//! Post-op chains, which the reference applies one operation after another.
 
 use anyhow::Result;
 use xpu_onednn::{Arg, PostOps};

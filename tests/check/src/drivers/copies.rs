@@ -8,6 +8,7 @@ use crate::{
     attributes::{self, masked},
     bench::{Bench, Placement},
     data::Type,
+    distribution::ANY_MAGNITUDE,
     dnnl::{Layout, operations},
     expected::Expected,
     random::Dice,
@@ -20,7 +21,8 @@ const AMPLITUDE: f32 = 300.0;
 pub(super) fn reorder(bench: &mut Bench<'_>) -> Result<()> {
     let case = bench.case;
     let (dims, types) = (case.batched_shape()?, case.types(1)?);
-    let src = bench.source(0, &dims, types[0], AMPLITUDE)?;
+    let mut src = bench.source(0, &dims, types[0], AMPLITUDE)?;
+    bench.harden(&mut src, ANY_MAGNITUDE, |i| i);
     let dst = bench.operand(
         Arg::Dst,
         &dims,
@@ -129,9 +131,12 @@ pub(super) fn concat(bench: &mut Bench<'_>) -> Result<()> {
     );
     dims[axis] = shapes.iter().map(|shape| shape[axis]).sum();
     let dst = bench.destination(shapes.len(), &dims, types[shapes.len()])?;
-    let sources = (0..shapes.len())
+    let mut sources = (0..shapes.len())
         .map(|i| bench.source(i, &shapes[i], types[i], AMPLITUDE))
         .collect::<Result<Vec<_>>>()?;
+    for source in &mut sources {
+        bench.harden(source, ANY_MAGNITUDE, |i| i);
+    }
     let primitive = Concat::builder(sources.iter().map(|source| &source.desc), &dst.desc, axis)
         .build(bench.engine())?;
     let value = operations::concat(

@@ -8,8 +8,9 @@ use crate::{
     algorithms::Binary,
     attributes::masked,
     bench::{Bench, Placement},
+    distribution::summable,
     dnnl::operations,
-    expected::Expected,
+    host,
     random::Dice,
     syntax::shape::{self, text},
 };
@@ -39,8 +40,8 @@ pub(super) fn check(bench: &mut Bench<'_>) -> Result<()> {
     );
 
     let mut dst = bench.destination(2, &dims, types[2])?;
-    let src = bench.source(0, left, types[0], 1.0)?;
-    let weights = bench.input(
+    let mut src = bench.source(0, left, types[0], 1.0)?;
+    let mut weights = bench.input(
         Arg::Weights,
         right,
         types[1],
@@ -53,13 +54,17 @@ pub(super) fn check(bench: &mut Bench<'_>) -> Result<()> {
         .map(|data_type| bench.input(Arg::Bias, &bias_dims, data_type, &Placement::plain(), 2.0))
         .transpose()?;
 
-    let value = operations::matmul(&src.data, &weights.data, &dims)?;
-    let mut expected = Expected::products(value, left[rank - 1], &src.data, &weights.data);
+    let (k, n) = (left[rank - 1], right[rank - 1]);
+    bench.harden(&mut src, summable(k, 2.0), |i| i / k);
+    bench.harden(&mut weights, summable(k, 2.0), |i| i % n);
+    let relative = bench.bounds().dot(k, &types[..2]);
+    let mut expected = host::products::matmul(&src.data, &weights.data, &dims, relative);
+    bench.confirm(&expected, k, || {
+        operations::matmul(&src.data, &weights.data, &dims)
+    })?;
     let mut builder = Matmul::builder(&src.desc, &weights.desc, &dst.desc);
     if let Some(bias) = &bias {
-        expected = Binary::ADD
-            .after(expected, &bias.data)?
-            .with_term(&bias.data, left[rank - 1]);
+        expected = Binary::ADD.after(expected, &bias.data)?;
         builder = builder.bias(&bias.desc);
     }
     let chain = Chain::new(bench, &mut dst, rank - 1, expected)?;
@@ -80,11 +85,17 @@ pub(super) fn check(bench: &mut Bench<'_>) -> Result<()> {
 
 pub(super) fn random(dice: &mut Dice) -> String {
     let limit = if dice.tiny { 12 } else { dice.pick(&[40, 300]) };
-    let [m, n, k] =
+    let [mut m, mut n, mut k] =
         [limit, limit, 4 * limit].map(|limit| if dice.one_in(60) { 0 } else { dice.size(limit) });
-    let batch: Vec<usize> = (0..dice.pick(&[0, 0, 0, 1, 1, 2, 3]))
+    let mut batch: Vec<usize> = (0..dice.pick(&[0, 0, 0, 1, 1, 2, 3]))
         .map(|_| dice.size(3))
         .collect();
+    if dice.long {
+        // More than four rows and columns take the tiled kernels.
+        [m, n] = dice.pick(&[[1, 1], [2, 1], [3, 8], [5, 8], [8, 5], [9, 17]]);
+        k = dice.long_size(m.max(n));
+        batch.clear();
+    }
     let [left, right] = [(); 2].map(|()| dice.squashed(&batch));
     let batch = shape::broadcast(&left, &right).unwrap_or_default();
     let [left, right, dims] = [(left, [m, k]), (right, [k, n]), (batch, [m, n])]

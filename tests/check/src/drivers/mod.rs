@@ -15,6 +15,7 @@ use xpu_onednn::Stream;
 
 use crate::{
     bench::Bench,
+    distribution::Distribution,
     dnnl,
     random::Dice,
     report::{Report, skip},
@@ -42,13 +43,13 @@ pub(crate) const ALL: &[Driver] = drivers! {
     "conv" windows convolution random_convolution ["wtag", "bia-dt", "alg", "attr-post-ops"]
     "pool" windows pooling random_pooling ["alg"]
     "softmax" rows softmax random_softmax ["alg", "axis", "inplace"]
-    "lnorm" rows norm random_norm ["flags", "ss-dt", "inplace"]
+    "lnorm" rows norm random_norm ["flags", "eps", "ss-dt", "inplace"]
     "eltwise" pointwise eltwise random_eltwise ["alg", "alpha", "beta", "inplace"]
     "binary" pointwise binary random_binary ["alg", "inplace"]
     "reduction" reduction check random ["alg", "p", "eps"]
     "reorder" copies reorder random_reorder ["attr-scales"]
     "concat" copies concat random_concat ["axis"]
-    "sdpa" attention check random ["qtag", "ktag", "vtag", "mask-type", "mask-dims", "scale-type", "kv-head-number"]
+    "sdpa" attention check random ["qtag", "ktag", "vtag", "mask-type", "mask-dims", "scale-type", "scale", "kv-head-number"]
 };
 
 impl Driver {
@@ -72,7 +73,17 @@ impl Driver {
         for index in settings.random.clone() {
             let mut dice = Dice::new(settings.seed, index, settings.tiny);
             let dispatch = dice.pick(&["", "", "", "gpu", "gpu", cpu, "general"]);
-            let line = format!("--dispatch={dispatch} {}", (self.random)(&mut dice));
+            dice.long = settings.long || (!settings.tiny && dice.one_in(50));
+            let data = match dice.rng.u32(..3) {
+                // These are the worst for a long sum.
+                0 | 1 if dice.long => dice.pick(&["constant", "offset"]),
+                0 => "",
+                _ => dice.pick(&Distribution::HARD),
+            };
+            let line = format!(
+                "--dispatch={dispatch} --data={data} {}",
+                (self.random)(&mut dice)
+            );
             let mut words: Vec<String> = line.split_whitespace().map(str::to_owned).collect();
             let problem = words.len() - 1;
             words.splice(problem..problem, arguments.iter().cloned());

@@ -7,6 +7,7 @@ use crate::{
     algorithms::{Binary, Eltwise},
     bench::{Bench, Placement},
     data::{Tensor, Type},
+    distribution::{ANY_MAGNITUDE, Distribution},
     expected::Expected,
     random::Dice,
     syntax::shape::{self, text},
@@ -27,10 +28,15 @@ pub(super) fn eltwise(bench: &mut Bench<'_>) -> Result<()> {
             x * [4.0, 4.0, 20.0, 4.0, 1.0 / 256.0, 4.0, 80.0][i % 7]
         });
     }
+    bench.harden(&mut src, ANY_MAGNITUDE, |i| i);
     let dst = bench.destination(1, &dims, types[1])?;
     let primitive = xpu_onednn::Eltwise::builder(algorithm.op()?, &src.desc, &dst.desc)
         .build(bench.engine())?;
-    bench.run(primitive, &[&src], &dst, &algorithm.reference(&src.data)?)
+    let expected = algorithm.reference(&src.data);
+    if let Some(libdnnl) = algorithm.in_libdnnl() {
+        bench.confirm(&expected, 1, || libdnnl(&src.data))?;
+    }
+    bench.run(primitive, &[&src], &dst, &expected)
 }
 
 pub(super) fn random_eltwise(dice: &mut Dice) -> String {
@@ -50,8 +56,16 @@ pub(super) fn binary(bench: &mut Bench<'_>) -> Result<()> {
         shape::broadcast(&shapes[0], &shapes[1])?,
         case.word("alg", "add"),
     );
-    let a = bench.source(0, &shapes[0], types[0], 4.0)?;
+    let mut a = bench.source(0, &shapes[0], types[0], 4.0)?;
     let mut b = bench.source(1, &shapes[1], types[1], 4.0)?;
+    for source in [&mut a, &mut b] {
+        bench.harden(source, ANY_MAGNITUDE, |i| i);
+    }
+    if bench.distribution == Distribution::Whole && shapes[0] == dims {
+        a.data = a.data.zip(&b.data.expand(&dims), |quotient, divisor| {
+            types[0].round(quotient * divisor)
+        });
+    }
     let dst = bench.destination(2, &dims, types[2])?;
     if name.ends_with("select") {
         let condition = shapes.get(2).unwrap_or(&dims);

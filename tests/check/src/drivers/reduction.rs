@@ -6,8 +6,9 @@ use xpu_onednn::{Reduction, ReductionOp};
 use crate::{
     bench::Bench,
     data::Tensor,
+    distribution::{ANY_MAGNITUDE, summable},
     dnnl::operations,
-    expected::{Expected, ROUNDOFF, summation},
+    host,
     random::Dice,
     syntax::shape::{self, text},
 };
@@ -63,8 +64,15 @@ pub(super) fn check(bench: &mut Bench<'_>) -> Result<()> {
         .filter(|(a, b)| a != b)
         .map(|(a, _)| a)
         .product();
+    let owners = Tensor::from_fn(to, |i| i).expand(from).values;
+    let magnitudes = match op {
+        Max | Min | Mean => ANY_MAGNITUDE,
+        Sum => summable(terms, 1.0),
+        _ => summable(terms, p),
+    };
+    bench.harden(&mut src, magnitudes, |i| owners[i]);
     if op == Product {
-        // Factors this close to 1 or -1 keep the product in range.
+        // Factors this close to 1 or -1 keep the product in range, whatever `--data` is.
         let spread = (2.0 / (terms as f32).sqrt()).min(0.4);
         bench.fill(&mut src, |i, x| {
             (1.0 + spread * x)
@@ -78,63 +86,21 @@ pub(super) fn check(bench: &mut Bench<'_>) -> Result<()> {
     let dst = bench.destination(1, to, types[1])?;
     let primitive = Reduction::builder(op, &src.desc, &dst.desc).build(bench.engine())?;
 
-    let reduce = |src: &Tensor| -> Result<Tensor> {
-        let run = |src: &Tensor, to: &[usize]| {
-            operations::reduction(0x2fff2 + number as i32, src, to, p, epsilon)
-        };
-        // libdnnl has no reduction of one element or of none, but there are rows that give the same.
-        let neutral = match op {
-            Max => f32::NEG_INFINITY,
-            Min => f32::INFINITY,
-            Product => 1.0,
-            Mean => f32::NAN,
-            _ => 0.0,
-        };
-        match (terms, op) {
-            (2.., _) => run(src, to),
-            (1, Max | Min | Mean) => Ok(src.clone()),
-            (0, Max | Min | Mean) => Ok(Tensor::from_fn(to, |_| neutral)),
-            _ => {
-                let count = to.iter().product();
-                let rows = Tensor::from_fn(&[count, 2], |i| {
-                    if i % 2 < terms {
-                        src.values[i / 2]
-                    } else {
-                        neutral
-                    }
-                });
-                Ok(Tensor {
-                    dims: to.clone(),
-                    ..run(&rows, &[count, 1])?
-                })
-            }
-        }
-    };
-    let value = reduce(&src.data)?;
-    let expected = match op {
-        Max | Min => Expected::exact(value),
-        Sum | Mean => Expected {
-            value,
-            error: reduce(&src.data.map(f32::abs))?
-                .map(|size| (summation(terms) + 6.0 * ROUNDOFF) * size),
-        },
-        Product => Expected::new(value, |x| summation(terms) * 2.0 * x.abs()),
-        _ => {
-            // libdnnl adds one term after another, and so drops the powers below half an ulp of the total.
-            let dropped = (terms as f32 * ROUNDOFF).powf(1.0 + 1.0 / p) / 4.0;
-            // OpenCL's `pow` may be 16 ulp off, and a norm takes it twice.
-            Expected::new(value, |x| {
-                (summation(terms) + dropped + 64.0 * ROUNDOFF) * x
-            })
-        }
-    };
+    let expected = host::reductions::reduction(op, &src.data, &owners, to, terms, bench.bounds())?;
+    // libdnnl has no reduction of one element or of none.
+    if terms > 1 {
+        let algorithm = 0x2fff2 + number as i32;
+        bench.confirm(&expected, terms, || {
+            operations::reduction(algorithm, &src.data, to, p, epsilon)
+        })?;
+    }
     bench.run(primitive, &[&src], &dst, &expected)
 }
 
 pub(super) fn random(dice: &mut Dice) -> String {
-    let from = dice.dims(1..=5);
+    let (from, axis) = dice.rows(5, false);
     let mut to = dice.squashed(&from);
-    to[dice.rng.usize(..from.len())] = 1;
+    to[axis] = 1;
     let (name, p, epsilon) = (
         dice.pick(&NAMES),
         dice.pick(&[1.0, 2.0, 2.5]),

@@ -6,14 +6,13 @@ use xpu_onednn::{Arg, LayerNorm, Primitive, RmsNorm, Softmax};
 use crate::{
     bench::{Bench, Operand, Placement},
     data::{Tensor, Type, strides},
+    distribution::ANY_MAGNITUDE,
     dnnl::operations,
-    expected::{Expected, ROUNDOFF, summation},
+    host::reductions,
     random::Dice,
     report::skip,
     syntax::shape::text,
 };
-
-const EPSILON: f32 = 1e-5;
 
 pub(super) fn softmax(bench: &mut Bench<'_>) -> Result<()> {
     let case = bench.case;
@@ -35,38 +34,18 @@ pub(super) fn softmax(bench: &mut Bench<'_>) -> Result<()> {
     // Unless the maximum is subtracted, the shifted rows overflow and underflow.
     let shift = |i: usize| [0.0, 120.0, 0.0, -120.0][(i / inner / len + i % inner) % 4];
     bench.fill(&mut src, |i, x| 6.0 * x + shift(i));
+    bench.harden(&mut src, ANY_MAGNITUDE, reductions::row_of(&dims, axis));
     let dst = bench.destination(1, &dims, types[1])?;
     let builder = Softmax::builder(&src.desc, &dst.desc, axis);
     let primitive = if log { builder.log() } else { builder }.build(bench.engine())?;
 
-    // benchdnn's 10 epsilons, the rounding of an exponent of up to 12, and the sum.
-    let relative = (20.0 + 24.0) * ROUNDOFF + summation(len);
-    // libdnnl may add one term after another, and so drop those below half an ulp of the total.
-    let relative = relative + len as f32 * ROUNDOFF / 16.0;
-    let error = |y: f32| {
-        if log {
-            relative + 4.0 * ROUNDOFF * y.abs() + operations::LOG_ERROR
-        } else {
-            relative * y
-        }
-    };
-    // libdnnl's log-softmax loses digits to the shift, which comes off exactly and changes nothing.
-    let centred = Tensor::from_fn(&dims, |i| src.data.values[i] - shift(i));
-    bench.run(
-        primitive,
-        &[&src],
-        &dst,
-        &Expected::new(operations::softmax(&centred, axis, log)?, error),
-    )
+    let expected = reductions::softmax(&src.data, axis, log, bench.bounds());
+    bench.confirm(&expected, len, || operations::softmax(&src.data, axis, log))?;
+    bench.run(primitive, &[&src], &dst, &expected)
 }
 
 pub(super) fn random_softmax(dice: &mut Dice) -> String {
-    let dims = dice.dims(1..=5);
-    let axis = if dice.rng.bool() {
-        dims.len() - 1
-    } else {
-        dice.rng.usize(..dims.len())
-    };
+    let (dims, axis) = dice.rows(5, false);
     format!(
         "--alg={} --axis={axis} {} {}",
         dice.pick(&["softmax", "logsoftmax"]),
@@ -93,6 +72,8 @@ pub(super) fn norm(bench: &mut Bench<'_>) -> Result<()> {
     bench.fill(&mut src, |i, x| {
         [x, x + far, x / 64.0, 8.0 * x - 3.0][i / len % 4]
     });
+    bench.harden(&mut src, ANY_MAGNITUDE, |i| i / len);
+    let epsilon = case.value("eps", 1e-5)?;
     let dst = bench.destination(1, &dims, types[1])?;
     let data_type = case.get("ss-dt").unwrap_or("f32").parse()?;
     let mut vector = |arg, flag| {
@@ -105,7 +86,7 @@ pub(super) fn norm(bench: &mut Bench<'_>) -> Result<()> {
 
     macro_rules! build {
         ($kind:ident) => {{
-            let builder = $kind::builder(&src.desc, &dst.desc).epsilon(EPSILON);
+            let builder = $kind::builder(&src.desc, &dst.desc).epsilon(epsilon);
             let builder = scale
                 .iter()
                 .fold(builder, |builder, scale| builder.scale(&scale.desc));
@@ -125,52 +106,27 @@ pub(super) fn norm(bench: &mut Bench<'_>) -> Result<()> {
             .as_ref()
             .map_or(Tensor::from_fn(&[len], |_| x), |v| v.data.clone())
     };
-    let expected = normalised(&src.data, &or(&scale, 1.0), &or(&shift, 0.0), centred)?;
+    let (times, plus) = (or(&scale, 1.0), or(&shift, 0.0));
+    let expected = reductions::norm(&src.data, [&times, &plus], centred, epsilon, bench.bounds());
+    // libdnnl 2 has no RMS norm, and its rounded mean shifts the rows that lie far from zero. So it
+    // gets rows that start at 0, which changes no layer norm.
+    if centred {
+        let rows = [src.data.values.len() / len.max(1), len];
+        let moved = |i: usize| src.data.values[i] - src.data.values[i - i % len];
+        bench.confirm(&expected, len, || {
+            operations::layer_norm(&Tensor::from_fn(&rows, moved), &times, &plus, epsilon)
+        })?;
+    }
     let inputs: Vec<_> = [&src].into_iter().chain(&scale).chain(&shift).collect();
     bench.run(primitive, &inputs, &dst, &expected)
 }
 
-/// Layer norm by libdnnl. Version 2 has no RMS norm, so that is computed here.
-fn normalised(src: &Tensor, scale: &Tensor, shift: &Tensor, centred: bool) -> Result<Expected> {
-    let len = scale.values.len().max(1);
-    let (mut values, mut errors) = (Vec::new(), Vec::new());
-    for row in src.values.chunks(len) {
-        let average =
-            |f: &dyn Fn(f64) -> f64| row.iter().map(|&x| f(x.into())).sum::<f64>() / len as f64;
-        let mean = if centred { average(&|x| x) } else { 0.0 };
-        let deviation = (average(&|x| (x - mean).powi(2)) + f64::from(EPSILON)).sqrt();
-        // The mean's error, in deviations.
-        let drift = if centred {
-            summation(len) * (average(&f64::abs) / deviation) as f32
-        } else {
-            0.0
-        };
-        for ((&x, scale), shift) in row.iter().zip(&scale.values).zip(&shift.values) {
-            let unit = ((f64::from(x) - mean) / deviation) as f32;
-            let error = drift * (1.0 + unit.abs()) + (summation(len) + 8.0 * ROUNDOFF) * unit.abs();
-            values.push(unit * scale + shift);
-            errors.push(error * scale.abs() + 2.0 * ROUNDOFF * shift.abs());
-        }
-    }
-    if centred {
-        let rows = Tensor {
-            dims: vec![values.len() / len, len],
-            values: src.values.clone(),
-        };
-        values = operations::layer_norm(&rows, scale, shift, EPSILON)?.values;
-    }
-    let [value, error] = [values, errors].map(|values| Tensor {
-        dims: src.dims.clone(),
-        values,
-    });
-    Ok(Expected { value, error })
-}
-
 pub(super) fn random_norm(dice: &mut Dice) -> String {
-    let dims = dice.dims(1..=4);
+    let (dims, _) = dice.rows(4, true);
+    let epsilon = dice.pick(&["", "", "1e-12", "1e-38"]);
     let flags = dice.pick(&["", "C", "H", "CH", "CH", "M", "MC", "MCH"]);
     format!(
-        "--flags={flags} --ss-dt={} {} {}",
+        "--flags={flags} --eps={epsilon} --ss-dt={} {} {}",
         dice.float(),
         dice.unary(&dims),
         text(&dims)

@@ -5,10 +5,13 @@ use xpu_onednn::{Arg, Convolution, Pooling, PoolingOp};
 
 use super::chain::Chain;
 use crate::{
+    algorithms::Binary,
+    attributes::masked,
     bench::{Bench, Placement},
     data::{Tensor, Type},
+    distribution::{ANY_MAGNITUDE, summable},
     dnnl::operations,
-    expected::{Expected, ROUNDOFF, largest, summation},
+    host,
     random::Dice,
     report::skip,
     syntax::shape::{Axis, Window},
@@ -37,14 +40,14 @@ pub(super) fn convolution(bench: &mut Bench<'_>) -> Result<()> {
         ));
     }
     let mut dst = bench.destination(2, &window.dst(), types[2])?;
-    let src = bench.input(
+    let mut src = bench.input(
         Arg::Src(0),
         &window.src(),
         types[0],
         &bench.placement(0, "stag", 0, "any")?,
         1.0,
     )?;
-    let weights = bench.input(
+    let mut weights = bench.input(
         Arg::Weights,
         &window.weights(),
         types[1],
@@ -65,19 +68,24 @@ pub(super) fn convolution(bench: &mut Bench<'_>) -> Result<()> {
         .transpose()?;
 
     let terms = weights.data.values.len() / window.out_channels;
-    let value = operations::convolution(
-        &src.data,
-        &weights.data,
-        bias.as_ref().map(|bias| &bias.data),
-        &window,
-    )?;
-    let mut expected = Expected::products(value, terms, &src.data, &weights.data);
+    let image: usize = src.data.dims[1..].iter().product();
+    bench.harden(&mut src, summable(terms, 2.0), |i| i / image);
+    bench.harden(&mut weights, summable(terms, 2.0), |i| i / terms);
+    let relative = bench.bounds().dot(terms, &types[..2]);
+    let mut expected = host::products::convolution(&src.data, &weights.data, &window, relative);
+    bench.confirm(&expected, terms, || {
+        operations::convolution(&src.data, &weights.data, &window)
+    })?;
     let mut builder = slide!(
         Convolution::builder(&src.desc, &weights.desc, &dst.desc),
         window
     );
     if let Some(bias) = &bias {
-        expected = expected.with_term(&bias.data, terms);
+        let per_channel = Tensor {
+            dims: masked(&window.dst(), 0b10),
+            values: bias.data.values.clone(),
+        };
+        expected = Binary::ADD.after(expected, &per_channel)?;
         builder = builder.bias(&bias.desc);
     }
     let chain = Chain::new(bench, &mut dst, 1, expected)?;
@@ -137,6 +145,19 @@ fn random_axes(dice: &mut Dice) -> String {
     letters.chars().map(axis).collect::<Vec<_>>().join("_")
 }
 
+/// The spatial part of a descriptor whose few windows have millions of taps, in `planes` planes.
+fn long_axes(dice: &mut Dice, planes: usize) -> String {
+    let letters = dice.pick(&["w", "hw", "dhw"]);
+    let side = (dice.long_size(planes) as f64).powf(1.0 / letters.len() as f64) as usize;
+    let axis = |letter| {
+        format!(
+            "i{letter}{}k{letter}{side}",
+            side + usize::from(letter == 'w')
+        )
+    };
+    letters.chars().map(axis).collect::<Vec<_>>().join("_")
+}
+
 pub(super) fn random_convolution(dice: &mut Dice) -> String {
     let limit = if dice.tiny { 4 } else { 70 };
     let (groups, each) = dice.pick(&[
@@ -153,11 +174,16 @@ pub(super) fn random_convolution(dice: &mut Dice) -> String {
     } else {
         String::new()
     };
-    let problem = format!(
-        "{group}mb{}ic{ic}oc{oc}_{}",
-        dice.size(if dice.tiny { 2 } else { 3 }),
-        random_axes(dice)
-    );
+    let problem = match dice.long.then(|| dice.rng.u32(..3)) {
+        None => format!(
+            "{group}mb{}ic{ic}oc{oc}_{}",
+            dice.size(if dice.tiny { 2 } else { 3 }),
+            random_axes(dice)
+        ),
+        Some(0) => format!("mb1ic{}oc2_iw2kw1", dice.long_size(2)),
+        Some(1) => format!("mb1ic8oc2_{}", long_axes(dice, 16)),
+        Some(_) => format!("g2mb1ic2oc2_{}", long_axes(dice, 2)),
+    };
     let shapes = Window::convolution(&problem)
         .map_or_else(|_| Default::default(), |w| [w.src(), w.weights(), w.dst()]);
     let [stag, wtag, dtag] = shapes.each_ref().map(|dims| dice.dtag(dims.len()));
@@ -193,6 +219,8 @@ pub(super) fn pooling(bench: &mut Bench<'_>) -> Result<()> {
     };
     let dst = bench.destination(1, &window.dst(), types[1])?;
     let mut src = bench.source(0, &window.src(), types[0], 1.0)?;
+    let plane: usize = src.data.dims[2..].iter().product();
+    bench.harden(&mut src, ANY_MAGNITUDE, |i| i / plane);
     if window.axes.iter().any(Axis::stops_early) {
         // xpu pools every window that fits, so it gets a view without the last one.
         let spatial = window.each(|axis| axis.input - usize::from(axis.stops_early()));
@@ -204,30 +232,32 @@ pub(super) fn pooling(bench: &mut Bench<'_>) -> Result<()> {
         .build(bench.engine())?;
 
     let pool = |algorithm, src: &Tensor| operations::pooling(algorithm, src, &window);
-    let value = match op {
-        PoolingOp::Max => pool(MAX, &src.data)?.map(|x| x.max(types[0].lowest())),
-        PoolingOp::AverageIncludePadding => pool(WITH_PADDING, &src.data)?,
-        // libdnnl refuses to leave padding out where that may leave nothing.
-        _ if window.axes.iter().any(Axis::can_miss_input) => {
-            let share = pool(WITH_PADDING, &src.data.map(|_| 1.0))?;
-            pool(WITH_PADDING, &src.data)?.zip(
-                &share,
-                |mean, share| if share > 0.0 { mean / share } else { 0.0 },
-            )
-        }
-        _ => pool(WITHOUT_PADDING, &src.data)?,
+    let libdnnl = || {
+        Ok(match op {
+            PoolingOp::Max => pool(MAX, &src.data)?.map(|x| x.max(types[0].lowest())),
+            PoolingOp::AverageIncludePadding => pool(WITH_PADDING, &src.data)?,
+            // libdnnl refuses to leave padding out where that may leave nothing.
+            _ if window.axes.iter().any(Axis::can_miss_input) => {
+                let share = pool(WITH_PADDING, &src.data.map(|_| 1.0))?;
+                pool(WITH_PADDING, &src.data)?.zip(&share, |mean, share| {
+                    if share > 0.0 { mean / share } else { 0.0 }
+                })
+            }
+            _ => pool(WITHOUT_PADDING, &src.data)?,
+        })
     };
-    let error = if op == PoolingOp::Max {
-        0.0
-    } else {
-        (summation(kernel.iter().product()) + 6.0 * ROUNDOFF) * largest(&src.data)
-    };
-    bench.run(primitive, &[&src], &dst, &Expected::new(value, |_| error))
+    let expected =
+        host::reductions::pooling(op, &src.data, &window, types[0].lowest(), bench.bounds());
+    bench.confirm(&expected, kernel.iter().product(), libdnnl)?;
+    bench.run(primitive, &[&src], &dst, &expected)
 }
 
 pub(super) fn random_pooling(dice: &mut Dice) -> String {
     let (batch, channels) = (dice.size(3), dice.size(if dice.tiny { 4 } else { 40 }));
-    let problem = format!("mb{batch}ic{channels}_{}", random_axes(dice));
+    let problem = match dice.long {
+        true => format!("mb1ic2_{}", long_axes(dice, 2)),
+        false => format!("mb{batch}ic{channels}_{}", random_axes(dice)),
+    };
     let [src, dst] =
         Window::pooling(&problem).map_or_else(|_| Default::default(), |w| [w.src(), w.dst()]);
     let (name, types) = (dice.pick(&["max", "avg_p", "avg_np"]), dice.floats(2));

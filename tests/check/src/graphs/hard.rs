@@ -3,8 +3,11 @@
 use half::{bf16, f16};
 use xpu_codegen::DataType;
 
-use super::{builder::Host, cell::Cell};
-use crate::{data::strides, random::Dice};
+use super::cell::Cell;
+use crate::{
+    data::{Tensor, strides},
+    random::Dice,
+};
 
 /// A type's largest value, its smallest that no device flushes to zero, and its precision.
 fn range(dtype: DataType) -> [f32; 3] {
@@ -22,7 +25,7 @@ fn awkward(dice: &mut Dice, largest: f32) -> f32 {
 }
 
 /// A tensor of one kind of hard data.
-pub(super) fn floats(dice: &mut Dice, dtype: DataType, sizes: &[usize]) -> Host {
+pub(super) fn floats(dice: &mut Dice, dtype: DataType, sizes: &[usize]) -> Tensor<Cell> {
     let [largest, least, precision] = range(dtype);
     let count = sizes.iter().product();
     let level = awkward(dice, largest);
@@ -56,5 +59,5 @@ pub(super) fn floats(dice: &mut Dice, dtype: DataType, sizes: &[usize]) -> Host 
             (0..count).map(product).collect()
         }
     };
-    Host::from_fn(sizes, |i| Cell::from(values[i]).cast(dtype))
+    Tensor::from_fn(sizes, |i| Cell::from(values[i]).cast(dtype))
 }

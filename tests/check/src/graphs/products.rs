@@ -7,10 +7,10 @@ use super::{
     cell::Cell,
     layers::below_largest,
     pointwise::epilogue,
-    span::{Span, TINY, ULP},
+    span::{Span, ULP},
     views::transposed,
 };
-use crate::data::index_of;
+use crate::{bounds::UNDERFLOW, data::index_of};
 
 /// How many more products than elements of a tensor the interpreter will add up.
 pub(super) const WORK: usize = 16;
@@ -93,19 +93,15 @@ fn weights(scores: &[Span], dtype: DataType) -> Option<Vec<Span>> {
     }
     // A weight may be rounded before it is divided, and so may the terms of the divisor.
     let (relative, absolute) = match dtype {
-        DataType::F16 => (2f64.powi(-10), 2f64.powi(-24)),
-        DataType::Bf16 => (2f64.powi(-7), TINY),
-        _ => (ULP, TINY),
+        DataType::F16 => (2f64.powi(-10), 2f64.powi(-35)),
+        DataType::Bf16 => (2f64.powi(-7), 2f64.powi(-90)),
+        _ => (ULP, 2f64.powi(-90)),
     };
     // An online softmax subtracts the maximum in steps, and rounds each.
-    let powers = below_largest(scores).map(|d| d.widen(2.0 * ULP, 0.0).call(f64::exp, 8.0));
+    let powers = below_largest(scores).map(|d| d.widen(4.0 * ULP, 0.0).call(f64::exp, 32.0));
     // The largest score adds 1.
-    let total = Span::dot(powers.clone()).monotonic(|total| total.max(1.0 - 8.0 * ULP));
-    let weight = |power: Span| {
-        power
-            .over(total)
-            .widen(relative + 2.0 * ULP, absolute + TINY)
-    };
+    let total = Span::dot(powers.clone()).monotonic(|total| total.max(1.0 - 32.0 * ULP));
+    let weight = |power: Span| power.over(total).widen(relative + 2.0 * ULP, absolute);
     let weights: Vec<Span> = powers.map(weight).collect();
     weights
         .iter()
@@ -204,7 +200,6 @@ impl Value<'_> {
                             q[at[2] * depth + j]
                                 .span()
                                 .product(k[key * depth + j].span())
-                                .product(factor)
                         };
                         let bias = match mask.as_ref().map(|mask| mask.values[row * keys + key]) {
                             Some(Cell::Float(bias)) => bias,
@@ -221,7 +216,9 @@ impl Value<'_> {
                             Some(_) => key + rows[2] > at[2] + keys,
                         };
                         let hidden = if is_later { f64::NEG_INFINITY } else { 0.0 };
+                        // The scale comes after the sum, which may overflow without it.
                         Span::dot((0..depth).map(term))
+                            .product(factor)
                             .plus(bias)
                             .widen(2.0 * ULP, 0.0)
                             .plus(hidden.into())
@@ -237,6 +234,7 @@ impl Value<'_> {
                                 Span::dot((0..keys).map(|key| {
                                     weights[key].product(v[key * width + column].span())
                                 }))
+                                .widen(0.0, (keys as f64).powi(2) * UNDERFLOW)
                             };
                         Cell::Float(weights.as_ref().map_or(Span::ANY, output))
                     }));
