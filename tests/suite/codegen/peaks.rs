@@ -1,7 +1,9 @@
 //! The most memory that a run takes, and that it still gives the right result.
 
 use anyhow::ensure;
-use xpu_codegen::{AttentionOptions, ConvOptions, DataType, Device, Dim, Graph, Inputs, Tensor};
+use xpu_codegen::{
+    AttentionOptions, Causal, ConvOptions, DataType, Device, Dim, Graph, Inputs, Tensor,
+};
 use xpu_tests::{Case, Result, cases};
 
 use crate::graphs::graph;
@@ -16,6 +18,7 @@ pub(crate) fn cases() -> Vec<Case> {
         expanded_keys_are_padded_once.large(),
         an_expanded_mask_is_converted_once.large(),
         an_expanded_image_or_filter_is_padded_once.large(),
+        equal_queries_are_computed_once_unless_causal.large(),
     ]
 }
 
@@ -88,8 +91,15 @@ fn tensors_of_unrelated_symbols_share_memory(device: &Device) -> Result<()> {
             g.input("x", DataType::F32, [1, 1]),
             uniform(g, 1.0, [1, 64]),
         );
-        let largest = x.expand((g.symbol("a"), 1)).matmul(w).max(1).max(0);
-        let part = |i| (largest + i as f32).expand((g.symbol("b"), 1)).matmul(w);
+        // Not `expand`, whose equal rows would be multiplied only once.
+        let ones = |rows| {
+            g.arange(g.symbol(rows))
+                .ge(0)
+                .cast(DataType::F32)
+                .unsqueeze(1)
+        };
+        let largest = (x * ones("a")).matmul(w).max(1).max(0);
+        let part = |i| ((largest + i as f32) * ones("b")).matmul(w);
         let parts: Vec<_> = (0..16).map(part).collect();
         g.concat(&parts, 1).max(1)
     });
@@ -201,4 +211,22 @@ fn an_expanded_image_or_filter_is_padded_once(device: &Device) -> Result<()> {
             images.conv(filters, &ConvOptions::new())
         },
     )
+}
+
+fn equal_queries_are_computed_once_unless_causal(device: &Device) -> Result<()> {
+    for (causal, queries) in [(None, 1), (Some(Causal::TopLeft), 64)] {
+        let most = 4 * 16 * (queries + 2);
+        expands_for_free(device, (64, 16, most), |g, queries, hold| {
+            let query = hold(
+                g.input("x", DataType::F32, [16])
+                    .expand((1, 1, queries, 16)),
+            );
+            let keys = varied(g, &[1, 1, 32, 16]);
+            let options = causal
+                .into_iter()
+                .fold(AttentionOptions::new(), AttentionOptions::causal);
+            query.attention(keys, keys, &options).sin()
+        })?;
+    }
+    Ok(())
 }

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::builder::NodeBuilder;
 use super::node::matching_runs;
-use crate::graph::node::{GraphNode, GraphOp};
+use crate::graph::node::{GraphCall, GraphNode, GraphOp};
 use crate::id::NodeId;
 use crate::size::{Size, Sizes};
 
@@ -96,18 +96,7 @@ impl NodeBuilder {
                 let spatial: Vec<usize> = (2..own.len()).collect();
                 operands[0] = self.along(&spatial, &cores[0], &mut shape);
             }
-            GraphOp::Call(call) => {
-                let (signature, definition) = (call.routine.signature(), call.routine.definition());
-                let batch_rank = |core: &Core<'_>| definition.broadcast_rank(core.whole.len());
-                for ((operand, core), &role) in operands.iter_mut().zip(cores).zip(&call.roles) {
-                    if !(signature.operand(role)).is_some_and(|spec| spec.shrinks_broadcast_axes) {
-                        *operand = self.widen(core, |axis| axis >= batch_rank(core));
-                    }
-                }
-                self.keep_used_axes(&mut shape, &operands);
-                let batch_rank = definition.broadcast_rank(shape.len());
-                shape[batch_rank..].clone_from_slice(&node.shape[batch_rank..]);
-            }
+            GraphOp::Call(call) => operands = self.narrow_call(call, cores, &mut shape),
             GraphOp::Input(_)
             | GraphOp::Constant(_)
             | GraphOp::Fill(_)
@@ -119,6 +108,41 @@ impl NodeBuilder {
         Some((narrowed, operands))
     }
 
+    /// Returns the call's operands, and gives `shape` size 1 where the result only repeats.
+    fn narrow_call(
+        &mut self,
+        call: &GraphCall,
+        cores: &[Core<'_>],
+        shape: &mut [Size],
+    ) -> Operands {
+        let (signature, definition) = (call.routine.signature(), call.routine.definition());
+        let rank = shape.len();
+        let batch = (0..definition.broadcast_rank(rank)).map(|axis| (axis, &call.roles[..]));
+        let mut repeating: Vec<_> = batch.collect();
+        repeating.extend(definition.independent_axes(rank));
+        repeating.retain(|&(axis, roles)| {
+            let used = (cores.iter().zip(&call.roles)).filter(|(_, role)| roles.contains(role));
+            used.filter_map(|(core, _)| self.nodes[core.id].shape.iter().nth_back(rank - 1 - axis))
+                .all(|size| size.is(1))
+        });
+        for &(axis, _) in &repeating {
+            shape[axis] = Size::ONE;
+        }
+        let operand = |(core, &role): (&Core<'_>, _)| {
+            let own_rank = core.whole.len();
+            let shrinks = (signature.operand(role)).is_some_and(|spec| spec.shrinks_broadcast_axes);
+            let repeats = |own: usize| {
+                (repeating.iter())
+                    .any(|(axis, roles)| own + rank == axis + own_rank && roles.contains(&role))
+            };
+            let batch_rank = definition.broadcast_rank(own_rank);
+            self.widen(core, |axis| {
+                !(shrinks || axis < batch_rank || repeats(axis))
+            })
+        };
+        cores.iter().zip(&call.roles).map(operand).collect()
+    }
+
     /// The core, repeated along the axes that are needed.
     fn widen(&mut self, core: &Core<'_>, is_needed: impl Fn(usize) -> bool) -> NodeId {
         let own = self.shape(core.id);
@@ -127,7 +151,7 @@ impl NodeBuilder {
     }
 
     /// Gives `shape` size 1 wherever every operand has, with the last axes lined up.
-    fn keep_used_axes(&self, shape: &mut [Size], operands: &[NodeId]) {
+    pub(super) fn keep_used_axes(&self, shape: &mut [Size], operands: &[NodeId]) {
         for (from_end, size) in shape.iter_mut().rev().enumerate() {
             let own = |&id: &NodeId| self.nodes[id].shape.iter().nth_back(from_end);
             if operands.iter().filter_map(own).all(|size| size.is(1)) {

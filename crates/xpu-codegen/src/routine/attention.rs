@@ -77,6 +77,16 @@ impl Definition for Attention {
         vec![primitive]
     }
 
+    fn independent_axes(&self, _rank: usize) -> Vec<(usize, &'static [Arg])> {
+        let all = &[Arg::Query, Arg::Key, Arg::Value, Arg::Mask];
+        let mut axes: Vec<(_, &[_])> = vec![(0, all), (1, all), (3, &[Arg::Value])];
+        // Under a causal mask, equal queries see different keys.
+        if self.causal.is_none() {
+            axes.push((2, &[Arg::Query, Arg::Mask]));
+        }
+        axes
+    }
+
     fn grouped_operands(&self) -> Option<(&'static [Arg], usize)> {
         Some((&[Arg::Key, Arg::Value], 1))
     }

@@ -75,6 +75,10 @@ impl Definition for Conv {
         vec![primitive]
     }
 
+    fn independent_axes(&self, _rank: usize) -> Vec<(usize, &'static [Arg])> {
+        vec![(0, &[Arg::Src(0)])]
+    }
+
     fn torch_settings(&self) -> Vec<TorchSetting> {
         vec![
             TorchSetting::Counts(self.each_axis(|slide| slide.stride)),

@@ -55,6 +55,10 @@ impl Definition for Matmul {
         rank - 2
     }
 
+    fn independent_axes(&self, rank: usize) -> Vec<(usize, &'static [Arg])> {
+        vec![(rank - 2, &[Arg::Src(0)]), (rank - 1, &[Arg::Weights])]
+    }
+
     /// A batch that shares its weights becomes one tall product, which fills tiles better:
     /// `[8, 5, k]` times `[1, k, n]` runs as `[40, k]` times `[k, n]`. Every layout must allow it.
     fn simplify_layouts(&self, layouts: &mut [(Arg, &mut Layout)]) {

@@ -92,6 +92,12 @@ pub(crate) trait Definition: fmt::Debug {
         0
     }
 
+    /// Axes of a result of this rank whose positions differ only as these operands' positions do,
+    /// with the last axes lined up. If all of those are broadcast there, one position is computed.
+    fn independent_axes(&self, _rank: usize) -> Vec<(usize, &'static [Arg])> {
+        Vec::new()
+    }
+
     /// Required operands that may all be shorter along this axis, by one factor. The library then
     /// uses each of their positions for that many neighbours, so a graph need not repeat them.
     fn grouped_operands(&self) -> Option<(&'static [Arg], usize)> {

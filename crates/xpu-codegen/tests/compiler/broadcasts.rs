@@ -1,7 +1,7 @@
 //! That nothing is stored or computed many times over because it is broadcast.
 
 use xpu_codegen::DataType::{Bool, F16, F32, I32};
-use xpu_codegen::{AttentionOptions, Dim, Graph, PoolOptions, Tensor};
+use xpu_codegen::{AttentionOptions, ConvOptions, Dim, Graph, PoolOptions, Tensor};
 
 use crate::graphs::graph;
 use crate::memory::scratch;
@@ -74,6 +74,41 @@ fn an_expanded_mask_is_converted_once() {
     graphs
         .iter()
         .for_each(|graph| assert_eq!(scratch(graph, 8), 4 * 256 * 256));
+}
+
+#[test]
+fn a_call_computes_one_of_its_equal_rows_or_images() {
+    let calls: [for<'g> fn(Tensor<'g>, Tensor<'g>, Dim<'g>) -> Tensor<'g>; 6] = [
+        |x, w, n| x.slice(2, 0, 1).expand((1, 8, n, 8)).matmul(w),
+        |x, w, n| w.matmul(x.slice(3, 0, 1).expand((1, 8, 8, n))),
+        |x, w, n| x.expand((n, 8, 8, 8)).conv(w, &ConvOptions::new()),
+        |x, _, n| {
+            let x = x.expand((n, 8, 8, 8));
+            x.attention(x, x, &AttentionOptions::new())
+        },
+        |x, _, n| {
+            let x = x.slice(1, 0, 1).expand((1, n, 8, 8));
+            x.attention(x, x, &AttentionOptions::new())
+        },
+        |x, _, n| {
+            let query = x.slice(2, 0, 1).expand((1, 8, n, 8));
+            query.attention(x, x, &AttentionOptions::new())
+        },
+    ];
+    for call in calls {
+        for graph in both(1024, |g, n| {
+            let (x, w) = (
+                g.input("x", F32, [1, 8, 8, 8]),
+                g.input("w", F32, [1, 8, 8, 8]),
+            );
+            call(x, w, n).sin()
+        }) {
+            assert!(
+                (4..=2 * 4 * 512).contains(&scratch(&graph, 1024)),
+                "{graph}"
+            );
+        }
+    }
 }
 
 #[test]
