@@ -1,11 +1,12 @@
 //! Finds the costly tensors that a broadcast would make a kernel compute many times over.
 //!
 //! In `(x.silu() * w).sum(-1)`, with `x` broadcast over the rows of `w`, inlining would evaluate
-//! each `silu` once for every row. Storing it costs one small launch.
+//! each `silu` once for every row. Storing it costs one small launch. Overlapping windows, and a
+//! gather of many elements from a small table, repeat their operand in the same way.
 
 use super::draft::{Demand, Draft};
 use crate::id::{IdVec, NodeId};
-use crate::lower::node::{Node, Nodes, Op};
+use crate::lower::node::{Node, Nodes, Op, ViewMap};
 use crate::size::Size;
 
 /// What a function such as `exp` or a division counts as, in cheap operations.
@@ -41,7 +42,9 @@ impl Repeats {
                 Op::Reduce { .. } => (0, Some(id)),
                 Op::Pointwise(op) => inherited(if op.is_cheap() { 1 } else { COSTLY }),
                 // Whatever is costly beneath a broadcast is judged by itself, where it is smaller.
-                Op::View(_) if copies_made(nodes, node) > MAX_REPEATS => (0, None),
+                Op::View(_) | Op::Gather { .. } if copies_made(nodes, node) > MAX_REPEATS => {
+                    (0, None)
+                }
                 Op::View(_) | Op::Concat { .. } | Op::Gather { .. } => inherited(0),
                 Op::Input(_)
                 | Op::Constant(_)
@@ -51,8 +54,7 @@ impl Repeats {
                 | Op::Call(_)
                 | Op::ExtraResult(_) => (0, None),
             };
-            // A scalar is computed outside a work-item's loops, and once for all lanes of a vector.
-            let is_free = is_stored(id) || node.shape.iter().all(|size| size.is(1));
+            let is_free = is_stored(id) || is_scalar(node);
             all.push(Repetition {
                 cost: if is_free { 0 } else { cost },
                 statistic,
@@ -70,10 +72,18 @@ impl Repeats {
         if matches!(node.op, Op::Reduce { .. }) {
             return;
         }
-        let own = if is_stored { 1 } else { self.0[id].copies };
-        let copies = own.saturating_mul(copies_made(nodes, node));
-        for &operand in &node.operands {
-            self.0[operand].copies = self.0[operand].copies.max(copies);
+        let own = if is_stored || is_scalar(node) {
+            1
+        } else {
+            self.0[id].copies
+        };
+        for (position, &operand) in node.operands.iter().enumerate() {
+            let made = if position == 0 {
+                copies_made(nodes, node)
+            } else {
+                1
+            };
+            self.0[operand].copies = self.0[operand].copies.max(own.saturating_mul(made));
         }
     }
 
@@ -86,7 +96,13 @@ impl Repeats {
         demand: &Demand,
     ) -> bool {
         let (own, node) = (self.0[id], &nodes[id]);
-        if own.cost < COSTLY || own.copies <= MAX_REPEATS || matches!(node.op, Op::View(_)) {
+        if own.cost < COSTLY || own.copies <= MAX_REPEATS {
+            return false;
+        }
+        // What lies beneath a view is stored in its place, unless the view takes only a part of it.
+        if matches!(node.op, Op::View(_))
+            && (node.elements().divide(&nodes[node.operands[0]].elements())).is_some()
+        {
             return false;
         }
         // The reduction will make the broadcast axes the kernel's rows, and this runs once a row.
@@ -104,14 +120,46 @@ impl Repeats {
     }
 }
 
-/// How many times over the node has each element of its operand, if it is a broadcast.
+/// A scalar is computed outside a work-item's loops, and once for all lanes of a vector.
+fn is_scalar(node: &Node) -> bool {
+    node.shape.iter().all(|size| size.is(1))
+}
+
+/// About how many times over the node has each element of its first operand.
 fn copies_made(nodes: &Nodes, node: &Node) -> i64 {
-    let Op::View(view) = &node.op else { return 1 };
-    let from = &nodes[node.operands[0]].shape;
-    let axes = (0..node.shape.len()).filter(|&axis| view.ignores(axis, &node.shape, from));
-    axes.fold(1, |copies, axis| {
-        copies.saturating_mul(or_many(&node.shape[axis]))
-    })
+    match &node.op {
+        Op::View(view) => {
+            let from = &nodes[node.operands[0]].shape;
+            let axes = (0..node.shape.len()).filter(|&axis| view.ignores(axis, &node.shape, from));
+            axes.fold(overlap(view, node), |copies, axis| {
+                copies.saturating_mul(or_many(&node.shape[axis]))
+            })
+        }
+        Op::Gather { axis } => {
+            let [table, indices] = [0, 1].map(|position| &nodes[node.operands[position]]);
+            // A few lookups must not cost a pass over a large table.
+            let is_small = (table.fixed_elements()).is_some_and(|count| count <= MIN_EVALUATIONS);
+            let lookups = (indices.fixed_elements()).unwrap_or(if is_small { i64::MAX } else { 1 });
+            (lookups / or_many(&table.shape[*axis]).max(1)).max(1)
+        }
+        _ => 1,
+    }
+}
+
+/// How many of a pool's windows hold each element, or 1 for any other view.
+fn overlap(view: &ViewMap, node: &Node) -> i64 {
+    let ViewMap::Affine(maps) = view else {
+        return 1;
+    };
+    let windows = maps.iter().filter_map(|map| match map.steps[..] {
+        // There may be room for fewer windows than could overlap.
+        [(places, stride), (window, _)] => {
+            let [places, window] = [places, window].map(|axis| or_many(&node.shape[axis]) as f64);
+            Some(places.min(window / stride as f64))
+        }
+        _ => None,
+    });
+    (windows.product::<f64>() as i64).max(1)
 }
 
 fn or_many(size: &Size) -> i64 {

@@ -149,7 +149,8 @@ impl NodeBuilder {
         composed.unwrap_or_else(|| self.single_view(view, x, shape))
     }
 
-    fn single_view(&mut self, view: ViewMap, x: NodeId, shape: Sizes) -> NodeId {
+    /// A view that is never composed with those beneath it.
+    pub(super) fn single_view(&mut self, view: ViewMap, x: NodeId, shape: Sizes) -> NodeId {
         match self.literal(x) {
             Some(value) => self.fill(value, self.dtype(x), shape),
             None => self.push(Op::View(view), &[x], self.dtype(x), shape),

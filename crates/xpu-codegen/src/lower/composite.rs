@@ -259,7 +259,8 @@ impl NodeBuilder {
             .chain(window.iter().map(|&size| size.into()))
             .collect();
         let axes: Vec<usize> = (shape.len()..windows.len()).collect();
-        let windows = self.view(ViewMap::Affine(maps), x, windows);
+        // Fusion must see how the windows overlap.
+        let windows = self.single_view(ViewMap::Affine(maps), x, windows.into());
         let windows = self.cast(windows, DataType::F32);
         let reduced = self.reduce_once(op, windows, &axes);
         self.reshape(reduced, shape)

@@ -171,6 +171,55 @@ fn so_is_one_that_a_split_reduction_reads() {
 }
 
 #[test]
+fn so_is_a_small_table_or_what_overlapping_windows_read() {
+    let users: [for<'g> fn(Tensor<'g>, Tensor<'g>) -> Tensor<'g>; 3] = [
+        |x, w| x.silu().gather(0, w.cast(I32)),
+        |_, w| pool(w.silu(), PoolOptions::new([5, 5]).stride([1, 1])),
+        |_, w| {
+            pool(
+                w.silu(),
+                PoolOptions::new([3, 3]).stride([1, 1]).padding([1, 1]),
+            )
+        },
+    ];
+    for user in users {
+        for graph in both(512, |g, rows| {
+            user(g.input("x", F32, [256]), g.input("w", F32, (rows, 256)))
+        }) {
+            let text = graph.explain().unwrap().to_string();
+            let (first, second) = text.split_once("launch 1").expect(&text);
+            assert!(first.contains("silu") && !second.contains("silu"), "{text}");
+        }
+    }
+}
+
+fn pool(image: Tensor<'_>, options: PoolOptions) -> Tensor<'_> {
+    image.unsqueeze(0).unsqueeze(0).max_pool(&options)
+}
+
+#[test]
+fn only_the_part_that_is_repeated_is_stored() {
+    type User = for<'g> fn(&'g Graph, Tensor<'g>) -> Tensor<'g>;
+    let users: [(usize, User); 5] = [
+        (256, |_, w| w.exp().slice(0, w.dim(0) - 1, w.dim(0)) * w),
+        (0, |_, w| w.exp().slice(0, 0, 1).slice(1, 0, 1) * w),
+        (0, |g, w| w.exp().gather(0, g.input("ids", I32, [600]))),
+        (0, |g, w| {
+            let table = g.input("table", F32, [30_000, 256]);
+            table.exp().gather(0, g.input("ids", I32, [w.dim(0)]))
+        }),
+        (0, |_, w| {
+            pool(w.exp(), PoolOptions::new([3, 3]).stride([2, 2]))
+        }),
+    ];
+    for (elements, user) in users {
+        for graph in both(512, |g, rows| user(g, g.input("w", F32, (rows, 256)))) {
+            assert_eq!(scratch(&graph, 512), 4 * elements, "{graph}");
+        }
+    }
+}
+
+#[test]
 fn what_is_cheap_or_computed_once_a_row_stays_fused() {
     let users: [for<'g> fn(Tensor<'g>, Tensor<'g>) -> Tensor<'g>; 6] = [
         |x, w| ((x * 2.0 + 1.0).relu() * w).sum(-1),
