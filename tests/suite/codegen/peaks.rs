@@ -14,6 +14,7 @@ pub(crate) fn cases() -> Vec<Case> {
         small_results_do_not_pin_large_temporaries.large(),
         tensors_of_unrelated_symbols_share_memory.large(),
         a_sum_of_many_products_keeps_three_alive.large(),
+        a_stack_is_reduced_like_any_other_tensor.large(),
         expanded_weights_are_padded_once.large(),
         expanded_keys_are_padded_once.large(),
         an_expanded_mask_is_converted_once.large(),
@@ -132,6 +133,32 @@ fn a_sum_of_many_products_keeps_three_alive(device: &Device) -> Result<()> {
         ensure!(scratch < 3 * term + term / 2, "{scratch} bytes");
     }
     Ok(())
+}
+
+fn a_stack_is_reduced_like_any_other_tensor(device: &Device) -> Result<()> {
+    const LAYERS: i16 = 70;
+    // Halves hold each term, but not the sums on the way.
+    let x = [1.0, -29.0, 3.0, f32::NAN];
+    let runs = fixed_and_symbolic(device, (x.len(), &x), |g, n| {
+        let x = g.input("x", DataType::F32, (n, 1)).cast(DataType::F16);
+        let layer = |i: i16| match i {
+            0 => g.full(0.0, DataType::F16, (n, 1)),
+            _ => x * f32::from(if i < 36 { i } else { 35 - i }),
+        };
+        let layers: Vec<_> = (0..LAYERS).map(layer).collect();
+        let signs: Vec<_> = layers.iter().map(|layer| layer.gt(100.0)).collect();
+        let stack = || g.concat(&layers, 1);
+        let any = g.concat(&signs, 1).max(1).cast(DataType::F16);
+        let mean = stack().mean_keepdim(1).squeeze(1);
+        (g.concat(&[stack().sum(1), mean, stack().min(1), any], 0)).cast(DataType::F32)
+    })?;
+    let expected = [
+        x.map(|x| 35.0 * x),
+        x.map(|x| x / 2.0),
+        [-34.0, -35.0 * 29.0, -34.0 * 3.0, f32::NAN],
+        [0.0, 1.0, 1.0, 0.0],
+    ];
+    (runs.iter()).try_for_each(|(y, _)| close(y, expected.as_flattened(), 0.0))
 }
 
 /// Checks that a graph takes no more scratch than `most`, and gives what it gives when its

@@ -11,7 +11,7 @@ use crate::estimate::Estimator;
 use crate::id::NodeId;
 use crate::lower::node::Nodes;
 
-/// A kernel is left whole if its temporaries are at most this many times its largest.
+/// A kernel is left whole if its temporaries are at most this many times their [usual size](usual).
 const MAX_HELD: u64 = 4;
 /// Or if they take fewer bytes than this, which are not worth more launches.
 const MIN_BYTES: u64 = 1 << 20;
@@ -26,7 +26,7 @@ pub(super) fn find(
     let roots: HashSet<NodeId> = (groups.iter())
         .filter_map(|group| group.fused.last().copied())
         .collect();
-    // For each kernel that feeds a cut one, the largest temporary of that one.
+    // For each kernel that feeds a cut one, the usual size of that one's temporaries.
     let (mut cuts, mut feeding) = (HashSet::new(), HashMap::new());
     for group in groups.iter().rev() {
         let Some(root) = group.fused.last() else {
@@ -34,28 +34,40 @@ pub(super) fn find(
         };
         let held = || (group.reads.iter().chain(&group.writes)).filter(|&&id| sizes.bytes(id) > 0);
         let total = sizes.total(held());
-        let largest = held().map(|&id| sizes.bytes(id)).max().unwrap_or(0);
+        let usual = usual(held().map(|&id| sizes.bytes(id)).collect(), total);
         let is_small = total < MIN_BYTES && held().all(|&id| nodes[id].fixed_elements().is_some());
         // A long sum fills several kernels. One that feeds a cut one is cut too, whatever it holds.
         let inherited = feeding.get(root).copied();
-        if (total <= MAX_HELD * largest || is_small) && inherited.is_none() {
+        if (total <= MAX_HELD * usual || is_small) && inherited.is_none() {
             continue;
         }
-        let largest = largest.max(inherited.unwrap_or(0));
+        let usual = usual.max(inherited.unwrap_or(0));
         for &read in group.reads.iter().filter(|id| roots.contains(id)) {
             cuts.insert(read);
-            feeding.insert(read, largest);
+            feeding.insert(read, usual);
         }
         let cutter = Cutter {
             nodes,
             estimator,
-            largest,
+            usual,
             stored: held().copied().collect(),
             holds: held().map(|&id| (id, Holding::itself(id))).collect(),
         };
         cuts.extend(cutter.cut(&group.fused));
     }
     cuts
+}
+
+/// The size that two thirds of the `total` bytes come in, or more. The largest will not do: one
+/// large term would hide thirty small ones that together take more.
+fn usual(mut sizes: Vec<u64>, total: u64) -> u64 {
+    sizes.sort_unstable();
+    let mut smaller = 0;
+    let passes_a_third = |&size: &u64| {
+        smaller += size;
+        smaller > total / 3
+    };
+    sizes.into_iter().find(passes_a_third).unwrap_or(0)
 }
 
 /// What must stay in memory for as long as a node has not been computed.
@@ -78,8 +90,8 @@ impl Holding {
 struct Cutter<'a> {
     nodes: &'a Nodes,
     estimator: &'a Estimator,
-    /// The bytes of the kernel's largest temporary. To free less than that would gain little.
-    largest: u64,
+    /// The usual size of the kernel's temporaries. To free less than that would gain little.
+    usual: u64,
     stored: HashSet<NodeId>,
     holds: HashMap<NodeId, Holding>,
 }
@@ -147,7 +159,7 @@ impl Cutter<'_> {
             .sum();
         all.iter().any(is_awaited)
             && !self.stored.contains(narrowest)
-            && freed >= self.largest
+            && freed >= self.usual
             && 2 * freed >= 3 * self.bytes(*narrowest)
     }
 }

@@ -122,7 +122,7 @@ macro_rules! grow_linearly {
 
 grow_linearly! {
     pointwise_chain residual_layers growing_sizes shrinking_sizes skip_connections phases
-    fan_out fan_in diamonds branches tree_of_sums two_accumulators many_reductions
+    fan_out fan_in stacked_terms diamonds branches tree_of_sums two_accumulators many_reductions
     wide_concat growing_concat gathers many_ports many_constants
     nested_slices nested_mixed_views nested_shuffles slices_between_operations
 }

@@ -89,6 +89,12 @@ pub(super) fn fan_in<'g>(graph: &'g Graph, rows: Dim<'g>, n: usize) {
     );
 }
 
+pub(super) fn stacked_terms<'g>(graph: &'g Graph, rows: Dim<'g>, n: usize) {
+    let products = products(graph, rows, n).into_iter();
+    let layers: Vec<_> = products.map(|product| product.unsqueeze(0)).collect();
+    graph.output("y", graph.concat(&layers, 0).mean(0));
+}
+
 pub(super) fn diamonds<'g>(graph: &'g Graph, rows: Dim<'g>, n: usize) {
     let diamond = |x: Tensor<'g>, i| {
         let (left, right) = (x.slice(1, 0, COLUMNS / 2), x.slice(1, COLUMNS / 2, COLUMNS));

@@ -23,7 +23,16 @@ fn pieces(results: &Size, length: &Size, along_rows: bool, to_scalar: bool) -> O
 }
 
 impl NodeBuilder {
-    /// Reduces floats in `f32` and booleans in `u8`. The axes stay, with size 1.
+    /// The type that `x` is reduced in: `f32` for floats, and `u8` for booleans.
+    pub(super) fn accumulator(&self, x: NodeId) -> DataType {
+        if self.dtype(x).is_float() {
+            DataType::F32
+        } else {
+            self.dtype(x).stored_as()
+        }
+    }
+
+    /// Reduces in the [accumulator](Self::accumulator)'s type. The axes stay, with size 1.
     /// `to_scalar` says that the user asked for a result without axes.
     pub(super) fn reduce(
         &mut self,
@@ -32,11 +41,7 @@ impl NodeBuilder {
         axes: &[usize],
         to_scalar: bool,
     ) -> NodeId {
-        let dtype = if self.dtype(x).is_float() {
-            DataType::F32
-        } else {
-            self.dtype(x).stored_as()
-        };
+        let dtype = self.accumulator(x);
         let (x, from) = (self.cast(x, dtype), self.shape(x));
         let kept: Vec<usize> = (0..from.len())
             .filter(|axis| !axes.contains(axis))

@@ -8,6 +8,7 @@ mod compose;
 mod composite;
 mod fold;
 pub(crate) mod node;
+mod stacks;
 
 use std::collections::{HashMap, HashSet};
 
@@ -15,13 +16,14 @@ use broadcast::{Core, Operands};
 use builder::NodeBuilder;
 use node::{AxisMap, Lowered, Node, Op, ViewMap};
 use smallvec::SmallVec;
+use stacks::Stack;
 
 use crate::graph::node::{GraphNode, GraphOp, Recording};
 use crate::id::{GraphNodeId, IdVec, NodeId};
 
 /// The primitive nodes that compute the recording's outputs.
 pub(crate) fn lower(recording: &Recording) -> Lowered {
-    let mut live = recording.nodes.map(|_| false);
+    let mut uses = recording.nodes.map(|_| 0usize);
     let mut lowering = Lowering {
         builder: NodeBuilder::new(recording.symbols.clone()),
         lowered: recording.nodes.map(|_| NodeId::default()),
@@ -29,14 +31,14 @@ pub(crate) fn lower(recording: &Recording) -> Lowered {
         call_results: HashMap::new(),
     };
     for &(_, output) in &recording.outputs {
-        live[output] = true;
+        uses[output] += 1;
     }
     for (id, node) in recording.nodes.entries().rev() {
-        if !live[id] {
+        if uses[id] == 0 {
             continue;
         }
         for &operand in &node.operands {
-            live[operand] = true;
+            uses[operand] += 1;
         }
         if let GraphOp::Permute(order) = &node.op
             && let GraphOp::Call(call) = &recording.nodes[node.operands[0]].op
@@ -45,7 +47,11 @@ pub(crate) fn lower(recording: &Recording) -> Lowered {
             lowering.transposed.insert(node.operands[0]);
         }
     }
-    for (id, node) in recording.nodes.entries().filter(|&(id, _)| live[id]) {
+    for (id, node) in recording.nodes.entries().filter(|&(id, _)| uses[id] > 0) {
+        if let Some(stack) = Stack::reduced_by(node, recording, &uses) {
+            lowering.lowered[id] = stack.lower(&mut lowering.builder, &lowering.lowered);
+            continue;
+        }
         let core = |&operand: &GraphNodeId| Core {
             id: lowering.lowered[operand],
             whole: &recording.nodes[operand].shape,

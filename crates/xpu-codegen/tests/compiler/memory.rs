@@ -100,6 +100,40 @@ fn so_do_other_ways_to_combine_them() {
 }
 
 #[test]
+fn so_does_a_reduction_over_a_stack_of_them() {
+    let reductions: [for<'g> fn(Tensor<'g>) -> Tensor<'g>; 3] = [
+        |stack| stack.sum(0),
+        |stack| stack.mean_keepdim(0),
+        |stack| stack.max(0),
+    ];
+    for reduce in reductions {
+        let graph = graph(|g| {
+            let x = g.input("x", DataType::F32, [1024, 16]);
+            let weights = |i| g.input(&format!("w{i}"), DataType::F32, [16, 2048]);
+            let layer = |i| x.matmul(weights(i)).exp().unsqueeze(0);
+            reduce(g.concat(&(0..32).map(layer).collect::<Vec<_>>(), 0))
+        });
+        assert_eq!(scratch(&graph, 0), 24 * MIB);
+    }
+}
+
+#[test]
+fn one_large_term_does_not_keep_the_small_ones_alive() {
+    for large in [0, 3, 31] {
+        let graph = graph(|g| {
+            let x = g.input("x", DataType::F32, [1024, 16]);
+            sum((0..32).map(|i| {
+                let columns = if i == large { 12 * 2048 } else { 2048 };
+                let w = g.input(&format!("w{i}"), DataType::F32, [16, columns]);
+                x.matmul(w).slice(1, 0, 2048).exp()
+            }))
+        });
+        let mib = scratch(&graph, 0) / MIB;
+        assert!((96..=96 + 16).contains(&mib), "{mib} MiB");
+    }
+}
+
+#[test]
 fn a_tree_of_sums_keeps_one_alive_for_each_level() {
     assert_mib(32, 56, |terms| {
         let mut level: Vec<_> = terms.into_iter().map(Tensor::exp).collect();
