@@ -14,6 +14,7 @@ pub(crate) fn cases() -> Vec<Case> {
         small_results_do_not_pin_large_temporaries.large(),
         tensors_of_unrelated_symbols_share_memory.large(),
         a_sum_of_many_products_keeps_three_alive.large(),
+        a_large_output_holds_what_comes_before_it.large(),
         a_stack_is_reduced_like_any_other_tensor.large(),
         expanded_weights_are_padded_once.large(),
         expanded_keys_are_padded_once.large(),
@@ -114,7 +115,7 @@ fn tensors_of_unrelated_symbols_share_memory(device: &Device) -> Result<()> {
 }
 
 fn a_sum_of_many_products_keeps_three_alive(device: &Device) -> Result<()> {
-    let (rows, columns) = (256, 256);
+    let (rows, columns) = (512, 256);
     let (x, weight) = (random(rows, 2), |i: usize| i as f32 / 32.0);
     let runs = fixed_and_symbolic(device, (rows, &x), |g, rows| {
         let x = g.input("x", DataType::F32, (rows, 1));
@@ -129,8 +130,27 @@ fn a_sum_of_many_products_keeps_three_alive(device: &Device) -> Result<()> {
     let (expected, term): (Vec<f32>, _) = (x.iter().flat_map(row).collect(), 4 * rows * columns);
     for (y, scratch) in runs {
         close(&y, &expected, 1e-4)?;
-        // The primitive may pad its operands.
-        ensure!(scratch < 3 * term + term / 2, "{scratch} bytes");
+        // One of the three lies in the output. The primitive may pad its operands.
+        ensure!(scratch < 2 * term + term / 2, "{scratch} bytes");
+    }
+    Ok(())
+}
+
+fn a_large_output_holds_what_comes_before_it(device: &Device) -> Result<()> {
+    let (rows, wide, narrow) = (512, 512, 8);
+    let x = random(rows * narrow, 4);
+    let runs = fixed_and_symbolic(device, (rows, &x), |g, rows| {
+        let x = g.input("x", DataType::F32, (rows, narrow));
+        let hidden = x.matmul(uniform(g, 1.0, [narrow, wide])).sin();
+        let summary = hidden.matmul(uniform(g, 1.0 / wide as f32, [wide, narrow]));
+        summary.matmul(uniform(g, 0.125, [narrow, 2 * wide]))
+    })?;
+    let row = |x: &[f32]| vec![x.iter().sum::<f32>().sin(); 2 * wide];
+    let expected: Vec<f32> = x.chunks(narrow).flat_map(row).collect();
+    for (y, scratch) in runs {
+        close(&y, &expected, 1e-4)?;
+        // Without the output's help, it would take two tensors of `wide` columns.
+        ensure!(scratch < 4 * rows * wide / 2, "{scratch} bytes");
     }
     Ok(())
 }

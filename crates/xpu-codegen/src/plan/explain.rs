@@ -75,8 +75,8 @@ impl Plan {
         (tensors, bias.into_iter().chain(post_ops).collect())
     }
 
-    /// What a run allocates. With symbols that waits for their values, so this gives the tensors
-    /// that are alive together when the symbols are typical.
+    /// What a run allocates if it borrows no output. With symbols that waits for their values, so
+    /// this gives the tensors that are alive together when the symbols are typical.
     fn write_scratch(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.scratch.is_empty() {
             return Ok(());

@@ -15,7 +15,7 @@ use crate::id::ScratchId;
 pub(crate) fn stack(plan: &Plan) -> Result<Vec<Stacked>> {
     let regions = Packing::new(&plan.typical_scratch(), UNLIMITED).regions;
     let mut order: Vec<ScratchId> = regions.ids().collect();
-    order.sort_by_key(|&id| (regions[id].arena, regions[id].bytes.start));
+    order.sort_by_key(|&id| (regions[id].home, regions[id].bytes.start));
     let mut stacking: Vec<Stacked> = (order.iter())
         .map(|&tensor| Stacked {
             tensor,

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 use xpu_onednn::hardware::Quirks;
 
-use super::packing::{Lifetime, Request, Requests};
+use super::packing::{Lifetime, Loan, Request, Requests};
 use super::schedule::ScheduledKernel;
 use crate::dtype::DataType;
 use crate::estimate::Estimator;
@@ -165,6 +165,24 @@ impl Plan {
             bytes: estimator.of(&tensor.bytes),
             life: tensor.life,
         })
+    }
+
+    /// Each output, with the step that writes it. `bytes` gives its size in this run.
+    pub(crate) fn loans(&self, bytes: impl Fn(OutputId) -> u64) -> Vec<Loan> {
+        let mut loans = Vec::new();
+        for (until, step) in self.steps.iter().enumerate() {
+            for tensor in &step.makes {
+                if let Place::Output(output) = tensor.place {
+                    let bytes = bytes(output);
+                    loans.push(Loan {
+                        output,
+                        bytes,
+                        until,
+                    });
+                }
+            }
+        }
+        loans
     }
 
     /// Each scratch tensor twice, in the order of a run: with true when it is born, and with false

@@ -7,8 +7,8 @@ use xpu_core::{View, ViewMut};
 
 use super::resident::missing;
 use crate::error::Result;
-use crate::id::{ArenaId, IdVec, ScratchId};
-use crate::plan::packing::Region;
+use crate::id::{IdVec, ScratchId};
+use crate::plan::packing::{Home, Region};
 use crate::plan::steps::Place;
 
 /// The arenas during one step. It cuts out the tensors that it writes, and reads from the rest.
@@ -18,18 +18,18 @@ pub(super) struct Arenas<'a> {
 }
 
 struct Piece<'a> {
-    arena: ArenaId,
+    home: Home,
     start: usize,
     bytes: ViewMut<'a, u8>,
 }
 
 impl<'a> Arenas<'a> {
     pub(super) fn new(
-        arenas: impl Iterator<Item = (ArenaId, ViewMut<'a, u8>)>,
+        arenas: impl Iterator<Item = (Home, ViewMut<'a, u8>)>,
         regions: &'a IdVec<ScratchId, Region>,
     ) -> Self {
-        let whole = |(arena, bytes)| Piece {
-            arena,
+        let whole = |(home, bytes)| Piece {
+            home,
             start: 0,
             bytes,
         };
@@ -41,11 +41,11 @@ impl<'a> Arenas<'a> {
 
     /// The position of the piece that holds the tensor, and the tensor's bytes within it.
     fn find(&self, tensor: ScratchId) -> Result<(usize, Range<usize>)> {
-        let Region { arena, bytes } = &self.regions[tensor];
+        let Region { home, bytes } = &self.regions[tensor];
         let within = |(position, piece): (usize, &Piece<'_>)| {
             let start = bytes.start.checked_sub(piece.start)?;
             let end = start + bytes.len();
-            (piece.arena == *arena && end <= piece.bytes.len()).then_some((position, start..end))
+            (piece.home == *home && end <= piece.bytes.len()).then_some((position, start..end))
         };
         let found = self.pieces.iter().enumerate().find_map(within);
         found.ok_or_else(|| missing(Place::Scratch(tensor)))
@@ -53,19 +53,11 @@ impl<'a> Arenas<'a> {
 
     pub(super) fn cut_out(&mut self, tensor: ScratchId) -> Result<ViewMut<'a, u8>> {
         let (position, range) = self.find(tensor)?;
-        let Piece {
-            arena,
-            start,
-            bytes,
-        } = self.pieces.swap_remove(position);
+        let Piece { home, start, bytes } = self.pieces.swap_remove(position);
         let (bytes, after) = bytes.into_split(range.end)?;
         let (before, tensor) = bytes.into_split(range.start)?;
         for (start, bytes) in [(start, before), (start + range.end, after)] {
-            self.pieces.push(Piece {
-                arena,
-                start,
-                bytes,
-            });
+            self.pieces.push(Piece { home, start, bytes });
         }
         Ok(tensor)
     }

@@ -118,10 +118,12 @@ impl Bound {
         };
         let largest = values.of_all(&plan.counts)?.into_iter().max().unwrap_or(0);
         let is_huge = largest > Addressing::MAX_FAST_ELEMENTS as usize;
+        let inputs = plan.inputs.iter().map(extent).collect::<Result<_>>()?;
+        let outputs = plan.outputs.iter().map(extent).collect::<Result<_>>()?;
         Ok(Self {
-            inputs: plan.inputs.iter().map(extent).collect::<Result<_>>()?,
-            outputs: plan.outputs.iter().map(extent).collect::<Result<_>>()?,
-            scratch: pack_scratch(plan, values, device)?,
+            scratch: pack_scratch(plan, values, &outputs, device)?,
+            inputs,
+            outputs,
             addressing: if is_huge {
                 Addressing::General
             } else {
@@ -136,7 +138,12 @@ impl Bound {
     }
 }
 
-fn pack_scratch(plan: &Plan, values: &SymbolValues, device: &Device) -> Result<Packing> {
+fn pack_scratch(
+    plan: &Plan,
+    values: &SymbolValues,
+    outputs: &IdVec<OutputId, Extent>,
+    device: &Device,
+) -> Result<Packing> {
     let request = |tensor: &ScratchTensor| {
         Ok(Request {
             bytes: values.of(&tensor.bytes)? as u64,
@@ -144,7 +151,8 @@ fn pack_scratch(plan: &Plan, values: &SymbolValues, device: &Device) -> Result<P
         })
     };
     let requests = plan.scratch.iter().map(request).collect::<Result<_>>()?;
-    let packing = Packing::new(&requests, device.properties().max_allocation);
+    let offers = plan.loans(|output| outputs[output].bytes as u64);
+    let packing = Packing::borrowing(&requests, device.properties().max_allocation, offers);
     validate_packing(plan, &packing, &values.0)?;
     Ok(packing)
 }

@@ -204,8 +204,8 @@ impl Compiled {
         // SAFETY: a plan writes each tensor before a step reads it, and every output is written
         // before it is returned. An error drops the workspace.
         let mut workspace = unsafe { Workspace::new(&bound, stream, idle_scratch) }?;
-        for (step, bound_step) in plan.steps.iter().zip(&bound.steps) {
-            workspace.lend(&bound, &step.writes(), |written, rest| {
+        for (position, (step, bound_step)) in plan.steps.iter().zip(&bound.steps).enumerate() {
+            workspace.lend(&bound, position, &step.writes(), |written, rest| {
                 let read = |place| match place {
                     Place::Input(id) => Ok(inputs[id.position()]),
                     Place::Output(id) => rest.output(id),

@@ -8,6 +8,7 @@ use super::bound::Bound;
 use super::resident::missing;
 use crate::error::Result;
 use crate::id::{ArenaId, IdVec, OutputId};
+use crate::plan::packing::Home;
 use crate::plan::steps::Place;
 
 /// A step takes out the buffers that it writes, so that it can borrow the others.
@@ -69,9 +70,11 @@ impl Workspace {
     }
 
     /// Calls `step` with a view of each place in `writes`, and with the rest of the workspace.
+    /// `position` is the step's, in the plan.
     pub(super) fn lend(
         &mut self,
         bound: &Bound,
+        position: usize,
         writes: &[Place],
         step: impl FnOnce(&mut [ViewMut<'_, u8>], &Readable<'_>) -> Result<()>,
     ) -> Result<()> {
@@ -81,9 +84,17 @@ impl Workspace {
                 taken.extend(self.outputs[id].take().map(|buffer| (id, buffer)));
             }
         }
+        let mut lent = (bound.scratch.loan)
+            .filter(|loan| position < loan.until)
+            .and_then(|loan| Some((loan.output, self.outputs[loan.output].take()?)));
         {
             let whole = (self.scratch.ids().zip(self.scratch.iter_mut()))
-                .filter_map(|(id, buffer)| Some((id, buffer.as_mut()?.as_view_mut())));
+                .filter_map(|(id, buffer)| Some((Home::Arena(id), buffer.as_mut()?)))
+                .chain(
+                    lent.as_mut()
+                        .map(|(id, buffer)| (Home::Output(*id), buffer)),
+                )
+                .map(|(home, buffer)| (home, buffer.as_view_mut()));
             let mut arenas = Arenas::new(whole, &bound.scratch.regions);
             let mut outputs = taken.iter_mut().map(|(_, buffer)| buffer.as_view_mut());
             let mut written = SmallVec::<[ViewMut<'_, u8>; 2]>::new();
@@ -98,7 +109,7 @@ impl Workspace {
             let outputs = &self.outputs;
             step(&mut written, &Readable { outputs, arenas })?;
         }
-        for (id, buffer) in taken {
+        for (id, buffer) in taken.into_iter().chain(lent) {
             self.outputs[id] = Some(buffer);
         }
         Ok(())

@@ -5,6 +5,7 @@
 //! peak*, the most bytes that are alive at one step. Finding the lowest is NP-hard, so a greedy
 //! method is tried with several orders of preference, until one comes close to that peak.
 
+mod loan;
 mod skyline;
 #[cfg(test)]
 mod tests;
@@ -13,10 +14,11 @@ mod waiting;
 use std::cmp::Reverse;
 use std::ops::Range;
 
+pub(crate) use loan::Loan;
 use skyline::Skyline;
 use waiting::Waiting;
 
-use crate::id::{ArenaId, Id, IdVec, ScratchId};
+use crate::id::{ArenaId, Id, IdVec, OutputId, ScratchId};
 
 /// Every tensor starts at a multiple of this, as a buffer of its own would.
 pub(crate) const ALIGNMENT: u64 = 128;
@@ -51,10 +53,18 @@ pub(crate) struct Request {
 
 pub(crate) type Requests = IdVec<ScratchId, Request>;
 
+/// A buffer that holds scratch tensors.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Home {
+    Arena(ArenaId),
+    /// The output of the packing's [`Loan`].
+    Output(OutputId),
+}
+
 /// The room that a tensor got.
 #[derive(Clone, Debug)]
 pub(crate) struct Region {
-    pub arena: ArenaId,
+    pub home: Home,
     pub bytes: Range<usize>,
 }
 
@@ -63,6 +73,7 @@ pub(crate) struct Packing {
     /// The bytes of each buffer to allocate. There is one, unless it would pass the device's limit.
     pub arenas: IdVec<ArenaId, usize>,
     pub regions: IdVec<ScratchId, Region>,
+    pub loan: Option<Loan>,
 }
 
 impl Packing {
@@ -82,13 +93,17 @@ impl Packing {
             }
             arenas[arena] = arenas[arena].max(end);
             Region {
-                arena,
+                home: Home::Arena(arena),
                 bytes: start..end,
             }
         };
         let addresses = lowest_stack(&padded, limit);
         let regions = requests.iter().zip(addresses).map(region).collect();
-        Self { arenas, regions }
+        Self {
+            arenas,
+            regions,
+            loan: None,
+        }
     }
 
     pub(crate) fn bytes(&self) -> usize {

@@ -1,5 +1,7 @@
 //! Packs seeded random tensors, and checks each packing pair by pair.
 
+use std::cell::Cell;
+
 use fastrand::Rng;
 
 use super::*;
@@ -45,12 +47,17 @@ fn each_case(check: impl Fn(&Requests)) {
 
 fn assert_disjoint(requests: &Requests, packing: &Packing) {
     for (a, own) in packing.regions.entries() {
-        assert!(
-            own.bytes.len() as u64 == requests[a].bytes
-                && own.bytes.end <= packing.arenas[own.arena]
-        );
+        let room = match own.home {
+            Home::Arena(arena) => packing.arenas[arena],
+            Home::Output(_) => {
+                let loan = packing.loan.unwrap();
+                assert!(requests[a].life.last < loan.until, "{requests:?}");
+                loan.bytes as usize
+            }
+        };
+        assert!(own.bytes.len() as u64 == requests[a].bytes && own.bytes.end <= room);
         for (b, other) in packing.regions.entries().filter(|&(b, _)| a < b) {
-            let meet = requests[b].life.first <= requests[a].life.last && own.arena == other.arena;
+            let meet = requests[b].life.first <= requests[a].life.last && own.home == other.home;
             let start = own.bytes.start.max(other.bytes.start);
             assert!(
                 !meet || start >= own.bytes.end.min(other.bytes.end),
@@ -89,4 +96,32 @@ fn only_a_single_tensor_takes_an_arena_past_the_limit() {
             assert!(bytes.end <= LIMIT || bytes.start == 0, "{requests:?}");
         }
     });
+}
+
+#[test]
+fn a_loan_never_costs_memory_and_mostly_saves_some() {
+    let [cases, saved] = [Cell::new(0), Cell::new(0)];
+    each_case(|requests| {
+        let plain = Packing::new(requests, UNLIMITED).bytes();
+        for until in [requests.len() / 2, requests.len()] {
+            let (output, bytes) = (OutputId::new(0), plain as u64 / 2 + 1);
+            let packing = Packing::borrowing(
+                requests,
+                UNLIMITED,
+                [Loan {
+                    output,
+                    bytes,
+                    until,
+                }],
+            );
+            assert_disjoint(requests, &packing);
+            assert_eq!(packing.loan.is_some(), packing.bytes() != plain);
+            assert!(packing.bytes() <= plain, "{requests:?}");
+            if until == requests.len() && plain > 1 << 20 {
+                cases.set(cases.get() + 1);
+                saved.set(saved.get() + usize::from(packing.bytes() < plain));
+            }
+        }
+    });
+    assert!(2 * saved.get() > cases.get(), "{saved:?} of {cases:?}");
 }

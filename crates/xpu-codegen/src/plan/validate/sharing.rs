@@ -4,45 +4,84 @@ use std::collections::{BTreeMap, HashSet};
 
 use super::{Verdict, check};
 use crate::id::{IdVec, SymbolId};
-use crate::plan::packing::{ALIGNMENT, Packing, Region};
-use crate::plan::steps::{Plan, Stacked};
+use crate::plan::packing::{ALIGNMENT, Home, Packing, Region};
+use crate::plan::steps::{Place, Plan, Stacked};
 
 pub(super) fn check_packing(
     plan: &Plan,
     packing: &Packing,
     symbols: &IdVec<SymbolId, i64>,
 ) -> Verdict {
-    // From the arena and the start of each living tensor, to its end and its id.
+    let lent = lent_bytes(plan, packing, symbols)?;
+    // From the home and the start of each living tensor, to its end and its id.
     let mut living = BTreeMap::new();
     for (id, is_born) in plan.scratch_events() {
-        let Some(Region { arena, bytes }) = packing.regions.get(id) else {
+        let Some(Region { home, bytes }) = packing.regions.get(id) else {
             return Err(format!("scratch{id} has no memory"));
+        };
+        let room = match *home {
+            Home::Arena(arena) => packing.arenas.get(arena).copied(),
+            Home::Output(output) => {
+                let last = plan.scratch[id].life.last;
+                check!(
+                    (packing.loan).is_some_and(|loan| loan.output == output && last < loan.until),
+                    "scratch{id} is in output {output} while that is not lent"
+                );
+                lent
+            }
         };
         let needed = plan.scratch[id].bytes.evaluate(|id| symbols[id]);
         check!(
             needed.is_some_and(|needed| u64::try_from(needed) == Ok(bytes.len() as u64))
                 && (bytes.start as u64).is_multiple_of(ALIGNMENT)
-                && (packing.arenas.get(*arena)).is_some_and(|&room| bytes.end <= room),
-            "scratch{id} does not fit bytes {bytes:?} of arena {arena}"
+                && room.is_some_and(|room| bytes.end <= room),
+            "scratch{id} does not fit bytes {bytes:?} of {home:?}"
         );
         if bytes.is_empty() {
             continue;
         }
         if !is_born {
-            living.remove(&(*arena, bytes.start));
+            living.remove(&(*home, bytes.start));
             continue;
         }
         // The living do not overlap each other, so only the last that starts in time can reach it.
-        let mut earlier = living.range((*arena, 0)..(*arena, bytes.end));
+        let mut earlier = living.range((*home, 0)..(*home, bytes.end));
         if let Some((_, &(end, other))) = earlier.next_back() {
             check!(
                 end <= bytes.start,
                 "scratch{id} overlaps scratch{other} while both are live"
             );
         }
-        living.insert((*arena, bytes.start), (bytes.end, id));
+        living.insert((*home, bytes.start), (bytes.end, id));
     }
     Ok(())
+}
+
+/// The bytes of the output that is lent, if any, after checking when the loan ends.
+fn lent_bytes(
+    plan: &Plan,
+    packing: &Packing,
+    symbols: &IdVec<SymbolId, i64>,
+) -> Verdict<Option<usize>> {
+    let Some(loan) = packing.loan else {
+        return Ok(None);
+    };
+    // The plan writes each output once, so no earlier step uses it.
+    let made = plan
+        .steps
+        .get(loan.until)
+        .map_or(&[][..], |step| &step.makes);
+    let output = made
+        .iter()
+        .find(|tensor| tensor.place == Place::Output(loan.output));
+    let output = output.ok_or_else(|| {
+        format!(
+            "output {} is lent until a step that does not write it",
+            loan.output
+        )
+    })?;
+    let bytes = output.bytes().evaluate(|id| symbols[id]);
+    Ok(bytes.and_then(|bytes| usize::try_from(bytes).ok()))
 }
 
 /// If each new tensor rests on the living one below it, and carries the one above, then a chain of

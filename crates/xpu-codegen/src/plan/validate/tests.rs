@@ -6,7 +6,7 @@ use crate::fuse::body::{Body, Expr};
 use crate::graph::Graph;
 use crate::id::{Id, InputId, KernelId, OutputId, ScratchId};
 use crate::index::Index;
-use crate::plan::packing::UNLIMITED;
+use crate::plan::packing::{Home, Loan, UNLIMITED};
 use crate::plan::stacking::stack;
 use crate::plan::steps::{Launch, PlannedCall, Work};
 use crate::plan::{Target, plan};
@@ -140,6 +140,33 @@ fn a_packing_that_overlaps_or_overflows() {
     refuses("does not fit", b, 256..447);
     refuses("does not fit", b, 260..452);
     refuses("does not fit", c, 640..832);
+}
+
+#[test]
+fn a_tensor_that_outstays_or_overflows_a_lent_output() {
+    let (plan, [b, c]) = (sound_plan(false), [1, 2].map(ScratchId::new));
+    let output = OutputId::new(0);
+    let verdict = |tensor: ScratchId, start: usize, until: Option<usize>| {
+        let mut packing = Packing::new(&plan.typical_scratch(), UNLIMITED);
+        packing.loan = until.map(|until| Loan {
+            output,
+            bytes: 1024,
+            until,
+        });
+        packing.regions[tensor].home = Home::Output(output);
+        packing.regions[tensor].bytes = start..start + 192;
+        validate_packing(&plan, &packing, &IdVec::new())
+    };
+    verdict(b, 0, Some(3)).unwrap();
+    for (reason, verdict) in [
+        ("not lent", verdict(b, 0, None)),
+        ("not lent", verdict(c, 0, Some(3))),
+        ("does not write it", verdict(c, 0, Some(4))),
+        ("does not fit", verdict(b, 128, Some(3))),
+    ] {
+        let error = verdict.unwrap_err();
+        assert!(error.to_string().contains(reason), "{error}");
+    }
 }
 
 #[test]
