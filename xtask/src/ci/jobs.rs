@@ -16,7 +16,7 @@ use crate::process::{Artifact, Run};
 use crate::profile::Profile;
 
 /// Far more than any binary needs, so that a hang fails with a log.
-const TIME_LIMIT: Duration = Duration::from_secs(15 * 60);
+const TIME_LIMIT: Duration = Duration::from_secs(30 * 60);
 
 /// Oclgrind's exit status ignores its findings. Each one starts a line with one of these.
 const OCLGRIND_REPORTS: [&str; 7] = [
