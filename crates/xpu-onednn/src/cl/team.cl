@@ -86,13 +86,16 @@ INLINE float reduce_team_once(int op, float x, uint team, local float *exchange)
 #if SUB_GROUP == 1
     exchange[id] = x;
     barrier(CLK_LOCAL_MEM_FENCE);
-    for (uint span = team / 2; span > 0; span /= 2) {
+    // At least one step, even for a team of 1. PoCL's compiler copies the rest of the kernel for
+    // each barrier that may be skipped, and a few of those take it minutes.
+    uint span = team / 2;
+    do {
         if (id - first < span) {
             float other = exchange[id + span];
             exchange[id] = x = COMBINE(op, x, other);
         }
         barrier(CLK_LOCAL_MEM_FENCE);
-    }
+    } while ((span /= 2) > 0);
     return exchange[first];
 #else
     x = reduce_neighbours(op, x, team, SUB_GROUP);
@@ -119,7 +122,7 @@ INLINE float reduce_team(int op, float x, uint team, local float *exchange) {
 INLINE bool any_nearby(bool x, uint team, local float *exchange) {
 #if SUB_GROUP > 1
     if (team <= SUB_GROUP) return any_in_sub_group(x);
-#endif
     if (team == get_local_size(0)) return x;
+#endif
     return reduce_team_once(FMAX, x ? 1.0f : 0.0f, get_local_size(0), exchange) > 0.0f;
 }

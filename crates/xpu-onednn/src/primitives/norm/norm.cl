@@ -82,8 +82,10 @@ INLINE void norm_rows(Input src, Output dst, const NormParams *p, Input scale, I
         // round 1 corrects that to the nearest float, and round 2 measures from there. A row that
         // only waits for its neighbours measures the same again.
         //
-        // This is a loop because PoCL's compiler takes many minutes over barriers in a branch.
-        ROLLED for (int round = 0; round < ROUNDS && ANY_ROW(3, row, !is_reliable(&moments)); round++) {
+        // The rounds are counted first: with barriers in the loop's condition too, PoCL's compiler
+        // takes minutes and gives wrong results.
+        int rounds = ANY_ROW(3, row, !is_reliable(&moments)) ? ROUNDS : 0;
+        ROLLED for (int round = 0; round < rounds; round++) {
             vec magnitudes = 0.0f;
             FOR_EACH_CHUNK(chunk, row) magnitudes = fmax(magnitudes, fabs(read_chunk(&row, chunk)));
             float largest = REDUCE_ROW(0, FMAX, row, magnitudes);
