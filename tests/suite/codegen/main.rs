@@ -7,6 +7,7 @@ mod footprint;
 mod graphs;
 mod layers;
 mod library;
+mod miscompiles;
 mod names;
 mod numerics;
 mod peaks;
@@ -27,6 +28,7 @@ fn main() -> std::process::ExitCode {
         footprint::cases(),
         layers::cases(),
         library::cases(),
+        miscompiles::cases(),
         names::cases(),
         numerics::cases(),
         peaks::cases(),

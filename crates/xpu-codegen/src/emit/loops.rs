@@ -9,7 +9,9 @@ use super::ir::{BufferParam, Function, Inst, IrOp, Scalar};
 use super::row::RowWriter;
 use super::team::Team;
 use crate::dtype::DataType;
+use crate::fuse::body::{Expr, Value};
 use crate::id::BufferId;
+use crate::ops::Reduction;
 use crate::plan::schedule::ScheduledKernel;
 
 pub(super) fn function(
@@ -19,7 +21,9 @@ pub(super) fn function(
     quirks: Quirks,
 ) -> Function {
     let (body, access) = (&kernel.body, Accessor::new(kernel, addressing));
-    let mut b = IrBuilder::new(quirks, kernel.team > 1);
+    // Each member finds a row's first element by itself. Other reductions join at a barrier.
+    let joins = |value: &Value| matches!(value.expr, Expr::Reduce(op, _) if op != Reduction::First);
+    let mut b = IrBuilder::new(quirks, kernel.team > 1 && body.values.iter().any(joins));
 
     let buffer = |(id, &dtype): (BufferId, &DataType)| BufferParam {
         element: in_memory(dtype),
@@ -44,7 +48,7 @@ pub(super) fn function(
     // Which of the group's items this work-item helps with, and its position in that item's team.
     let (slot, member) = match (kernel.team, kernel.items_per_group) {
         (1, _) => (local, zero),
-        (_, 1) => (zero, local),
+        (_, 1) => (zero, b.member_of_group(local)),
         (_, items) if kernel.items_adjacent => (
             b.op_int(IrOp::Rem, local, items),
             b.op_int(IrOp::Div, local, items),

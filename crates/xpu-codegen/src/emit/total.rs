@@ -60,6 +60,10 @@ impl Total {
     }
 
     pub(super) fn add(&self, b: &mut IrBuilder, value: InstId) {
+        let value = match self.op {
+            Reduction::Sum => b.term_of_sum(value, self.dtype),
+            _ => value,
+        };
         let so_far = b.get(self.variable);
         let sum = b.binary(self.op.combiner(), so_far, value, self.dtype);
         b.set(self.variable, sum);

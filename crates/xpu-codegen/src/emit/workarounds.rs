@@ -64,6 +64,23 @@ impl IrBuilder {
         x
     }
 
+    /// The local id, as the position in a team that is the whole group. Loops over the row start
+    /// there, so the kernel's first branch may compare it with the row's length.
+    pub(super) fn member_of_group(&mut self, local: InstId) -> InstId {
+        if !self.has_barriers && self.quirks.has(Quirk::BoundOnLocalId) {
+            return self.hide_integer(local);
+        }
+        local
+    }
+
+    /// A term of a sum, which the compiler must not know to be `i64::MIN`.
+    pub(super) fn term_of_sum(&mut self, x: InstId, dtype: DataType) -> InstId {
+        if dtype == DataType::I64 && self.quirks.has(Quirk::SumOfLeastInteger) {
+            return self.hide_integer(x);
+        }
+        x
+    }
+
     /// Flips the sign of a float.
     pub(super) fn negate(&mut self, x: InstId) -> InstId {
         if !(self.has_barriers && self.quirks.has(Quirk::NegationAcrossBarrier)) {

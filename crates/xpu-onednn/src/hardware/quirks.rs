@@ -36,6 +36,11 @@ pub enum Quirk {
     /// `sin` and `cos` of a vector are wrong in a lane with a small number, if another lane has a
     /// huge one.
     VectorTrigonometry,
+    /// If a kernel has no barrier, and starts by comparing its local id with a bound, the driver
+    /// may run the work-items on the wrong side of the bound, which is often none.
+    BoundOnLocalId,
+    /// A loop that adds the constant `i64::MIN` an even number of times gives `i64::MIN`, not 0.
+    SumOfLeastInteger,
 }
 
 /// The compilers that the list tells apart.
@@ -54,6 +59,8 @@ impl Quirk {
         match self {
             // Seen on 2026.2, in passes that put work-items side by side in a CPU's vectors.
             Self::NegationAcrossBarrier | Self::IntegerMinimum | Self::GroupOfOne => &[IntelCpu],
+            // Seen on 2026.2, with its vectoriser off too.
+            Self::BoundOnLocalId | Self::SumOfLeastInteger => &[IntelCpu],
             // Seen on PoCL 3.1. Intel's GPU compiler inlines its maths library too, and nobody has
             // run its kernels to see.
             Self::ExtremeConstants => &[Pocl, IntelGpu],
