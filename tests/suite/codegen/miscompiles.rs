@@ -5,12 +5,13 @@ use xpu_codegen::{DataType, Device, Inputs, bf16};
 use xpu_tests::{Case, Result, cases};
 
 use crate::graphs::graph;
-use crate::support::{both_ways, close, fetch};
+use crate::support::{both_ways, close, fetch, run};
 
 pub(crate) fn cases() -> Vec<Case> {
     cases![
         a_team_without_barriers_stores_its_row.large(),
         a_sum_of_the_least_integer_wraps,
+        a_long_row_of_two_repeated_elements_is_read_in_bounds.large(),
     ]
 }
 
@@ -61,6 +62,20 @@ fn a_sum_of_the_least_integer_wraps(device: &Device) -> Result<()> {
                 "{n} terms: {y:?}"
             );
         }
+    }
+    Ok(())
+}
+
+/// Each lane's index is a remainder by 2. With AVX2, Intel's CPU compiler reads 32 GiB past `x`.
+fn a_long_row_of_two_repeated_elements_is_read_in_bounds(device: &Device) -> Result<()> {
+    const REPEATS: usize = 508_801;
+    let graph = graph(|g| {
+        let x = g.input("x", DataType::F32, [2, 1, 2]);
+        x.expand([2, REPEATS, 2]).reshape([2, 2 * REPEATS]).max(1)
+    });
+    for compiled in both_ways(&graph, device)? {
+        let mut outputs = run(&compiled, &[], &[("x", &[1.0, 2.0, 4.0, 3.0])])?;
+        close(&fetch(&mut outputs, "y")?, &[2.0, 4.0], 0.0)?;
     }
     Ok(())
 }

@@ -216,15 +216,12 @@ impl<'a> Accessor<'a> {
                     self.index(b, point, index, each_lane),
                     self.divisor(b, size),
                 );
-                return b.op(
-                    if matches!(atom, Atom::Div(..)) {
-                        IrOp::Div
-                    } else {
-                        IrOp::Rem
-                    },
-                    value,
-                    divisor,
-                );
+                let op = match atom {
+                    Atom::Div(..) => IrOp::Div,
+                    _ => IrOp::Rem,
+                };
+                let part = b.op(op, value, divisor);
+                return b.divided_index(part);
             }
             Atom::Within(index, size) => (self.index(b, point, index, each_lane), size),
             Atom::Data { value, size, .. } => (point.values[*value], size),

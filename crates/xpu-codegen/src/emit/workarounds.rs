@@ -81,6 +81,14 @@ impl IrBuilder {
         x
     }
 
+    /// A quotient or remainder in an index. The compiler must not know that its lanes are small.
+    pub(super) fn divided_index(&mut self, x: InstId) -> InstId {
+        if self.ty(x).lanes > 1 && self.quirks.has(Quirk::SmallIndexLanes) {
+            return self.hide_integer(x);
+        }
+        x
+    }
+
     /// Flips the sign of a float.
     pub(super) fn negate(&mut self, x: InstId) -> InstId {
         if !(self.has_barriers && self.quirks.has(Quirk::NegationAcrossBarrier)) {

@@ -41,6 +41,9 @@ pub enum Quirk {
     BoundOnLocalId,
     /// A loop that adds the constant `i64::MIN` an even number of times gives `i64::MIN`, not 0.
     SumOfLeastInteger,
+    /// If the compiler knows that a vector's 32-bit indices are small, it may take two neighbouring
+    /// lanes for one 64-bit index, and read far outside the buffer.
+    SmallIndexLanes,
 }
 
 /// The compilers that the list tells apart.
@@ -59,6 +62,8 @@ impl Quirk {
         match self {
             // Seen on 2026.2, in passes that put work-items side by side in a CPU's vectors.
             Self::NegationAcrossBarrier | Self::IntegerMinimum | Self::GroupOfOne => &[IntelCpu],
+            // Seen on 2026.2 with AVX2, in a kernel from SPIR-V.
+            Self::SmallIndexLanes => &[IntelCpu],
             // Seen on 2026.2, with its vectoriser off too.
             Self::BoundOnLocalId | Self::SumOfLeastInteger => &[IntelCpu],
             // Seen on PoCL 3.1. Intel's GPU compiler inlines its maths library too, and nobody has
