@@ -50,7 +50,7 @@ impl Case {
         self
     }
 
-    /// Too much work for Oclgrind, which interprets kernels.
+    /// Too much work for a device that [`is_slow`](crate::is_slow).
     #[must_use]
     pub fn large(self) -> Self {
         Self {

@@ -18,6 +18,12 @@ pub fn executes() -> bool {
     !profile().is_some_and(|name| name.starts_with("capture"))
 }
 
+/// Whether a device has time only for small problems: Oclgrind interprets kernels, and the `rusticl`
+/// profile has llvmpipe compile them without optimising.
+pub fn is_slow(device: &Device) -> bool {
+    device.properties().platform.contains("Oclgrind") || device.name().starts_with("llvmpipe")
+}
+
 /// Runs the cases on the selected devices, one at a time unless `--test-threads` says otherwise:
 /// they share each device's allocator and streams.
 ///
@@ -56,13 +62,12 @@ fn trial(case: Case, device: Device) -> Trial {
         .to_ascii_lowercase();
     let name = format!("{}::{label}_{}", case.name, device.global_index());
 
-    let simulated = device.properties().platform.contains("Oclgrind");
     let lacking = case
         .needs
         .iter()
         .find(|(_, has)| !has(&device))
         .map(|(what, _)| *what);
-    if let Some(what) = lacking.or((case.large && simulated).then_some("a real device")) {
+    if let Some(what) = lacking.or((case.large && is_slow(&device)).then_some("a real device")) {
         let unmet = move || Err(format!("the case needs {what}").into());
         return Trial::test(format!("{name} (needs {what})"), unmet).with_ignored_flag(true);
     }

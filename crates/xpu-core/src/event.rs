@@ -88,10 +88,12 @@ impl Event {
             }
             let [from, to] = [earlier, self].map(|event| {
                 event.timeline.wait(&event.signal)?;
-                event.signal.timestamps()
+                event.signal.read()
             });
+            let follows = Arc::ptr_eq(&self.timeline, &earlier.timeline)
+                && self.signal.seq > earlier.signal.seq;
             let (from, to) = (from?, to?);
-            Ok(Duration::from_nanos(to.ns_since(from.end, to.end)))
+            Ok(to.since(&from, |times| times.end, follows))
         })
     }
 
@@ -117,7 +119,7 @@ impl Event {
             let event = unsafe { device.runtime()?.raw.adopt_event(Handle::non_null(event)?) }?;
             let timeline = Timeline::new(device.0.health.clone(), None);
             Ok(Self {
-                signal: Arc::new(Signal { event, seq: 1 }),
+                signal: Signal::new(event, 1),
                 timeline,
                 device: device.clone(),
             })

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use crate::error::Result;
-use crate::order::{Signal, Timeline};
+use crate::order::{Reading, Signal, Timeline};
 use crate::sync::lock;
 
 /// What sort of command a [`Span`] timed.
@@ -85,8 +85,8 @@ pub(crate) struct Profiler {
 struct Log {
     running: VecDeque<(Label, Arc<Signal>)>,
     spans: Vec<Span>,
-    /// The tick at which the last span started.
-    last_tick: u64,
+    /// That of the last span.
+    last: Option<Reading>,
 }
 
 impl Profiler {
@@ -127,12 +127,11 @@ impl Log {
             .front()
             .filter(|(_, signal)| timeline.has_reached(signal.seq))
         {
-            let times = signal.timestamps()?;
+            let reading = signal.read()?;
+            let times = reading.times;
             // Adding up differences carries the clock across a wrap of the counter.
-            let start = match self.spans.last() {
-                Some(last) => {
-                    last.start + Duration::from_nanos(times.ns_since(self.last_tick, times.start))
-                }
+            let start = match self.spans.last().zip(self.last) {
+                Some((span, last)) => span.start + reading.since(&last, |times| times.start, true),
                 None => Duration::from_nanos(times.ns_between(0, times.start)),
             };
             let duration = Duration::from_nanos(times.ns_between(times.start, times.end));
@@ -141,7 +140,7 @@ impl Log {
                 start,
                 duration,
             });
-            self.last_tick = times.start;
+            self.last = Some(reading);
             self.running.pop_front();
         }
         Ok(())

@@ -39,6 +39,9 @@ pub struct Properties {
     pub slices: Option<u32>,
     /// Sub-slices (Xe cores) in each slice.
     pub sub_slices_per_slice: Option<u32>,
+    /// Execution units in each sub-slice: 16 up to Arc A and Meteor Lake, and 8 on Data Center GPU
+    /// Max and from Xe2 on. [`Self::eu_count`] over this is the number of Xe cores that work.
+    pub eus_per_sub_slice: Option<u32>,
     /// Hardware threads in each execution unit.
     pub threads_per_eu: Option<u32>,
     /// Native `f32` lanes.
@@ -84,7 +87,8 @@ pub struct Properties {
     pub matrix_instructions: Option<bool>,
     /// The device has Intel's 2D block loads and stores.
     pub block_io_2d: Option<bool>,
-    /// Extensions. Kernel features have their OpenCL names on both backends.
+    /// Extensions. Kernel features have their OpenCL names on both backends. Level Zero does not
+    /// list them, so they are those of the same GPU under OpenCL, or else of its generation.
     pub extensions: BTreeSet<String>,
 }
 
@@ -112,12 +116,24 @@ impl fmt::Display for PciAddress {
     }
 }
 
-/// Spells the IP version of an Intel GPU, which both backends pack alike.
-pub(crate) fn intel_architecture(ip_version: u32) -> String {
-    format!(
-        "{}.{}.{}",
-        ip_version >> 22,
-        (ip_version >> 14) & 0xff,
-        ip_version & 0x3f
-    )
+/// The IP version of an Intel GPU, which both backends pack alike. It prints as `12.55.8`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct IpVersion(pub(crate) u32);
+
+impl IpVersion {
+    /// The first two numbers.
+    pub(crate) fn generation(self) -> (u32, u32) {
+        (self.0 >> 22, (self.0 >> 14) & 0xff)
+    }
+
+    pub(crate) fn revision(self) -> u32 {
+        self.0 & 0x3f
+    }
+}
+
+impl fmt::Display for IpVersion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (major, minor) = self.generation();
+        write!(f, "{major}.{minor}.{}", self.revision())
+    }
 }

@@ -28,6 +28,10 @@ pub(crate) fn command_buffers() -> Result<Option<bool>> {
     switch("XPU_COMMAND_BUFFERS")
 }
 
+pub(crate) fn copy_engine() -> Result<Option<bool>> {
+    switch("XPU_COPY_ENGINE")
+}
+
 pub(crate) fn number(name: &str) -> Result<Option<u64>> {
     let parse = |value: String| {
         value

@@ -55,3 +55,22 @@ impl<T> TryOnce<T> {
         }
     }
 }
+
+/// A [`TryOnce`] that knows how to make its value.
+pub(crate) struct Deferred<T> {
+    value: TryOnce<T>,
+    make: Box<dyn Fn() -> Result<T> + Send + Sync>,
+}
+
+impl<T> Deferred<T> {
+    pub(crate) fn new(make: impl Fn() -> Result<T> + Send + Sync + 'static) -> Self {
+        Self {
+            value: TryOnce::default(),
+            make: Box::new(make),
+        }
+    }
+
+    pub(crate) fn get(&self) -> Result<&T> {
+        self.value.get_or_try(&self.make)
+    }
+}

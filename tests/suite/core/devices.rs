@@ -54,7 +54,12 @@ fn properties_are_plausible(device: &Device) -> Result<()> {
 
     let _buffer = device.current_stream()?.zeros::<u8>(1 << 20)?;
     let memory = device.memory_info()?;
-    assert!(memory.free < memory.total, "{memory:?}");
+    if memory.free_is_exact && !xpu_tests::executes() {
+        // Without a GPU, Intel's driver counts no memory as used.
+        assert_eq!(memory.free, memory.total);
+    } else {
+        assert!(memory.free < memory.total, "{memory:?}");
+    }
     Ok(())
 }
 

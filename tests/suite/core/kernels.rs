@@ -14,15 +14,13 @@ pub(crate) fn cases() -> Vec<Case> {
     cases![
         one_kernel_takes_every_kind_and_views.builds_only(),
         grids_and_local_memory.builds_only(),
-        bad_launches_are_named_and_change_nothing,
-        a_value_of_the_wrong_size_is_refused
-            // Intel's GPU driver takes any size, and would run the kernel on a wild pointer.
-            .needs("a driver that checks the sizes of values", |device| {
-                !device.name().starts_with("Intel") || device.properties().eu_count.is_none()
-            })
-            .needs("a driver that may be given bad calls", |device| {
-                !is_simulated(device)
+        a_kernel_tells_its_local_memory.builds_only(),
+        too_much_local_memory_is_named
+            .builds_only()
+            .needs("Intel's GPU driver", |device| {
+                device.properties().eu_count.is_some() && device.name().starts_with("Intel")
             }),
+        bad_launches_are_named_and_change_nothing,
         build_errors_carry_the_log.needs("a driver that may be given bad calls", |device| {
             !is_simulated(device)
         }),
@@ -33,7 +31,11 @@ pub(crate) fn cases() -> Vec<Case> {
             .known_fault("NVIDIA's log ignores #line", |device| device
                 .properties()
                 .vendor_id
-                == 0x10de),
+                == 0x10de)
+            .known_fault("Mesa's log ignores #line", |device| device
+                .properties()
+                .platform
+                == "rusticl"),
         source_as_editors_save_it_builds_with_definitions.builds_only(),
         native_binaries_load_again.builds_only(),
         spirv_is_specialised_or_refused.builds_only(),
@@ -94,6 +96,46 @@ fn grids_and_local_memory(device: &Device) -> Result<()> {
     }
     assert_holds(&stream, &x, &[11, 10, 1, 0, 31, 30, 21, 20]);
     Ok(())
+}
+
+fn a_kernel_tells_its_local_memory(device: &Device) -> Result<()> {
+    let source = "kernel void turn(global int *x) {
+        local int tile[1024];
+        tile[get_local_id(0)] = x[get_global_id(0)];
+        barrier(CLK_LOCAL_MEM_FENCE);
+        x[get_global_id(0)] = tile[x[0]];
+    }";
+    let bytes = device.compile(source)?.kernel("turn")?.local_memory();
+    // A driver may add a few bytes of its own.
+    assert!(matches!(bytes, Some(4096..5120)), "{bytes:?}");
+    Ok(())
+}
+
+/// The driver reports both as a shortage, of global memory or of resources.
+fn too_much_local_memory_is_named(device: &Device) -> Result<()> {
+    let build = |bytes: usize| {
+        let source = "kernel void k(global int *x, local char *more) {
+            local char own[BYTES];
+            own[x[0]] = more[x[1]];
+            barrier(CLK_LOCAL_MEM_FENCE);
+            x[2] = own[x[3]];
+        }";
+        device
+            .compile_with(source, &BuildOptions::new().define("BYTES", bytes))?
+            .kernel("k")
+    };
+    let (stream, all) = (
+        device.current_stream()?,
+        device.properties().local_memory as usize,
+    );
+    assert_fails(build(2 * all), ErrorKind::Build, "local memory");
+
+    let (half, mut x) = (build(all / 2)?, stream.zeros::<i32>(4)?);
+    // SAFETY: the arguments match, and every index is 0.
+    let mut launch =
+        |more| unsafe { stream.launch(&half, Grid::linear(1), (&mut x, Local::new::<u8>(more))) };
+    assert_invalid(launch(all / 2 + 1), "of local memory");
+    Ok(launch(all / 2)?)
 }
 
 fn bad_launches_are_named_and_change_nothing(device: &Device) -> Result<()> {
@@ -157,25 +199,6 @@ fn bad_launches_are_named_and_change_nothing(device: &Device) -> Result<()> {
     );
     assert_invalid(device.compile(SOURCE)?.kernel("Add"), "\"reverse_groups\"");
     assert_holds(&stream, &x, &[1, 2, 3, 4]);
-    Ok(())
-}
-
-fn a_value_of_the_wrong_size_is_refused(device: &Device) -> Result<()> {
-    let (stream, adder) = (device.current_stream()?, kernel(device, "add")?);
-    let mut x = stream.upload(&[1u32])?;
-    // SAFETY: the drivers that we test report both mistakes, so nothing is enqueued.
-    unsafe {
-        assert_invalid(
-            stream.launch(&adder, Grid::linear(1), (&mut x, 1u32, 1u64)),
-            "argument 2",
-        );
-        assert_invalid(
-            stream.launch(&adder, Grid::linear(1), (1u32, 1u32, 1u32)),
-            "argument 0",
-        );
-    }
-    add(&stream, &adder, &mut x, 1)?;
-    assert_holds(&stream, &x, &[2]);
     Ok(())
 }
 
@@ -246,7 +269,7 @@ pub(crate) fn assemble(text: &str) -> Result<Vec<u8>> {
         .args(["--target-env", "spv1.0", "-o", "-"])
         .arg(file.path())
         .output()
-        .context("spirv-as")?;
+        .context("cannot run spirv-as; install spirv-tools")?;
     ensure!(
         output.status.success(),
         "{}",

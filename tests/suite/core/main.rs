@@ -1,5 +1,6 @@
 //! `xpu-core` on every device.
 
+mod arguments;
 mod cost;
 mod devices;
 mod division;
@@ -25,6 +26,7 @@ fn main() -> std::process::ExitCode {
         streams::cases(),
         pieces::cases(),
         kernels::cases(),
+        arguments::cases(),
         division::cases(),
         headers::cases(),
         graphs::cases(),

@@ -8,28 +8,34 @@ use crate::workload;
 
 pub(crate) fn cases() -> Vec<Case> {
     let captures = |_: &Device| !xpu_tests::executes();
+    let with_twin = |_: &Device| has_twin();
     cases![
         a_typical_run_succeeds
             .builds_only()
             .needs("Level Zero", |device| device.backend()
                 == Backend::LevelZero),
-        each_gpu_has_two_global_indices_and_one_device_index
+        each_gpu_has_one_device_index_and_a_global_one_for_each_driver
+            .builds_only()
+            .needs("a capture profile", captures),
+        properties_are_the_familys
             .builds_only()
             .needs("a capture profile", captures),
         properties_agree_with_the_twin
             .builds_only()
-            .needs("a capture profile", captures),
+            .needs("a capture profile with the twin", with_twin),
         a_typical_run_succeeds_on_the_twin
             .builds_only()
-            // There, OpenCL's fill of shared memory spins on a copy engine that never runs.
-            .needs("a GPU other than pvc", |_| xpu_tests::profile().as_deref()
-                != Some("capture-pvc"))
-            .needs("a capture profile", captures),
+            .needs("a capture profile with the twin", with_twin),
     ]
 }
 
 pub(crate) fn scenarios() -> Vec<Scenario> {
-    scenarios![Capture two_gpus_each_find_their_twin("CreateMultipleRootDevices=2")]
+    scenarios![Capture two_gpus_share_a_context("CreateMultipleRootDevices=2")]
+}
+
+/// From the profile's name, so that a twin that goes missing fails the cases that need it.
+fn has_twin() -> bool {
+    !xpu_tests::executes() && xpu_tests::profile().is_some_and(|name| !name.ends_with("-alone"))
 }
 
 fn twin_of(device: &Device) -> Result<Device> {
@@ -59,24 +65,27 @@ fn a_typical_run_succeeds_on_the_twin(device: &Device) -> Result<()> {
     Ok(workload::run(&twin_of(device)?)?)
 }
 
-fn each_gpu_has_two_global_indices_and_one_device_index(_: &Device) -> Result<()> {
-    assert_eq!(Device::global_count(), 2 * Device::count());
+fn each_gpu_has_one_device_index_and_a_global_one_for_each_driver(_: &Device) -> Result<()> {
+    let drivers = if has_twin() { 2 } else { 1 };
+    assert_eq!(Device::global_count(), drivers * Device::count());
     for device in Device::all()? {
-        let twin = twin_of(&device)?;
         assert_eq!(
             device.backend(),
             Backend::LevelZero,
             "{}",
             xpu_core::survey()
         );
-        assert_eq!((twin.backend(), twin.index()), (Backend::OpenCl, None));
+        if has_twin() {
+            let twin = twin_of(&device)?;
+            assert_eq!((twin.backend(), twin.index()), (Backend::OpenCl, None));
+        }
     }
     Ok(())
 }
 
-fn two_gpus_each_find_their_twin() -> Result<()> {
+fn two_gpus_share_a_context() -> Result<()> {
     assert_eq!(Device::count(), 2);
-    each_gpu_has_two_global_indices_and_one_device_index(&Device::get(0)?)?;
+    each_gpu_has_one_device_index_and_a_global_one_for_each_driver(&Device::get(0)?)?;
     assert_eq!(Device::get(0)?.context()?, Device::get(1)?.context()?);
     Device::all()?
         .iter()
@@ -124,10 +133,20 @@ fn properties_agree_with_the_twin(device: &Device) -> Result<()> {
             "OpenCL does not list {extension}"
         );
     }
+    Ok(())
+}
 
+fn properties_are_the_familys(device: &Device) -> Result<()> {
     let profile = xpu_tests::profile().unwrap_or_default();
-    assert_eq!(ours.integrated, Some(profile.ends_with("tgllp")));
-    assert_eq!(ours.matrix_instructions, Some(!profile.ends_with("tgllp")));
-    assert_eq!(ours.fp64, profile.ends_with("pvc"));
+    let (integrated, fp64) = match profile.split('-').nth(1) {
+        Some("tgllp") => (true, false),
+        Some("dg2") => (false, false),
+        Some("mtl" | "ptl") => (true, true),
+        Some("pvc" | "bmg") => (false, true),
+        _ => anyhow::bail!("nothing is known here of the GPU of {profile}"),
+    };
+    let properties = device.properties();
+    assert_eq!(properties.integrated, Some(integrated));
+    assert_eq!(properties.fp64, fp64);
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! The routes by which OpenCL C reaches Level Zero, each with the others taken away.
 
-use xpu_core::{BuildOptions, Device, ErrorKind};
+use xpu_core::{BuildOptions, Device, ErrorKind, Stream};
 use xpu_sys::ocloc::Ocloc;
 use xpu_tests::Result;
 
@@ -14,10 +14,12 @@ pub(crate) fn scenarios() -> Vec<Scenario> {
         Shim the_driver_compiles(FORMAT_3, NO_OPENCL) = compiles,
         Shim the_twin_compiles("ONEAPI_DEVICE_SELECTOR=level_zero:*"),
         Shim without_a_compiler_the_error_says_what_to_install("ZE_SHIM_TWIN="),
+        Shim a_driver_without_its_front_end_is_passed_over(FORMAT_3, "ZE_SHIM_TWIN=0"),
+        Shim a_missing_compiler_is_named(FORMAT_3, "ZE_SHIM_TWIN=0"),
         Shim a_cached_binary_needs_no_second_compile(),
         Shim nothing_needs_fp64(FORMAT_3, "ZE_SHIM_FP64=0"),
-        Capture ocloc_compiles(NO_OPENCL),
-        Capture the_real_driver_refuses_source_by_itself("ZE_ENABLE_VALIDATION_LAYER=") = compiles,
+        Capture ocloc_compiles(NO_OPENCL, "ZE_ENABLE_PARAMETER_VALIDATION=1"),
+        Capture the_real_driver_takes_or_refuses_source_by_itself("ZE_ENABLE_VALIDATION_LAYER=") = compiles,
     ]
 }
 
@@ -68,6 +70,24 @@ fn without_a_compiler_the_error_says_what_to_install() -> Result<()> {
     for part in ["intel-opencl-icd", "intel-ocloc", "UUID", "libocloc.so"] {
         assert!(error.to_string().contains(part), "{error}");
     }
+    Ok(())
+}
+
+fn a_driver_without_its_front_end_is_passed_over() -> Result<()> {
+    let device = Device::current()?;
+    shim::fail("1:MODULE_BUILD_FAILURE:zeModuleCreate");
+    workload::run(&device)?;
+    assert_eq!(shim::count("faults"), 1);
+    Ok(())
+}
+
+fn a_missing_compiler_is_named() -> Result<()> {
+    let stream = Stream::current()?;
+    let graph = xpu_codegen::Graph::new();
+    graph.output("y", graph.input("x", xpu_codegen::DataType::F32, [4]) + 1.0);
+    shim::fail("1:DEPENDENCY_UNAVAILABLE:zeModuleCreate");
+    let error = graph.compile(stream.device()).map(drop).unwrap_err();
+    assert!(error.to_string().contains("libigc"), "{error}");
     Ok(())
 }
 

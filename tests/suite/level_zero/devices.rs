@@ -89,12 +89,15 @@ fn twins_are_matched_by_uuid_not_position() -> Result<()> {
     );
     assert_eq!((twin.backend(), twin.index()), (Backend::OpenCl, None));
     assert_eq!(twin.properties().uuid, paired.properties().uuid);
-    // Only the twin tells of these two.
-    assert!(
-        paired.has_extension("cl_khr_subgroup_shuffle")
-            && !other.has_extension("cl_khr_subgroup_shuffle")
+    // The twin is a CPU, and lacks what the GPUs of the shim's generation have.
+    let of_gpus = "cl_intel_spirv_media_block_io";
+    let knows_generation = !shim::is_old(&other);
+    assert!(!paired.has_extension(of_gpus) && other.has_extension(of_gpus) == knows_generation);
+    assert_eq!(
+        other.properties().matrix_instructions,
+        knows_generation.then_some(false)
     );
-    assert_eq!(other.properties().matrix_instructions, None);
+    assert_eq!(paired.properties().matrix_instructions, Some(false));
     Ok(workload::run(&paired)?)
 }
 

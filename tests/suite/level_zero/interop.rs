@@ -9,7 +9,7 @@ use xpu_core::{
 use xpu_sys::level_zero::*;
 use xpu_tests::{Case, Result, cases};
 
-use crate::raw::{compute_group, context_of, in_new_context, plain_list, ze};
+use crate::raw::{compute_group, context_of, host_event, in_new_context, plain_list, ze};
 use crate::shim;
 
 pub(crate) fn cases() -> Vec<Case> {
@@ -91,27 +91,7 @@ fn foreign_memory_is_used_and_not_freed(device: &Device) -> Result<()> {
 }
 
 fn a_foreign_event_holds_a_stream_back(device: &Device) -> Result<()> {
-    let pool_description = ze_event_pool_desc_t {
-        stype: ZE_STRUCTURE_TYPE_EVENT_POOL_DESC,
-        flags: ZE_EVENT_POOL_FLAG_HOST_VISIBLE,
-        count: 1,
-        ..Default::default()
-    };
-    let description = ze_event_desc_t {
-        stype: ZE_STRUCTURE_TYPE_EVENT_DESC,
-        signal: ZE_EVENT_SCOPE_FLAG_HOST,
-        wait: ZE_EVENT_SCOPE_FLAG_HOST,
-        ..Default::default()
-    };
-    let (context, mut pool, mut gate) = (context_of(device)?, null_mut(), null_mut());
-    ze!(zeEventPoolCreate(
-        context,
-        &pool_description,
-        0,
-        null_mut(),
-        &mut pool
-    ));
-    ze!(zeEventCreate(pool, &description, &mut gate));
+    let (pool, gate) = host_event(device)?;
     {
         let stream = device.dedicated_stream(Priority::Normal)?;
         // SAFETY: the event is of the device's context, and outlives its uses.

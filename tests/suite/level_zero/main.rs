@@ -5,12 +5,17 @@ mod child;
 mod compilers;
 mod devices;
 mod faults;
+mod fills;
+mod generations;
+mod graphs;
 mod interop;
 mod memory;
+mod offsets;
 mod raw;
 mod released_tuning;
 mod shim;
 mod streams;
+mod transfers;
 mod workload;
 
 use std::process::ExitCode;
@@ -21,9 +26,14 @@ fn main() -> ExitCode {
         compilers::scenarios(),
         devices::scenarios(),
         faults::scenarios(),
+        fills::scenarios(),
+        generations::scenarios(),
+        graphs::scenarios(),
         memory::scenarios(),
+        offsets::scenarios(),
         released_tuning::scenarios(),
         streams::scenarios(),
+        transfers::scenarios(),
     ]
     .concat();
     if let Some(status) = child::run_if_asked(&scenarios) {
@@ -32,8 +42,12 @@ fn main() -> ExitCode {
     xpu_tests::run([
         capture::cases(),
         faults::cases(),
+        fills::cases(),
+        generations::cases(),
+        graphs::cases(),
         interop::cases(),
         memory::cases(),
+        offsets::cases(),
         streams::cases(),
         scenarios
             .into_iter()

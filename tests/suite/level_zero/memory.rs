@@ -3,7 +3,8 @@
 use xpu_core::{Backend, Device, ErrorKind, Grid, Rect, Stream};
 use xpu_tests::{Case, Result, cases};
 
-use crate::child::{FORMAT_3, Scenario, scenarios};
+use crate::child::{Scenario, scenarios};
+use crate::raw::in_new_context;
 use crate::shim;
 
 const MIB: usize = 1 << 20;
@@ -23,9 +24,8 @@ pub(crate) fn cases() -> Vec<Case> {
 
 pub(crate) fn scenarios() -> Vec<Scenario> {
     scenarios![
-        // The shim can check the build flag only of what it compiles itself.
-        Shim kernels_are_built_for_wide_offsets(FORMAT_3),
         Shim a_full_device_releases_the_cache_and_then_says_so("ZE_SHIM_MEMORY=100M"),
+        Shim memory_that_others_hold_releases_the_cache_too("ZE_SHIM_MEMORY=100M"),
     ]
 }
 
@@ -59,10 +59,6 @@ fn the_end_of_a_buffer_over_4_gib_is_reached(device: &Device) -> Result<()> {
     Ok(device.empty_cache()?)
 }
 
-fn kernels_are_built_for_wide_offsets() -> Result<()> {
-    the_end_of_a_buffer_over_4_gib_is_reached(&Device::current()?)
-}
-
 fn a_full_device_releases_the_cache_and_then_says_so() -> Result<()> {
     let stream = Stream::current()?;
     let device = stream.device();
@@ -84,6 +80,18 @@ fn a_full_device_releases_the_cache_and_then_says_so() -> Result<()> {
         [0, 0]
     );
     Ok(())
+}
+
+/// The allocator's own count stays below the device's size, so only the driver can tell.
+fn memory_that_others_hold_releases_the_cache_too() -> Result<()> {
+    let stream = Stream::current()?;
+    in_new_context(stream.device(), |other| {
+        let _held = other.current_stream()?.zeros::<u8>(50 * MIB)?;
+        drop(stream.zeros::<u8>(20 * MIB)?);
+        stream.zeros::<u8>(40 * MIB)?;
+        assert_eq!(stream.device().memory_stats().retries, 1);
+        Ok(())
+    })
 }
 
 fn empty_buffers_never_reach_the_driver(device: &Device) -> Result<()> {

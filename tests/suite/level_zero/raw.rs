@@ -78,3 +78,29 @@ pub(crate) fn plain_list(device: &Device) -> Result<ze_command_list_handle_t> {
     ));
     Ok(list)
 }
+
+/// An event that the host can signal, in a pool of its own. The caller destroys both.
+pub(crate) fn host_event(device: &Device) -> Result<(ze_event_pool_handle_t, ze_event_handle_t)> {
+    let pool_description = ze_event_pool_desc_t {
+        stype: ZE_STRUCTURE_TYPE_EVENT_POOL_DESC,
+        flags: ZE_EVENT_POOL_FLAG_HOST_VISIBLE,
+        count: 1,
+        ..Default::default()
+    };
+    let description = ze_event_desc_t {
+        stype: ZE_STRUCTURE_TYPE_EVENT_DESC,
+        signal: ZE_EVENT_SCOPE_FLAG_HOST,
+        wait: ZE_EVENT_SCOPE_FLAG_HOST,
+        ..Default::default()
+    };
+    let (context, mut pool, mut event) = (context_of(device)?, null_mut(), null_mut());
+    ze!(zeEventPoolCreate(
+        context,
+        &pool_description,
+        0,
+        null_mut(),
+        &mut pool
+    ));
+    ze!(zeEventCreate(pool, &description, &mut event));
+    Ok((pool, event))
+}

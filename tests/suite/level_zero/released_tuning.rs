@@ -18,8 +18,9 @@ const STORED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/released/0.1.0/cache"
 const FILE: &str = "tuning/v1/565b4a444ff1da96.txt";
 
 /// All that the hash depends on. Before API 1.5 the architecture would be that of the host's CPU.
-const DRIVER: &str =
-    "ZE_SHIM_API=1.5 ZE_SHIM_FP64=1 ZE_SHIM_DEVICES=discrete ZE_SHIM_MAX_ALLOCATION=";
+/// Self-checks are off, because their launches would look like timing.
+const DRIVER: &str = "ZE_SHIM_API=1.5 ZE_SHIM_FP64=1 ZE_SHIM_DEVICES=discrete \
+                      ZE_SHIM_MAX_ALLOCATION= XPU_SELF_CHECK=0";
 
 /// Every tiling cuts a result of this size into a different number of tiles. K is too short for
 /// split-K, so each tile is one work-group.
@@ -125,7 +126,6 @@ fn the_stored_tilings_run() -> Result<()> {
     for problem in PROBLEMS {
         let class = problem.class;
         let tiles = problem.stored_tiles(&stored).context(class)?;
-        // This also runs XMX's self-check, whose launches would otherwise look like timing.
         xpu_onednn::set_autotune(false);
         let [_, by_default] = problem.work_groups()?;
         xpu_onednn::set_autotune(true);

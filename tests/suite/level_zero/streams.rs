@@ -1,19 +1,24 @@
 //! What streams, events and graphs ask of the driver.
 
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
-use xpu_core::{Device, Grid, Local, Priority, Stream};
+use xpu_core::{Device, Event, Grid, Local, MemoryKind, Priority, RawMemory, Stream};
 use xpu_tests::{Case, Result, cases};
 
 use crate::child::{Scenario, scenarios};
-use crate::raw::in_new_context;
+use crate::raw::{in_new_context, plain_list, ze};
 use crate::{shim, workload};
+
+/// The counter wraps every 1.75 seconds, and work starts as soon as it is enqueued.
+const FAST_CLOCK: &str = "ZE_SHIM_TIMESTAMP_BITS=25 ZE_SHIM_DELAY_MS=0";
+const SEVERAL_WRAPS: Duration = Duration::from_secs(4);
 
 pub(crate) fn cases() -> Vec<Case> {
     cases![
         a_launch_makes_no_event_and_barriers_only_on_old_drivers.needs("ze-shim", shim::drives),
         events_are_recycled.needs("ze-shim", shim::drives),
-        a_graph_replays_as_one_list_unless_it_still_runs.needs("ze-shim", shim::drives),
+        events_outlive_their_stream.needs("ze-shim", shim::drives),
         one_thread_may_synchronize_while_others_enqueue.needs("ze-shim", shim::drives),
     ]
 }
@@ -22,6 +27,9 @@ pub(crate) fn scenarios() -> Vec<Scenario> {
     scenarios![
         Shim a_32_bit_clock_wraps("ZE_SHIM_TIMESTAMP_BITS=32") = time_across_the_wrap,
         Shim a_64_bit_clock_wraps("ZE_SHIM_TIMESTAMP_BITS=64") = time_across_the_wrap,
+        Shim a_pause_of_several_wraps_is_timed(FAST_CLOCK),
+        Shim work_of_several_wraps_is_timed(FAST_CLOCK),
+        Shim a_late_reading_adds_no_wrap(FAST_CLOCK),
         Shim api_1_3_works_under_this_loader("ZE_SHIM_API=1.3") = typical_run,
         Shim api_1_6_works_under_this_loader("ZE_SHIM_API=1.6") = typical_run,
         Shim api_1_7_works_under_this_loader("ZE_SHIM_API=1.7") = typical_run,
@@ -60,7 +68,7 @@ fn a_launch_makes_no_event_and_barriers_only_on_old_drivers(device: &Device) -> 
         "calls.zeEventHostSynchronize",
     ];
     let waits = shim::counting(waits, || Ok(stream.synchronize()?))?;
-    assert_eq!(waits, if shim::is_old(device) { [0, 1] } else { [1, 0] });
+    assert_eq!(waits, if shim::is_old(device) { [0, 1] } else { [2, 1] });
     assert_eq!(stream.download(&x)?, [10; 4]);
     Ok(())
 }
@@ -82,27 +90,24 @@ fn events_are_recycled(device: &Device) -> Result<()> {
     })
 }
 
-fn a_graph_replays_as_one_list_unless_it_still_runs(device: &Device) -> Result<()> {
-    let stream = device.dedicated_stream(Priority::Normal)?;
-    let mut x = stream.upload(&[1u32, 2, 3, 4, 5, 6])?;
-    // Moves everything down by one, which comes out right only in this order.
-    let (graph, ()) =
-        stream.capture(|| (1..6).try_for_each(|i| stream.copy_within(&mut x, i..=i, i - 1)))?;
-    let replay = || {
-        let counters = [
-            "calls.zeCommandQueueExecuteCommandLists",
-            "calls.zeCommandListAppendMemoryCopy",
-        ];
-        shim::counting(counters, || Ok(graph.replay()?))
-    };
-    assert_eq!(replay()?, [1, 0]);
-    // The shim's first answer to a poll is "not ready".
-    assert_eq!(replay()?, [0, 5]);
-    stream.synchronize()?;
-    assert_eq!(replay()?, [1, 0]);
-    drop(graph);
-    assert_eq!(stream.download(&x)?, [5, 6, 6, 6, 6, 6]);
-    Ok(())
+/// Nothing waits for these events themselves until their list is gone.
+fn events_outlive_their_stream(device: &Device) -> Result<()> {
+    in_new_context(device, |device| {
+        let list = plain_list(&device)?;
+        // SAFETY: the list outlives the stream, and nothing else uses it.
+        let adopted = unsafe { Stream::from_raw(&device, list.cast()) }?;
+        let mut kept = Vec::new();
+        for stream in [device.dedicated_stream(Priority::Normal)?, adopted] {
+            kept.push([stream.barrier()?, stream.barrier()?]);
+            stream.barrier()?;
+        }
+        ze!(zeCommandListDestroy(list));
+        for [start, end] in kept {
+            end.elapsed_since(&start)?;
+        }
+        let stream = device.dedicated_stream(Priority::Normal)?;
+        (0..8).try_for_each(|_| Ok(stream.barrier().map(drop)?))
+    })
 }
 
 fn one_thread_may_synchronize_while_others_enqueue(device: &Device) -> Result<()> {
@@ -126,7 +131,15 @@ fn one_thread_may_synchronize_while_others_enqueue(device: &Device) -> Result<()
 
 /// The shim's clock wraps one second after its first use.
 fn time_across_the_wrap() -> Result<()> {
-    let (stream, pause) = (Stream::current()?, Duration::from_millis(1100));
+    time_a_pause(Duration::from_millis(1100))
+}
+
+fn a_pause_of_several_wraps_is_timed() -> Result<()> {
+    time_a_pause(SEVERAL_WRAPS)
+}
+
+fn time_a_pause(pause: Duration) -> Result<()> {
+    let stream = Stream::current()?;
     stream.set_profiling(true);
     let wall = Instant::now();
     let mut x = stream.zeros::<u8>(1)?;
@@ -143,6 +156,48 @@ fn time_across_the_wrap() -> Result<()> {
             wall.elapsed()
         );
     }
+    Ok(())
+}
+
+fn work_of_several_wraps_is_timed() -> Result<()> {
+    let stream = Stream::current()?;
+    let source = "kernel void spin(volatile global uint *flag) { while (*flag == 0) {} }";
+    let spin = stream.device().compile(source)?.kernel("spin")?;
+    let waits: [fn(&Stream, &Event) -> xpu_core::Result<()>; 2] =
+        [|_, end| end.wait(), |stream, _| stream.synchronize()];
+    for wait in waits {
+        let flag = stream.zeros_in::<u32>(MemoryKind::Host, 1)?;
+        let RawMemory::Pointer(pointer) = flag.as_raw() else {
+            anyhow::bail!("host memory is a pointer");
+        };
+        let (wall, start) = (Instant::now(), stream.barrier()?);
+        start.wait()?;
+        // SAFETY: the argument matches. The host reaches this memory, and the buffer outlives the thread.
+        let raised = unsafe {
+            stream.launch(&spin, Grid::exact([1; 3]), (&flag,))?;
+            AtomicU32::from_ptr(pointer.cast())
+        };
+        let end = stream.barrier()?;
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                std::thread::sleep(SEVERAL_WRAPS);
+                raised.store(1, Ordering::SeqCst);
+            });
+            wait(&stream, &end)
+        })?;
+        let time = end.elapsed_since(&start)?;
+        assert!((SEVERAL_WRAPS..wall.elapsed()).contains(&time), "{time:?}");
+    }
+    Ok(())
+}
+
+fn a_late_reading_adds_no_wrap() -> Result<()> {
+    let stream = Stream::current()?;
+    let (start, end) = (stream.barrier()?, stream.barrier()?);
+    std::thread::sleep(SEVERAL_WRAPS);
+    let time = end.elapsed_since(&start)?;
+    assert!(time < Duration::from_secs(1), "{time:?}");
+    assert_eq!(start.elapsed_since(&end)?, Duration::ZERO);
     Ok(())
 }
 

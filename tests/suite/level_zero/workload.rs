@@ -56,7 +56,7 @@ pub(crate) fn run(device: &Device) -> Result<()> {
 
     let mut z = first.zeros_in::<u32>(MemoryKind::Host, 4)?;
     first.copy(&y, &mut z)?;
-    first.fill(&mut x.slice_mut(1..7)?, 0x0102_0304)?;
+    first.fill(&mut x.slice_mut(1..7)?, 0x0707_0707)?;
     let end = first.barrier()?;
     end.is_complete()?;
     let (x, z) = (second.download(&x.slice(..2)?)?, first.download(&z)?);
@@ -67,7 +67,7 @@ pub(crate) fn run(device: &Device) -> Result<()> {
             spans.iter().map(|span| span.name()).collect::<Vec<_>>(),
             ["upload", "add"]
         );
-        assert_eq!((x, z), (vec![410, 0x0102_0304], vec![410, 411, 414, 415]));
+        assert_eq!((x, z), (vec![410, 0x0707_0707], vec![410, 411, 414, 415]));
     }
     Ok(())
 }

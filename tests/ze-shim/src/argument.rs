@@ -221,6 +221,7 @@ macro_rules! tags {
 }
 
 tags! {
+    ValueProperties<ze_bool_t> = ZEX_INTEL_STRUCTURE_TYPE_QUEUE_COPY_OPERATIONS_OFFLOAD_HINT_EXP_PROPERTIES,
     ze_command_list_desc_t = ZE_STRUCTURE_TYPE_COMMAND_LIST_DESC,
     ze_command_queue_desc_t = ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC,
     ze_command_queue_group_properties_t = ZE_STRUCTURE_TYPE_COMMAND_QUEUE_GROUP_PROPERTIES,

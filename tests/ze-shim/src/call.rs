@@ -18,6 +18,10 @@ pub(crate) struct Ledger {
     pub(crate) violations: BTreeMap<&'static str, u64>,
     /// In all launches that were appended to a list.
     pub(crate) work_groups: u64,
+    /// The fills whose pattern is longer than a byte.
+    pub(crate) kept_patterns: u64,
+    /// The in-order lists that were allowed to use a copy engine.
+    pub(crate) offloading_lists: u64,
     pub(crate) armed: Option<Fault>,
 }
 

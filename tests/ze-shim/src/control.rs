@@ -13,6 +13,8 @@ fn counters() -> BTreeMap<String, u64> {
     let mut counters = BTreeMap::from([
         ("lost".to_owned(), u64::from(engine::is_lost())),
         ("work_groups".to_owned(), ledger.work_groups),
+        ("kept_patterns".to_owned(), ledger.kept_patterns),
+        ("offloading_lists".to_owned(), ledger.offloading_lists),
     ]);
     for (group, counts) in [
         ("calls", &ledger.calls),

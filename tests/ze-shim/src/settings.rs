@@ -22,6 +22,8 @@ pub(crate) struct Settings {
     /// The minor version of the API.
     pub(crate) api: u32,
     pub(crate) devices: Vec<Device>,
+    pub(crate) version: Option<u32>,
+    pub(crate) peers: bool,
     pub(crate) twin: Option<usize>,
     pub(crate) opencl_c: bool,
     pub(crate) fp64: bool,
@@ -165,6 +167,8 @@ impl Settings {
         Ok(Self {
             opencl: env.path("OPENCL")?.unwrap_or("libintelocl.so".into()),
             api: env.get("API", "1.3 to 1.12", minor)?.unwrap_or(12),
+            version: env.get("VERSION", "a number", |text| text.parse().ok())?,
+            peers: env.switch("PEERS")?.unwrap_or(false),
             twin: env.get("TWIN", "a position in ZE_SHIM_DEVICES", position)?,
             opencl_c: env.switch("OPENCL_C")?.unwrap_or(false),
             fp64: env.switch("FP64")?.unwrap_or(true),

@@ -24,6 +24,8 @@ pub(super) struct Request<'a> {
     pub(super) timeline: Option<&'a Arc<Timeline>>,
     pub(super) plan: Plan,
     pub(super) bytes: usize,
+    /// The cache has just been emptied for it.
+    pub(super) is_retry: bool,
 }
 
 pub(super) struct StreamPool {
@@ -155,6 +157,12 @@ impl Books {
     /// How far a new segment for `block` would pass the ceiling.
     pub(super) fn excess(&self, block: usize, segment: usize) -> usize {
         (self.stats.reserved.current + segment).saturating_sub(self.bound.ceiling(block))
+    }
+
+    /// The bytes of all segments in the `chosen` spaces.
+    pub(super) fn reserved_in(&self, chosen: impl Fn(Space) -> bool) -> usize {
+        let pools = self.pools.iter().filter(|(key, _)| chosen(key.space));
+        pools.map(|(_, pool)| pool.blocks.bytes()).sum()
     }
 
     pub(super) fn add(&mut self, unused: Unused) {

@@ -25,7 +25,9 @@ pub use stats::{Gauge, MemoryStats};
 use crate::backend::{self, Address, Space};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fork;
+use crate::kinds::MemoryKind;
 use crate::order::Timeline;
+use crate::properties::Properties;
 use crate::sync::lock;
 
 /// How an allocator gets back memory that is held outside it.
@@ -39,6 +41,7 @@ pub(crate) trait Reclaim {
 pub(crate) struct Allocator {
     device: Arc<dyn backend::Device>,
     largest_allocation: usize,
+    global_memory: u64,
     caching: bool,
     books: Mutex<Books>,
     /// Held by whoever is making room under the ceiling, and taken before `books`. Without it, a
@@ -69,16 +72,23 @@ fn unless_lost(outcome: Result<()>) -> Result<()> {
     Ok(())
 }
 
+/// Shared memory is left out, since it is meant to move.
+fn is_on_device(space: Space) -> bool {
+    use MemoryKind::{ClMem, Device, Svm};
+    matches!(space, Space::Buffer(Device | Svm | ClMem))
+}
+
 impl Allocator {
     pub(crate) fn new(
         device: Arc<dyn backend::Device>,
-        largest_allocation: u64,
+        properties: &Properties,
         caching: bool,
     ) -> Arc<Self> {
-        let largest_allocation = largest_allocation.min(1 << 62) as usize;
+        let largest_allocation = properties.max_allocation.min(1 << 62) as usize;
         Arc::new(Self {
             device,
             largest_allocation,
+            global_memory: properties.global_memory,
             caching,
             books: Mutex::default(),
             trimming: Mutex::default(),
@@ -111,6 +121,7 @@ impl Allocator {
             timeline,
             plan,
             bytes,
+            is_retry: false,
         };
         let cached = lock(&self.books).take(&request);
         let (span, address) = cached.map_or_else(|| self.miss(request, runtime), Ok)?;
@@ -135,8 +146,15 @@ impl Allocator {
                 lock(&self.books).stats.retries += 1;
                 unless_lost(runtime.empty_cache())?;
                 let plan = request.plan.frugal();
-                self.provide(&Request { plan, ..request }, runtime)
-                    .map_err(|error| self.with_sizes(error))
+                self.provide(
+                    &Request {
+                        plan,
+                        is_retry: true,
+                        ..request
+                    },
+                    runtime,
+                )
+                .map_err(|error| self.with_sizes(error))
             }
             result => result,
         }
@@ -191,6 +209,13 @@ impl Allocator {
                 ErrorKind::OutOfMemory,
                 format!("the limit is {limit} bytes"),
             ));
+        }
+        // A driver may take more than the device has, and move some to the host without a word.
+        if !request.is_retry
+            && is_on_device(request.key.space)
+            && (books.reserved_in(is_on_device) + size) as u64 > self.global_memory
+        {
+            return Err(Error::new(ErrorKind::OutOfMemory, "the device is full"));
         }
         let memory = self.device.allocate(request.key.space, size)?;
         books.stats.reserved.add(size);
@@ -319,6 +344,12 @@ impl Drop for Allocator {
 impl Block {
     pub(crate) fn size(&self) -> usize {
         self.span.size
+    }
+
+    /// The size of the driver's allocation that this is a part of.
+    #[inline]
+    pub(crate) fn segment_size(&self) -> usize {
+        self.span.segment_size
     }
 
     /// The user has dropped the buffer, though something else may keep the block active.

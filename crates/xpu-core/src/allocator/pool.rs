@@ -12,6 +12,7 @@ pub(super) struct Span {
     is_loose: bool,
     pub(super) offset: usize,
     pub(super) size: usize,
+    pub(super) segment_size: usize,
 }
 
 /// Which free blocks may serve a request.
@@ -71,6 +72,8 @@ pub(super) struct Pool<M> {
     spare_nodes: Vec<usize>,
     /// The size and index of each free node.
     free: BTreeSet<(usize, usize)>,
+    /// Of all segments.
+    bytes: usize,
 }
 
 impl<M> Default for Pool<M> {
@@ -81,6 +84,7 @@ impl<M> Default for Pool<M> {
             nodes: Vec::new(),
             spare_nodes: Vec::new(),
             free: BTreeSet::new(),
+            bytes: 0,
         }
     }
 }
@@ -90,7 +94,12 @@ impl<M> Pool<M> {
         self.segments.len() == self.spare_segments.len()
     }
 
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     pub(super) fn add_segment(&mut self, segment: Segment<M>) {
+        self.bytes += segment.size;
         let slot = self.spare_segments.pop().unwrap_or_else(|| {
             self.segments.push(None);
             self.segments.len() - 1
@@ -145,6 +154,7 @@ impl<M> Pool<M> {
             is_loose,
             offset: node.offset,
             size: self.nodes[index].size,
+            segment_size: segment.size,
         };
         Some((span, &segment.memory))
     }
@@ -192,6 +202,7 @@ impl<M> Pool<M> {
     pub(super) fn remove_unused(&mut self, id: usize) -> Option<Segment<M>> {
         let Node { segment, size, .. } = self.nodes[id];
         self.free.remove(&(size, id));
+        self.bytes -= size;
         self.spare_nodes.push(id);
         self.spare_segments.push(segment);
         self.segments[segment].take()

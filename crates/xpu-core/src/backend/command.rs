@@ -111,6 +111,10 @@ impl Pattern {
         }
     }
 
+    pub(crate) fn shortest(self) -> Self {
+        Self::of(self.bytes()).unwrap_or(self)
+    }
+
     pub(crate) fn bytes(&self) -> &[u8] {
         &self.repeated[..self.len]
     }
@@ -232,6 +236,21 @@ pub(crate) enum Source<'a> {
     Native(&'a [u8]),
 }
 
+/// How far into an allocation a program's kernels can reach.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Offsets {
+    /// Enough for one of [`Offsets::NARROW_LIMIT`] bytes. Intel GPUs before Data Center GPU Max
+    /// emulate 64-bit arithmetic, so this saves them instructions.
+    Narrow,
+    /// Enough for any.
+    Wide,
+}
+
+impl Offsets {
+    /// Intel's own limit for these GPUs.
+    pub(crate) const NARROW_LIMIT: u64 = (4 << 30) - (8 << 10);
+}
+
 /// When a command ran, by the device's clock.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Timestamps {
@@ -246,20 +265,13 @@ impl Timestamps {
     /// The nanoseconds from tick `from` to the later tick `to`, across a wrap of the counter.
     pub(crate) fn ns_between(&self, from: u64, to: u64) -> u64 {
         let mask = u64::MAX >> (64 - self.valid_bits.clamp(1, 64));
-        // In fixed point, since an `f64` would round a clock that counts from the epoch.
-        let scale = (self.ns_per_tick * 2f64.powi(32)) as u64;
-        ((u128::from(to.wrapping_sub(from) & mask) * u128::from(scale)) >> 32).min(u64::MAX.into())
-            as u64
+        self.ns(to.wrapping_sub(from) & mask)
     }
 
-    /// As [`Self::ns_between`] for ticks in unknown order: zero if `to` is the earlier one.
-    pub(crate) fn ns_since(&self, from: u64, to: u64) -> u64 {
-        let forward = self.ns_between(from, to);
-        if forward <= self.ns_between(to, from) {
-            forward
-        } else {
-            0
-        }
+    pub(crate) fn ns(&self, ticks: u64) -> u64 {
+        // In fixed point, since an `f64` would round a clock that counts from the epoch.
+        let scale = (self.ns_per_tick * 2f64.powi(32)) as u64;
+        ((u128::from(ticks) * u128::from(scale)) >> 32).min(u64::MAX.into()) as u64
     }
 }
 
@@ -287,8 +299,6 @@ mod tests {
                 valid_bits,
             };
             assert_eq!(clock.ns_between(last - 4, 5), 20);
-            assert_eq!(clock.ns_since(last - 4, 5), 20);
-            assert_eq!(clock.ns_since(5, last - 4), 0);
         }
     }
 }

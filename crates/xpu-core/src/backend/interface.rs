@@ -13,7 +13,9 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use super::command::{Address, Arguments, Handle, Shape, Source, Space, Timestamps, Transfer};
+use super::command::{
+    Address, Arguments, Handle, Offsets, Shape, Source, Space, Timestamps, Transfer,
+};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fork;
 use crate::kinds::{Backend, DeviceType, MemoryKind, Priority};
@@ -47,6 +49,8 @@ pub(crate) trait Adapter: Send + Sync {
     fn properties(&self) -> Properties;
     /// The default first.
     fn memory_kinds(&self) -> &[MemoryKind];
+    /// Whether it may be in one context with other devices of its platform.
+    fn shares_context(&self) -> bool;
     /// A context for `devices`: this one and others of its platform.
     fn create_context(&self, devices: &[Handle]) -> Result<Arc<dyn Context>>;
     /// # Safety
@@ -71,6 +75,10 @@ pub(crate) trait Device: Send + Sync {
     unsafe fn kind_of(&self, pointer: Handle) -> Result<MemoryKind>;
     /// The bytes that no process has allocated, if the driver tells.
     fn free_memory(&self) -> Option<u64>;
+    /// Whether a [`Transfer::Copy`] here may name memory of `owner`, another device of this context.
+    fn reaches(&self, _owner: Handle, _kind: MemoryKind) -> Result<bool> {
+        Ok(false)
+    }
     /// The longest pattern that [`Transfer::Fill`] takes.
     fn max_fill_pattern(&self) -> usize;
     fn create_queue(&self, priority: Priority) -> Result<Arc<dyn Queue>>;
@@ -82,8 +90,15 @@ pub(crate) trait Device: Send + Sync {
     /// # Safety
     /// `event` is an event of this context, and outlives the result.
     unsafe fn adopt_event(&self, event: Handle) -> Result<Box<dyn Event>>;
+    /// Whether [`Offsets::Narrow`] gives other code than [`Offsets::Wide`].
+    fn has_narrow_offsets(&self) -> bool;
     /// `options` are OpenCL build options, without a NUL. A refusal is [`ErrorKind::Build`].
-    fn build(&self, source: Source<'_>, options: &str) -> Result<Box<dyn Program>>;
+    fn build(
+        &self,
+        source: Source<'_>,
+        options: &str,
+        offsets: Offsets,
+    ) -> Result<Box<dyn Program>>;
 }
 
 /// An allocation, which is freed on drop.
@@ -123,9 +138,13 @@ pub(crate) trait Queue: Send + Sync {
     }
     /// The driver's own form of a graph, if it has one for these commands.
     unsafe fn record(&self, commands: &[Command<'_>]) -> Result<Option<Box<dyn Graph>>>;
-    /// Enqueues a graph that this queue recorded. An earlier replay may still be running.
+    /// Enqueues a graph that this queue recorded from `commands`. An earlier replay may still be running.
     /// `Ok(false)` declines this once, and the commands are enqueued one by one.
-    unsafe fn replay(&self, graph: &dyn Graph) -> Result<bool>;
+    unsafe fn replay(
+        &self,
+        graph: &dyn Graph,
+        commands: &mut dyn Iterator<Item = Command<'_>>,
+    ) -> Result<bool>;
     /// Waits for all work enqueued before the call. Other threads may enqueue meanwhile.
     fn finish(&self) -> Result<()>;
 }
@@ -147,13 +166,18 @@ pub(crate) trait Program: Send + Sync {
     fn kernel(&self, name: &str) -> Result<Box<dyn Kernel>>;
     fn binary(&self) -> Result<Vec<u8>>;
     fn build_log(&self) -> String;
+    /// Whether the driver refuses an argument of the wrong size.
+    fn checks_arguments(&self) -> bool;
 }
 
 /// What a kernel's parameter takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Parameter {
-    Value,
+    /// With its size in bytes, if that is known.
+    Value(Option<usize>),
     Memory,
+    /// Memory, of which the driver would also take the raw address or handle as a value.
+    MemoryOrRaw,
     Local,
     /// The driver does not say.
     Unknown,
@@ -165,6 +189,16 @@ pub(crate) struct Signature {
     pub(crate) max_group_size: usize,
     /// From `reqd_work_group_size`.
     pub(crate) required_group: Option<[usize; 3]>,
+    pub(crate) footprint: Footprint,
+}
+
+/// The bytes that a kernel takes, as far as the driver tells.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Footprint {
+    /// For a work-group, before any argument is set.
+    pub(crate) local: Option<u64>,
+    pub(crate) private: Option<u64>,
+    pub(crate) spill: Option<u64>,
 }
 
 pub(crate) trait Kernel: Any + Send + Sync {

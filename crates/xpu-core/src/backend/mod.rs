@@ -6,6 +6,7 @@ pub(crate) mod fake;
 mod interface;
 mod level_zero;
 mod opencl;
+pub(crate) mod spirv;
 
 pub(crate) use command::*;
 pub(crate) use interface::*;

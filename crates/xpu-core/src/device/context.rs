@@ -12,7 +12,8 @@ use crate::error::{Error, Result};
 /// The driver's scope for memory, events and programs.
 ///
 /// The selected devices of one platform share a context, so their streams can wait for each
-/// other's events without blocking the host. Every other device has its own.
+/// other's events without blocking the host. Every other device has its own, and so does each
+/// device of AMD's driver, which would keep a shared context's memory on the host.
 #[derive(Clone)]
 pub struct Context(Arc<dyn backend::Context>);
 

@@ -132,7 +132,7 @@ impl Device {
         } = self.properties();
         let (backend, device_id) = (self.backend(), device_id.unwrap_or(0));
         let architecture = architecture.as_deref().unwrap_or("");
-        // Intel's compiler is asked for 64-bit offsets only where an allocation can need them.
+        // Intel's compiler is never asked for 64-bit offsets where no allocation can need them.
         let offset_bits = if *max_allocation > 1 << 32 { 64 } else { 32 };
         format!(
             "{backend}|{platform}|{driver_version}|{name}|{vendor_id:x}:{device_id:x}|{architecture}|{offset_bits}"
@@ -176,7 +176,7 @@ impl Device {
     pub(crate) fn runtime(&self) -> Result<&Runtime> {
         self.0.runtime.get_or_try(|| {
             let raw = self.0.adapter.open(self.raw_context()?.clone())?;
-            Runtime::new(raw, self.0.health.clone(), self.properties().max_allocation)
+            Runtime::new(raw, self.0.health.clone(), self.properties())
         })
     }
 }

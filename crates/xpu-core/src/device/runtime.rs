@@ -10,6 +10,7 @@ use crate::error::Result;
 use crate::kinds::Priority;
 use crate::order::{Health, Timeline};
 use crate::profiler::Profiler;
+use crate::properties::Properties;
 use crate::settings;
 use crate::sync::lock;
 
@@ -57,12 +58,12 @@ impl Runtime {
     pub(super) fn new(
         raw: Arc<dyn backend::Device>,
         health: Arc<Health>,
-        largest_allocation: u64,
+        properties: &Properties,
     ) -> Result<Self> {
         let caching = settings::switch("XPU_ALLOCATOR_CACHE")?.unwrap_or(true);
         Ok(Self {
-            allocator: Allocator::new(raw.clone(), largest_allocation, caching),
-            pinned: Allocator::new(raw.clone(), largest_allocation, true),
+            allocator: Allocator::new(raw.clone(), properties, caching),
+            pinned: Allocator::new(raw.clone(), properties, true),
             raw,
             spares: Arc::default(),
             health,

@@ -112,21 +112,20 @@ impl Survey {
         for (global_index, adapter) in adapters.iter().enumerate() {
             let identity = adapter.identity();
             let index = chosen.iter().position(|&chosen| chosen == global_index);
-            let is_peer = |other: &Identity| index.is_some() && other.platform == identity.platform;
-            let context = match survey
-                .selected
-                .iter()
-                .find(|device| is_peer(device.identity()))
-            {
-                Some(peer) => peer.0.context.clone(),
-                None if index.is_some() => {
-                    let peers = chosen
+            let is_peer = |other: usize| {
+                let both = [global_index, other];
+                identities[other].platform == identity.platform
+                    && both
                         .iter()
-                        .map(|&peer| identities[peer])
-                        .filter(|peer| is_peer(peer));
-                    SharedContext::new(peers.map(|peer| peer.handle).collect())
+                        .all(|&one| chosen.contains(&one) && adapters[one].shares_context())
+            };
+            let context = match (0..global_index).find(|&other| is_peer(other)) {
+                Some(peer) => survey.devices[peer].0.context.clone(),
+                None => {
+                    let members = (global_index..adapters.len())
+                        .filter(|&other| other == global_index || is_peer(other));
+                    SharedContext::new(members.map(|member| identities[member].handle).collect())
                 }
-                None => SharedContext::new(vec![identity.handle]),
             };
             let device = Device::new(adapter.clone(), global_index, index, context);
             survey.selected.extend(index.map(|_| device.clone()));

@@ -128,6 +128,23 @@ fn selected_devices_of_a_platform_share_a_context() {
 }
 
 #[test]
+fn devices_that_must_not_share_a_context_get_their_own() {
+    let adapters = [(); 2].map(|()| {
+        let mut adapter = Adapter::new(0);
+        (adapter.identity.platform, adapter.shares_context) = (fake::handle(1), false);
+        Arc::new(adapter) as Arc<dyn backend::Adapter>
+    });
+    let discover = || Discovery {
+        adapters: adapters.into(),
+        problems: Vec::new(),
+    };
+    let survey = Survey::new(&Selector::parse("").unwrap(), [(OpenCl, discover)]);
+    let [first, second] = [0, 1].map(|index| &survey.devices()[index]);
+    assert_eq!((first.index(), second.index()), (Some(0), Some(1)));
+    assert_ne!(first.context().unwrap(), second.context().unwrap());
+}
+
+#[test]
 fn the_selector_filters_first() {
     for (selector, expected) in [
         ("level_zero:0", &[(LevelZero, 1)][..]),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::allocator::Block;
-use crate::backend::{self, Address, Space};
+use crate::backend::{self, Address, Offsets, Space};
 use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::fork;
@@ -76,6 +76,17 @@ impl Allocation {
             origin: Origin::Adopted,
             device: device.clone(),
         }))
+    }
+
+    /// The driver describes the rest of its own allocation to a kernel, so that is the size that
+    /// counts, however small the buffer. It is unknown for adopted memory.
+    #[inline]
+    pub(crate) fn needs_wide_offsets(&self) -> bool {
+        match &self.origin {
+            Origin::Pooled(block, _) => block.segment_size() as u64 > Offsets::NARROW_LIMIT,
+            Origin::Adopted => true,
+            Origin::Empty => false,
+        }
     }
 
     pub(crate) fn disown(&self) {

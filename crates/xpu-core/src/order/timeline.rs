@@ -4,11 +4,13 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
+use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 
+use super::clock::Reading;
 use super::health::Health;
-use crate::backend::{Event, Queue, Timestamps};
+use crate::backend::{Event, Queue};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fork;
 use crate::sync::{lock, unique_id};
@@ -19,6 +21,8 @@ const CHECKPOINT_LOAD: usize = 4096;
 const BYTES_PER_LOAD: usize = 16 << 10;
 /// The host waits when it is more checkpoints than this ahead of the device.
 const OPEN_CHECKPOINTS: usize = 2;
+/// A wait that took this long is taken to have ended when the work did.
+const LONG_WAIT: Duration = Duration::from_millis(100);
 
 /// Something that is dropped once the work before it is complete.
 pub(crate) type Held = Arc<dyn Send + Sync>;
@@ -27,13 +31,33 @@ pub(crate) type Held = Arc<dyn Send + Sync>;
 pub(crate) struct Signal {
     pub(crate) event: Box<dyn Event>,
     pub(crate) seq: u64,
+    /// As in [`Reading`].
+    pending: Mutex<Instant>,
+    complete: OnceLock<Instant>,
 }
 
 impl Signal {
+    pub(crate) fn new(event: Box<dyn Event>, seq: u64) -> Arc<Self> {
+        Arc::new(Self {
+            event,
+            seq,
+            pending: Mutex::new(Instant::now()),
+            complete: OnceLock::new(),
+        })
+    }
+
+    fn note_pending(&self) {
+        *lock(&self.pending) = Instant::now();
+    }
+
     /// The timeline has reached this signal. A driver may mark the event itself a moment later.
-    pub(crate) fn timestamps(&self) -> Result<Timestamps> {
+    pub(crate) fn read(&self) -> Result<Reading> {
         self.event.wait()?;
-        self.event.timestamps()
+        Ok(Reading {
+            times: self.event.timestamps()?,
+            pending: *lock(&self.pending),
+            complete: *self.complete.get_or_init(Instant::now),
+        })
     }
 }
 
@@ -258,7 +282,11 @@ impl Timeline {
     pub(crate) fn wait(&self, signal: &Signal) -> Result<()> {
         if !self.has_reached(signal.seq) {
             self.check()?;
+            let start = Instant::now();
             self.confirm(signal.event.wait())?;
+            if start.elapsed() > LONG_WAIT {
+                signal.note_pending();
+            }
             self.advance(signal.seq);
         }
         Ok(())
@@ -268,6 +296,7 @@ impl Timeline {
         if !self.has_reached(signal.seq) {
             self.check()?;
             if !self.confirm(signal.event.is_complete())? {
+                signal.note_pending();
                 return Ok(false);
             }
             self.advance(signal.seq);
@@ -282,10 +311,17 @@ impl Timeline {
             let state = lock(&self.state);
             (state.queue.clone(), self.submitted.load(Relaxed))
         };
+        let start = Instant::now();
         match queue {
             Some(queue) => self.confirm(queue.finish())?,
             None if self.has_reached(seq) => {}
             None => return Err(self.poison.get().cloned().unwrap_or_else(closed)),
+        }
+        if start.elapsed() > LONG_WAIT {
+            let last = lock(&self.state).last_signal.upgrade();
+            if let Some(signal) = last.filter(|signal| signal.seq == seq) {
+                signal.note_pending();
+            }
         }
         self.advance(seq);
         Ok(())
@@ -425,10 +461,7 @@ impl Submission<'_> {
     }
 
     pub(crate) fn keep(&mut self, event: Box<dyn Event>) -> Arc<Signal> {
-        let signal = Arc::new(Signal {
-            event,
-            seq: self.seq,
-        });
+        let signal = Signal::new(event, self.seq);
         self.hold(signal.clone(), 0);
         signal
     }

@@ -7,9 +7,10 @@ use super::handle::Program;
 use super::inclusion::{flags_may_read_files, source_may_read_files};
 use super::options::BuildOptions;
 use super::spirv::{self, Outline};
-use crate::backend::{self, Source};
+use crate::backend::{self, Offsets, Source};
 use crate::device::Device;
 use crate::error::{Error, ErrorKind, Result};
+use crate::sync::Deferred;
 
 impl Device {
     /// Compiles OpenCL C, or loads the result of doing so from the disk cache.
@@ -44,8 +45,13 @@ impl Device {
                 options.preamble()?,
                 source.trim_start_matches('\u{feff}')
             );
-            let flags = options.flags(self.properties())?;
-            let cache = DiskCache::from_environment()?.filter(|_| !source_may_read_files(&text));
+            let mut flags = options.flags(self.properties())?;
+            let reads_files = source_may_read_files(&text) || flags_may_read_files(&flags);
+            // Mesa has a cache of its own, which overlooks a changed file unless there is an `-I`.
+            if reads_files && self.properties().platform == "rusticl" {
+                flags += " -I/nonexistent";
+            }
+            let cache = DiskCache::from_environment()?.filter(|_| !reads_files);
             self.build(Source::OpenClC(&text), &flags, cache)
         })
     }
@@ -115,50 +121,109 @@ impl Device {
         })
     }
 
+    /// Where narrow offsets are cheaper, the build with wide ones waits until something needs it.
     pub(super) fn build(
         &self,
         source: Source<'_>,
         flags: &str,
         cache: Option<DiskCache>,
     ) -> Result<Program> {
+        let wide = match self.runtime()?.raw.has_narrow_offsets() {
+            true => self.defer_wide(source, flags, cache.clone()),
+            false => None,
+        };
+        if let Some(wide) = wide {
+            let narrow = self.build_for(source, flags, Offsets::Narrow, cache.clone())?;
+            // Each build would have its own `global` variables. OpenCL C has them from version 2.
+            if !narrow.has_state().unwrap_or(flags.contains("-cl-std")) {
+                return Ok(narrow.with_wide(wide));
+            }
+        }
+        self.build_for(source, flags, Offsets::Wide, cache)
+    }
+
+    /// `None` if it cannot be built again, or might be another program by then.
+    fn defer_wide(
+        &self,
+        source: Source<'_>,
+        flags: &str,
+        cache: Option<DiskCache>,
+    ) -> Option<Deferred<Program>> {
+        let (device, owned_flags) = (self.clone(), flags.to_owned());
+        let build = move |source: Source<'_>| {
+            let program = device.build_for(source, &owned_flags, Offsets::Wide, cache.clone());
+            program.map_err(|error| error.context("building for allocations over 4 GiB"))
+        };
+        match source {
+            _ if flags_may_read_files(flags) => None,
+            Source::OpenClC(text) if !source_may_read_files(text) => {
+                let text = text.to_owned();
+                Some(Deferred::new(move || build(Source::OpenClC(&text))))
+            }
+            Source::SpirV(module, constants) => {
+                let (module, constants) = (module.to_vec(), constants.to_vec());
+                Some(Deferred::new(move || {
+                    build(Source::SpirV(&module, &constants))
+                }))
+            }
+            Source::OpenClC(_) | Source::Native(_) => None,
+        }
+    }
+
+    fn build_for(
+        &self,
+        source: Source<'_>,
+        flags: &str,
+        offsets: Offsets,
+        cache: Option<DiskCache>,
+    ) -> Result<Program> {
+        let target = match offsets {
+            Offsets::Narrow => self.cache_key() + "|narrow",
+            Offsets::Wide => self.cache_key(),
+        };
         let cache = cache.filter(|_| !flags_may_read_files(flags));
-        let cache = cache.map(|cache| (cache, key(&self.cache_key(), source, flags)));
+        let cache = cache.map(|cache| (cache, key(&target, source, flags)));
         if let Some((cache, key)) = &cache
-            && let Some(raw) = self.load_cached(cache, *key, flags)?
+            && let Some(binary) = cache.load(*key)
+            && let Some(raw) = self.load_cached(&binary, flags, offsets)?
         {
-            return Program::new(self, raw);
+            tracing::debug!(device = self.name(), path = %cache.path(*key).display(), "kernel cache hit");
+            return Program::new(self, raw, source, Some(&binary));
         }
 
         if let Source::SpirV(module, _) = source {
             spirv::validate(module)?;
         }
         let start = Instant::now();
-        let raw = self.runtime()?.raw.build(source, flags)?;
+        let raw = self.runtime()?.raw.build(source, flags, offsets)?;
         tracing::info!(device = self.name(), elapsed = ?start.elapsed(), "built a program");
-        let program = Program::new(self, raw)?;
-        if let Some((cache, key)) = cache {
-            match program.binary() {
-                Ok(binary) => cache.store(key, &binary),
-                Err(error) => tracing::debug!(%error, "not caching a program"),
+        let binary = match cache.as_ref().map(|_| raw.binary()).transpose() {
+            Ok(binary) => binary,
+            Err(error) if error.kind() == ErrorKind::DeviceLost => return Err(error),
+            Err(error) => {
+                tracing::debug!(%error, "not caching a program");
+                None
             }
+        };
+        let program = Program::new(self, raw, source, binary.as_deref())?;
+        if let (Some((cache, key)), Some(binary)) = (cache, binary) {
+            cache.store(key, &binary);
         }
         Ok(program)
     }
 
     fn load_cached(
         &self,
-        cache: &DiskCache,
-        key: Key,
+        binary: &[u8],
         flags: &str,
+        offsets: Offsets,
     ) -> Result<Option<Box<dyn backend::Program>>> {
-        let Some(binary) = cache.load(key) else {
-            return Ok(None);
-        };
-        match self.runtime()?.raw.build(Source::Native(&binary), flags) {
-            Ok(raw) => {
-                tracing::debug!(device = self.name(), path = %cache.path(key).display(), "kernel cache hit");
-                Ok(Some(raw))
-            }
+        match self
+            .runtime()?
+            .raw
+            .build(Source::Native(binary), flags, offsets)
+        {
+            Ok(raw) => Ok(Some(raw)),
             Err(error) if error.kind() == ErrorKind::DeviceLost => Err(error),
             Err(error) => {
                 tracing::warn!(%error, "the driver refused a cache entry");

@@ -54,6 +54,7 @@ impl Key {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct DiskCache {
     folder: PathBuf,
     limit: u64,

@@ -2,12 +2,16 @@
 
 use std::ffi::c_void;
 use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
 
+use super::declarations::{self, Declarations};
 use super::kernel::Kernel;
-use crate::backend;
+use super::{dump, elf};
+use crate::backend::{self, Source};
 use crate::device::Device;
 use crate::error::{Error, Result};
+use crate::sync::Deferred;
 
 /// Kernels built for one device, by [`Device::compile`], [`Device::load_spirv`] or
 /// [`Device::load_binary`].
@@ -24,16 +28,56 @@ use crate::error::{Error, Result};
 pub struct Program {
     raw: Arc<dyn backend::Program>,
     kernel_names: Arc<[String]>,
+    /// `None` without SPIR-V to read them from.
+    declarations: Option<Arc<Declarations>>,
+    /// The same with wide offsets, if these are narrow. Nothing narrow is ever handed out.
+    wide: Option<Arc<Deferred<Program>>>,
+    /// Its binary in `XPU_DUMP_DIR`.
+    dump: Option<Arc<Path>>,
     device: Device,
 }
 
 impl Program {
-    pub(super) fn new(device: &Device, raw: Box<dyn backend::Program>) -> Result<Self> {
+    /// `binary` is the native form of `raw`, if that is at hand.
+    pub(super) fn new(
+        device: &Device,
+        raw: Box<dyn backend::Program>,
+        source: Source<'_>,
+        binary: Option<&[u8]>,
+    ) -> Result<Self> {
+        let read_binary = |binary: &[u8]| elf::embedded_spirv(binary).map(declarations::read);
+        let declarations = match (source, binary) {
+            (Source::SpirV(module, _), _) => Some(declarations::read(module)),
+            _ if raw.checks_arguments() => None,
+            (Source::Native(binary), _) | (_, Some(binary)) => read_binary(binary),
+            (Source::OpenClC(_), None) => raw.binary().ok().as_deref().and_then(read_binary),
+        };
         Ok(Self {
+            declarations: declarations.map(Arc::new),
+            wide: None,
             kernel_names: raw.kernel_names()?.into(),
+            dump: dump::write(&*raw, source)?,
             raw: raw.into(),
             device: device.clone(),
         })
+    }
+
+    /// Whether it has `global` variables, if that is known.
+    pub(super) fn has_state(&self) -> Option<bool> {
+        self.declarations
+            .as_ref()
+            .map(|declared| declared.has_state)
+    }
+
+    pub(super) fn with_wide(self, wide: Deferred<Self>) -> Self {
+        Self {
+            wide: Some(Arc::new(wide)),
+            ..self
+        }
+    }
+
+    fn widest(&self) -> Result<&Self> {
+        self.wide.as_ref().map_or(Ok(self), |wide| wide.get())
     }
 
     /// The device that the program was built for.
@@ -59,8 +103,27 @@ impl Program {
                         self.kernel_names
                     )));
                 }
-                Kernel::new(&self.device, &self.raw, name)
+                self.create_kernel(name)
             })
+    }
+
+    fn create_kernel(&self, name: &str) -> Result<Kernel> {
+        let declared = self.declarations.as_ref();
+        let declared = declared
+            .and_then(|all| all.parameters.get(name))
+            .map(Vec::as_slice);
+        let wide = self.wide.clone().map(|program| {
+            let name = name.to_owned();
+            Deferred::new(move || program.get()?.create_kernel(&name))
+        });
+        Kernel::new(
+            &self.device,
+            &self.raw,
+            name,
+            declared,
+            self.dump.clone(),
+            wide,
+        )
     }
 
     /// The driver's native binary, which [`Device::load_binary`] takes on the same device and driver.
@@ -68,7 +131,8 @@ impl Program {
     /// # Errors
     /// The driver gives none.
     pub fn binary(&self) -> Result<Vec<u8>> {
-        self.device.attempt("export a binary", || self.raw.binary())
+        self.device
+            .attempt("export a binary", || self.widest()?.raw.binary())
     }
 
     /// The compiler's warnings. A program from the disk cache usually has none.
@@ -79,8 +143,17 @@ impl Program {
     }
 
     /// The `ze_module_handle_t` or `cl_program`, which is valid while this handle lives.
+    ///
+    /// On a GPU where allocations over 4 GiB need a build of their own, the first call makes that
+    /// one. Should it fail, a warning is logged, and the result serves only smaller allocations.
     pub fn as_raw(&self) -> *mut c_void {
-        self.raw.handle().0
+        let widest = self
+            .device
+            .attempt("build for large allocations", || self.widest());
+        let program = widest
+            .inspect_err(|error| tracing::warn!(%error))
+            .unwrap_or(self);
+        program.raw.handle().0
     }
 }
 

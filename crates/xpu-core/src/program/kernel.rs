@@ -1,14 +1,16 @@
 //! A kernel that can be launched.
 
 use std::fmt;
+use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use super::dump;
 use crate::backend::{self, Argument, Arguments, Parameter, Signature};
 use crate::device::Device;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::fork;
 use crate::order::Marks;
-use crate::sync::lock;
+use crate::sync::{Deferred, lock};
 
 /// A function of a [`Program`](crate::Program), for [`Stream::launch`](crate::Stream::launch).
 ///
@@ -24,11 +26,17 @@ use crate::sync::lock;
 #[derive(Clone)]
 pub struct Kernel(Arc<Shared>);
 
+const RAW_ADDRESS: Parameter = Parameter::Value(Some(size_of::<usize>()));
+
 struct Shared {
     name: Arc<str>,
     signature: Signature,
     instance: Arc<Mutex<Instance>>,
     program: Arc<dyn backend::Program>,
+    /// Its program's binary in `XPU_DUMP_DIR`.
+    dump: Option<Arc<Path>>,
+    /// The same with wide offsets, if these are narrow.
+    wide: Option<Deferred<Kernel>>,
     device: Device,
 }
 
@@ -52,16 +60,34 @@ impl Kernel {
         device: &Device,
         program: &Arc<dyn backend::Program>,
         name: &str,
+        declared: Option<&[Parameter]>,
+        dump: Option<Arc<Path>>,
+        wide: Option<Deferred<Self>>,
     ) -> Result<Self> {
         let raw = program.kernel(name)?;
+        let mut signature = raw.signature()?;
+        let declared = declared.filter(|declared| declared.len() == signature.parameters.len());
+        for (parameter, &declared) in signature
+            .parameters
+            .iter_mut()
+            .zip(declared.unwrap_or_default())
+        {
+            *parameter = match (*parameter, declared) {
+                (reported, Parameter::Unknown) => reported,
+                (Parameter::Unknown, Parameter::Memory) => Parameter::MemoryOrRaw,
+                _ => declared,
+            };
+        }
         Ok(Self(Arc::new(Shared {
             name: name.into(),
-            signature: raw.signature()?,
+            signature,
             instance: Arc::new(Mutex::new(Instance {
                 raw,
                 launches: Marks::default(),
             })),
             program: program.clone(),
+            dump,
+            wide,
             device: device.clone(),
         })))
     }
@@ -91,8 +117,50 @@ impl Kernel {
         self.0.signature.required_group
     }
 
+    /// The bytes of registers that the compiler had to keep in memory, for each hardware thread.
+    /// Anything but 0 makes a kernel slow. Only Intel's drivers tell.
+    pub fn spill_memory(&self) -> Option<u64> {
+        self.0.signature.footprint.spill
+    }
+
+    /// The bytes of private variables that live in memory rather than registers, such as arrays
+    /// with a computed index. Intel's GPU driver counts a hardware thread's, others a work-item's.
+    pub fn private_memory(&self) -> Option<u64> {
+        self.0.signature.footprint.private
+    }
+
+    /// The bytes of the kernel's own `local` variables, without its [`Local`](crate::Local) arguments.
+    pub fn local_memory(&self) -> Option<u64> {
+        self.0.signature.footprint.local
+    }
+
+    /// The form of this kernel to launch, given whether a buffer needs wide offsets. A raw address
+    /// may, since the size of its allocation is unknown.
+    #[inline]
+    pub(crate) fn reaching(
+        &self,
+        arguments: &Arguments,
+        is_far: impl FnOnce() -> bool,
+    ) -> Result<&Self> {
+        let has_raw_address = || {
+            let mut pairs = self.0.signature.parameters.iter().zip(arguments.iter());
+            pairs.any(|pair| matches!(pair, (Parameter::MemoryOrRaw, Argument::Value(_))))
+        };
+        match &self.0.wide {
+            Some(wide) if is_far() || has_raw_address() => wide.get(),
+            _ => Ok(self),
+        }
+    }
+
     pub(crate) fn shared_name(&self) -> Arc<str> {
         self.0.name.clone()
+    }
+
+    #[inline]
+    pub(crate) fn print_launch_if_dumped(&self) {
+        if let Some(binary) = &self.0.dump {
+            dump::print_launch(self.name(), binary);
+        }
     }
 
     #[inline]
@@ -105,7 +173,7 @@ impl Kernel {
         self.0.program.kernel(self.name())
     }
 
-    /// The driver checks the sizes of values as they are set.
+    /// Where the size of a value is not known here, the driver checks it as it is set.
     #[inline]
     pub(crate) fn check(&self, arguments: &Arguments) -> Result<()> {
         let (expected, given) = (self.arg_count(), arguments.iter().len());
@@ -124,18 +192,28 @@ impl Kernel {
                 Argument::Value([]) | Argument::Local(0) => {
                     return Err(Error::invalid(format!("argument {index} has no bytes")));
                 }
-                Argument::Value(_) => Parameter::Value,
+                Argument::Value(value) => Parameter::Value(Some(value.len())),
                 Argument::Memory(_) | Argument::Null => Parameter::Memory,
                 Argument::Local(bytes) => {
                     local_bytes = local_bytes.saturating_add(bytes as u64);
                     Parameter::Local
                 }
             };
-            if parameter != given && parameter != Parameter::Unknown {
-                let (expected, given) = (describe(parameter), describe(given));
-                return Err(Error::invalid(format!(
-                    "argument {index} must be {expected}, and is {given}"
-                )));
+            match (parameter, given) {
+                (Parameter::Unknown, _) | (Parameter::Value(None), Parameter::Value(_)) => {}
+                (Parameter::MemoryOrRaw, Parameter::Memory | RAW_ADDRESS) => {}
+                _ if parameter == given => {}
+                (Parameter::Value(Some(expected)), Parameter::Value(Some(given))) => {
+                    return Err(Error::invalid(format!(
+                        "argument {index} must have {expected} bytes, and has {given}"
+                    )));
+                }
+                _ => {
+                    let (expected, given) = (describe(parameter), describe(given));
+                    return Err(Error::invalid(format!(
+                        "argument {index} must be {expected}, and is {given}"
+                    )));
+                }
             }
         }
         let limit = self.device().properties().local_memory;
@@ -146,13 +224,33 @@ impl Kernel {
         }
         Ok(())
     }
+
+    /// Drivers report too much local memory as a shortage of something else. This is not checked
+    /// beforehand, since some count bytes of their own that do not stop a launch.
+    #[cold]
+    pub(crate) fn explain_failed_launch(&self, arguments: &Arguments, error: Error) -> Error {
+        let bytes = |argument| match argument {
+            Argument::Local(bytes) => bytes as u64,
+            _ => 0,
+        };
+        let own = self.local_memory().unwrap_or(0);
+        let given: u64 = arguments.iter().map(bytes).sum();
+        let limit = self.device().properties().local_memory;
+        let is_shortage = matches!(error.kind(), ErrorKind::OutOfMemory | ErrorKind::Driver);
+        if !is_shortage || own.saturating_add(given) <= limit {
+            return error;
+        }
+        error.with_kind(ErrorKind::InvalidInput).context(format_args!(
+            "it has {own} bytes of local memory and asks for {given} more, and the device has {limit}"
+        ))
+    }
 }
 
 fn describe(parameter: Parameter) -> &'static str {
     match parameter {
-        Parameter::Memory => "a buffer",
+        Parameter::Memory | Parameter::MemoryOrRaw => "a buffer",
         Parameter::Local => "local memory",
-        Parameter::Value | Parameter::Unknown => "a value",
+        Parameter::Value(_) | Parameter::Unknown => "a value",
     }
 }
 

@@ -3,6 +3,9 @@
 mod args;
 mod build;
 mod cache;
+mod declarations;
+mod dump;
+mod elf;
 mod grid;
 mod handle;
 mod inclusion;

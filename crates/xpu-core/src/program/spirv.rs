@@ -3,27 +3,12 @@
 use std::collections::HashMap;
 
 use crate::backend::Constant;
+use crate::backend::spirv::{MAGIC, op};
 use crate::error::{Error, ErrorKind, Result};
 
-const MAGIC: u32 = 0x0723_0203;
-const HEADER_WORDS: usize = 5;
+pub(super) const HEADER_WORDS: usize = 5;
 /// The specification's limit on result ids. Drivers allocate by the header's bound.
 const LARGEST_BOUND: u32 = 0x3f_ffff;
-
-mod op {
-    pub(super) const MEMORY_MODEL: u32 = 14;
-    pub(super) const ENTRY_POINT: u32 = 15;
-    pub(super) const CAPABILITY: u32 = 17;
-    pub(super) const TYPE_BOOL: u32 = 20;
-    pub(super) const TYPE_INT: u32 = 21;
-    pub(super) const TYPE_FLOAT: u32 = 22;
-    pub(super) const SPEC_CONSTANT_TRUE: u32 = 48;
-    pub(super) const SPEC_CONSTANT: u32 = 50;
-    pub(super) const FUNCTION: u32 = 54;
-    pub(super) const FUNCTION_END: u32 = 56;
-    pub(super) const FUNCTION_CALL: u32 = 57;
-    pub(super) const DECORATE: u32 = 71;
-}
 
 const CAPABILITY_SHADER: u32 = 1;
 const CAPABILITY_FLOAT64: u32 = 10;
@@ -70,11 +55,18 @@ fn refuse(reason: impl std::fmt::Display) -> Error {
     )
 }
 
-fn words(module: &[u8]) -> Vec<u32> {
+pub(super) fn words(module: &[u8]) -> Vec<u32> {
     module
         .chunks_exact(4)
         .map(bytemuck::pod_read_unaligned)
         .collect()
+}
+
+/// The opcode and operands of the first instruction, if it is whole.
+pub(super) fn take_instruction<'a>(words: &mut &'a [u32]) -> Option<(u32, &'a [u32])> {
+    let length = (words.first()? >> 16) as usize;
+    let (first, operands) = words.split_off(..length)?.split_first()?;
+    Some((first & 0xffff, operands))
 }
 
 impl Outline {
@@ -98,19 +90,14 @@ impl Outline {
         }
         let mut outline = Self::default();
         let mut rest = &words[HEADER_WORDS..];
-        while let Some(&first) = rest.first() {
-            let length = (first >> 16) as usize;
-            let Some((instruction, after)) = rest.split_at_checked(length).filter(|_| length > 0)
-            else {
-                return Err(refuse(format_args!(
-                    "it is truncated or damaged at word {}",
-                    words.len() - rest.len()
-                )));
-            };
-            outline
-                .visit(first & 0xffff, &instruction[1..])
-                .map_err(refuse)?;
-            rest = after;
+        while let Some((opcode, operands)) = take_instruction(&mut rest) {
+            outline.visit(opcode, operands).map_err(refuse)?;
+        }
+        if !rest.is_empty() {
+            return Err(refuse(format_args!(
+                "it is truncated or damaged at word {}",
+                words.len() - rest.len()
+            )));
         }
         outline.defined.sort_unstable();
         let undefined = outline

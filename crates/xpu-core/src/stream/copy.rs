@@ -1,12 +1,13 @@
 //! Copies between buffers.
 
 use std::ops::RangeBounds;
+use std::sync::Arc;
 
 use super::handle::Stream;
 use super::host::{CHUNK, check_lengths};
-use super::recorder::refuse_in_capture;
+use super::recorder::{refuse_in_capture, transfer_label};
 use super::submit::take_turn;
-use crate::backend::{Rows, Transfer};
+use crate::backend::{Command, Rows, Transfer};
 use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::kinds::Access;
@@ -69,8 +70,9 @@ impl Rect {
 impl Stream {
     /// Copies `src` into `dst`, whatever their kinds of memory.
     ///
-    /// Either may be of another device or context. The data then passes through the host, on the
-    /// current stream of that device, and the call blocks until it has been read.
+    /// Either may be of another device or context. Unless this device can reach that memory, the
+    /// data then passes through the host, on the current stream of that device, and the call blocks
+    /// until it has been read.
     ///
     /// # Errors
     /// The lengths differ.
@@ -215,6 +217,38 @@ impl Stream {
         }
     }
 
+    fn reaches(&self, region: Region<'_>) -> Result<bool> {
+        let Allocation {
+            device: owner,
+            kind,
+            ..
+        } = &**region.allocation;
+        Ok(*owner == self.device
+            || Arc::ptr_eq(&owner.0.context, &self.device.0.context)
+                && self
+                    .device
+                    .runtime()?
+                    .raw
+                    .reaches(owner.identity().handle, *kind)?)
+    }
+
+    /// Events work throughout a context, so this is ordered like any use on another stream.
+    fn copy_in_context(&self, src: Region<'_>, dst: Region<'_>) -> Result<()> {
+        let copy = Transfer::Copy {
+            src: src.address(),
+            dst: dst.address(),
+            bytes: src.bytes,
+        };
+        let mut submission =
+            self.acquire_in_context(&[(src, Access::Read), (dst, Access::Write)], None)?;
+        // SAFETY: the copy covers exactly the two regions, whose uses are recorded.
+        unsafe {
+            self.enqueue(&mut submission, Command::Transfer(copy), || {
+                transfer_label(&copy)
+            })
+        }
+    }
+
     fn copy_across(&self, src: Region<'_>, dst: Region<'_>) -> Result<()> {
         if src.bytes == 0 {
             return Ok(());
@@ -233,6 +267,9 @@ impl Stream {
         [self, &from, &to]
             .iter()
             .try_for_each(|stream| refuse_in_capture(stream.id()))?;
+        if self.reaches(src)? && self.reaches(dst)? {
+            return self.copy_in_context(src, dst);
+        }
         if from == to {
             to.device
                 .attempt("copy", || to.copy_region(src, dst, None))?;

@@ -112,13 +112,15 @@ impl Graph {
     }
 
     /// Whether the driver replays the graph in one call. Otherwise a loop enqueues commands whose
-    /// arguments are already set, as it also does while the stream is being profiled, and on Level
-    /// Zero while the last replay still runs.
+    /// arguments are already set, as it also does while the stream is being profiled.
     pub fn is_native(&self) -> bool {
         self.commands.native.is_some()
     }
 
     /// Enqueues the work again.
+    ///
+    /// On Level Zero, with four replays of this graph still queued, it waits up to a second for the
+    /// first of them. After that a loop enqueues the commands.
     ///
     /// # Errors
     /// One of the graph's buffers is mapped on the host, or the driver fails.
@@ -133,11 +135,12 @@ impl Graph {
             let mut submission = order::acquire(stream.timeline(), uses, None)?;
             submission.weigh(self.len());
             submission.hold(self.commands.clone(), 0);
+            let mut commands = self.commands.steps.iter().map(Step::command);
             // SAFETY: the lock is held, the uses are recorded, and the commands are kept.
             unsafe {
                 if let Some(native) = &self.commands.native
                     && !stream.is_profiling()
-                    && submission.queue()?.replay(&**native)?
+                    && submission.queue()?.replay(&**native, &mut commands)?
                 {
                     return Ok(());
                 }

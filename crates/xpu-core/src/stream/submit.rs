@@ -27,7 +27,7 @@ impl Stream {
     ///
     /// # Errors
     /// The kernel or a buffer is of another device, the grid is outside the kernel's limits, or the
-    /// arguments differ from the parameters in a way that the driver reports: always in number, and
+    /// arguments differ from the parameters in a way that can be told: always in number, and
     /// usually in size and kind.
     ///
     /// # Safety
@@ -56,10 +56,14 @@ impl Stream {
                         kernel.device()
                     )));
                 }
+                let mut memory = args.uses().iter().map(|(region, _)| region.allocation);
+                let kernel = kernel
+                    .reaching(&args.arguments, || memory.any(|it| it.needs_wide_offsets()))?;
                 kernel.check(&args.arguments)?;
                 let Some(shape) = grid.shape(kernel)? else {
                     return self.check_devices(args.uses());
                 };
+                kernel.print_launch_if_dumped();
                 let duplicate = recorder::is_capturing(self.id()).then(|| kernel.duplicate());
                 let mut duplicate = duplicate.transpose()?;
 
@@ -67,14 +71,15 @@ impl Stream {
                 let mut instance = kernel.instance();
                 instance.launches.note(&submission);
                 // SAFETY: the arguments are borrowed, and their uses and the kernel's are recorded.
-                unsafe {
+                let mut submit = || unsafe {
                     duplicate
                         .iter_mut()
                         .try_for_each(|duplicate| duplicate.bind(&args.arguments, shape))?;
                     instance.raw.bind(&args.arguments, shape)?;
                     let label = || recorder::kernel_label(kernel.shared_name());
-                    self.enqueue(&mut submission, Command::Launch(&*instance.raw), label)?;
-                }
+                    self.enqueue(&mut submission, Command::Launch(&*instance.raw), label)
+                };
+                submit().map_err(|error| kernel.explain_failed_launch(&args.arguments, error))?;
                 if let Some(duplicate) = duplicate {
                     recorder::record(
                         self.id(),
@@ -125,6 +130,16 @@ impl Stream {
         turn: Option<&Turn<'_>>,
     ) -> Result<Submission<'_>> {
         self.check_devices(uses)?;
+        self.acquire_in_context(uses, turn)
+    }
+
+    /// As [`Self::acquire`], for memory of any device of this stream's context.
+    #[inline]
+    pub(super) fn acquire_in_context(
+        &self,
+        uses: &[(Region<'_>, Access)],
+        turn: Option<&Turn<'_>>,
+    ) -> Result<Submission<'_>> {
         let real = uses.iter().filter(|(region, _)| region.bytes > 0);
         order::acquire(
             self.timeline(),

@@ -64,6 +64,26 @@ fn a_segment_goes_back_to_the_driver_only_after_its_work() -> Result<()> {
     Ok(())
 }
 
+/// A driver that overcommits would instead move memory to the host, and run slowly.
+#[test]
+fn the_cache_is_released_before_it_outgrows_the_device() -> Result<()> {
+    let fake = Fake::new(0);
+    let [stream] = fake.streams();
+    let gibibytes = |kind, count| -> Result<Vec<Buffer<u8>>> {
+        (0..count)
+            // SAFETY: the buffers are never read.
+            .map(|_| unsafe { stream.uninit_in(kind, 1 << 30) })
+            .collect()
+    };
+    drop(gibibytes(MemoryKind::ClMem, 3)?);
+    let _kept = gibibytes(MemoryKind::Device, 2)?;
+    assert_eq!(fake.machine().allocated, 2 << 30);
+    // What is live may still pass it, if the driver agrees.
+    let _more = gibibytes(MemoryKind::Device, 3)?;
+    assert_eq!(fake.machine().allocated, 5 << 30);
+    Ok(())
+}
+
 #[test]
 fn the_best_fit_is_reused_without_the_driver() -> Result<()> {
     let fake = Fake::new(0);

@@ -9,7 +9,7 @@ use super::generated::{ze_module_format_t, ze_structure_type_t};
 /// OpenCL C source, whose size counts a trailing NUL. It is outside the specification.
 pub const ZE_MODULE_FORMAT_OCLC: ze_module_format_t = ze_module_format_t(3);
 
-/// An extension structure that reports one value.
+/// An extension structure that holds one value.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct ValueProperties<T> {
@@ -17,7 +17,7 @@ pub struct ValueProperties<T> {
     pub stype: ze_structure_type_t,
     /// The next structure of the chain.
     pub pNext: *mut c_void,
-    /// The driver's answer.
+    /// The driver's answer, or the caller's request.
     pub value: T,
 }
 
@@ -47,3 +47,11 @@ pub const ZE_INTEL_DEVICE_BLOCK_ARRAY_EXP_PROPERTIES: ze_structure_type_t =
 pub const ZE_INTEL_DEVICE_EXP_FLAG_2D_BLOCK_STORE: u32 = 1;
 /// The device has 2D block loads.
 pub const ZE_INTEL_DEVICE_EXP_FLAG_2D_BLOCK_LOAD: u32 = 1 << 1;
+
+/// The extension behind [`ZEX_INTEL_STRUCTURE_TYPE_QUEUE_COPY_OPERATIONS_OFFLOAD_HINT_EXP_PROPERTIES`].
+pub const ZEX_INTEL_QUEUE_COPY_OPERATIONS_OFFLOAD_HINT_EXP_NAME: &CStr =
+    c"ZEX_intel_experimental_queue_copy_operations_offload_hint";
+/// Whether a compute list may run its copies on a copy engine, as a `ze_bool_t` that the caller
+/// sets, chained to `ze_command_queue_desc_t`.
+pub const ZEX_INTEL_STRUCTURE_TYPE_QUEUE_COPY_OPERATIONS_OFFLOAD_HINT_EXP_PROPERTIES:
+    ze_structure_type_t = ze_structure_type_t(0x0003_001b);

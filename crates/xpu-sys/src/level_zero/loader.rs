@@ -166,6 +166,7 @@ entry_points! {
         zeCommandListGetDeviceHandle: ze_pfnCommandListGetDeviceHandle_t = "1.9",
         zeCommandListGetContextHandle: ze_pfnCommandListGetContextHandle_t = "1.9",
         zeCommandListIsImmediate: ze_pfnCommandListIsImmediate_t = "1.9",
+        zeCommandListImmediateAppendCommandListsExp: ze_pfnCommandListImmediateAppendCommandListsExp_t = "1.9",
         zeInitDrivers: ze_pfnInitDrivers_t = "1.10",
     }
 }

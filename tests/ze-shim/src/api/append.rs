@@ -37,7 +37,13 @@ impl Append {
     fn new(list: Handle, signal: Option<Handle>, waits: Vec<Handle>) -> Outcome<Self> {
         let _alone = Exclusive::enter(list)?;
         let mut state = engine::lock();
-        let site = state.objects.get::<List>(list)?.site;
+        let List {
+            site,
+            in_order,
+            ref mode,
+            ..
+        } = *state.objects.get(list)?;
+        let is_regular = matches!(mode, Mode::Regular { .. });
         rule!(
             !signal.is_some_and(|event| waits.contains(&event)),
             "the command waits for the event that it signals"
@@ -45,6 +51,15 @@ impl Append {
         let uses: Vec<_> = waits.iter().copied().chain(signal).collect();
         for &event in &uses {
             event::check(&mut state, list, site.device, event)?;
+        }
+        for &event in &waits {
+            event::note_wait(&mut state, event, is_regular)?;
+        }
+        if let Some(event) = signal {
+            event::note_signal(&mut state, event, in_order && !is_regular)?;
+            if !is_regular {
+                event::note_list(&mut state, event, list)?;
+            }
         }
         let command = Command {
             waits,
@@ -238,6 +253,14 @@ pub(crate) fn zeCommandListAppendMemoryFill(
         "a fill pattern of {unit} bytes does not divide address {to:#x} and size {size}"
     );
     append.reach(to, size)?;
+    // Intel's driver puts a longer pattern in memory that the list keeps, and fills by 4-byte words.
+    if unit > 1 {
+        rule!(
+            u32::try_from(size / 4).is_ok(),
+            "a fill of {size} bytes with a pattern of {unit} would stop short"
+        );
+        LEDGER.lock().unwrap().kept_patterns += 1;
+    }
     append.finish(
         Action::Fill {
             to,
@@ -317,7 +340,12 @@ pub(crate) fn zeCommandListImmediateAppendCommandListsExp(
     let mut append = Append::new(list, signal, waits.handles(count)?)?;
     let state = &mut append.state;
     list::immediate_index(state, list)?;
-    let recordings = list::recordings(state, list, append.site, &lists.handles(list_count)?)?;
+    let lists = lists.handles(list_count)?;
+    let recordings = list::recordings(state, list, append.site, &lists)?;
+    // Intel's driver rewrites a list's last instruction for each submission.
+    for &regular in &lists {
+        state.objects.idle::<List>(regular)?;
+    }
     let order = if state.objects.get::<List>(list)?.in_order {
         Order::Barrier
     } else {

@@ -251,7 +251,7 @@ pub(crate) fn zeDevicePciGetPropertiesExt(
 }
 
 pub(crate) fn zeDeviceCanAccessPeer(device: Handle, peer: Handle, out: Out<ze_bool_t>) -> Outcome {
-    out.give((index(device)? == index(peer)?).into())
+    out.give((index(device)? == index(peer)? || SETTINGS.peers).into())
 }
 
 pub(crate) fn zeDeviceGetStatus(device: Handle) -> Outcome {

@@ -14,7 +14,7 @@ use crate::settings::SETTINGS;
 const FIRST: usize = 0x100;
 
 /// Each with the minor version that introduced it.
-const EXTENSIONS: [(&CStr, u32); 7] = [
+const EXTENSIONS: [(&CStr, u32); 8] = [
     (ZE_RELAXED_ALLOCATION_LIMITS_EXP_NAME, 1),
     (ZE_SUBGROUPS_EXT_NAME, 2),
     (ZE_EU_COUNT_EXT_NAME, 3),
@@ -22,6 +22,7 @@ const EXTENSIONS: [(&CStr, u32); 7] = [
     (ZE_DEVICE_IP_VERSION_EXT_NAME, 5),
     (ZE_KERNEL_MAX_GROUP_SIZE_PROPERTIES_EXT_NAME, 5),
     (ZE_IMMEDIATE_COMMAND_LIST_APPEND_EXP_NAME, 9),
+    (ZEX_INTEL_QUEUE_COPY_OPERATIONS_OFFLOAD_HINT_EXP_NAME, 9),
 ];
 
 static INITIALISED: Once = Once::new();
@@ -83,10 +84,12 @@ pub(crate) fn zeDriverGetProperties(
     driver: Handle,
     mut out: Tagged<ze_driver_properties_t>,
 ) -> Outcome {
+    index(driver)?;
+    // Intel's driver has a handle for each family of GPU, and they all have one UUID.
     out.uuid.id = *b"ze-shim driver 0";
-    out.uuid.id[15] += index(driver)? as u8;
     // Settings that change what a module may contain count as another version of the driver.
-    out.driverVersion = 1 << 24 | SETTINGS.api << 16 | u32::from(SETTINGS.fp64);
+    let version = 1 << 24 | SETTINGS.api << 16 | u32::from(SETTINGS.fp64);
+    out.driverVersion = SETTINGS.version.unwrap_or(version);
     Ok(())
 }
 

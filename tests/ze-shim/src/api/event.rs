@@ -28,6 +28,63 @@ impl Kind for Pool {
 struct Event {
     pool: Handle,
     scopes: ze_event_scope_flags_t,
+    nature: Nature,
+    /// The immediate list that last signalled it, until the host has seen that or reset the event.
+    list: Option<Handle>,
+}
+
+/// From Xe2 on, Intel's driver decides by an event's first use what it is, and no reset undoes that.
+#[derive(Clone, Copy, PartialEq)]
+enum Nature {
+    Undecided,
+    /// It names a position of the in-order immediate list that last signalled it, if it has one.
+    CounterBased {
+        has_position: bool,
+    },
+    /// A flag in memory, for good.
+    Plain,
+}
+
+pub(crate) fn note_signal(
+    state: &mut State,
+    event: Handle,
+    by_in_order_immediate: bool,
+) -> Outcome {
+    let nature = &mut state.objects.get::<Event>(event)?.nature;
+    *nature = match by_in_order_immediate && *nature != Nature::Plain {
+        true => Nature::CounterBased { has_position: true },
+        false => Nature::Plain,
+    };
+    Ok(())
+}
+
+pub(crate) fn note_list(state: &mut State, event: Handle, list: Handle) -> Outcome {
+    state.objects.get::<Event>(event)?.list = Some(list);
+    Ok(())
+}
+
+/// From release 26.18, Intel's driver writes to that list at this point, alive or not.
+fn forget_list(state: &mut State, event: Handle) -> Outcome {
+    let list = state.objects.get::<Event>(event)?.list.take();
+    rule!(
+        list.is_none_or(|list| state.objects.contains(list)),
+        "the list that signalled event {event} was destroyed before the host saw the event"
+    );
+    Ok(())
+}
+
+pub(crate) fn note_wait(state: &mut State, event: Handle, by_regular_list: bool) -> Outcome {
+    let nature = &mut state.objects.get::<Event>(event)?.nature;
+    if let Nature::CounterBased { has_position } = *nature {
+        require(has_position, ZE_RESULT_ERROR_INVALID_ARGUMENT)?;
+        rule!(
+            !by_regular_list,
+            "event {event} is counter-based, so no later run of the list would wait"
+        );
+    } else if by_regular_list {
+        *nature = Nature::Plain;
+    }
+    Ok(())
 }
 
 impl Kind for Event {
@@ -108,6 +165,8 @@ pub(crate) fn zeEventCreate(
         Event {
             pool,
             scopes: desc.signal | desc.wait,
+            nature: Nature::Undecided,
+            list: None,
         },
     );
     objects.get::<Pool>(pool)?.slots.insert(index, event);
@@ -133,7 +192,8 @@ pub(crate) fn zeEventHostSynchronize(event: Handle, timeout: u64) -> Outcome {
         scopes & ZE_EVENT_SCOPE_FLAG_HOST != 0,
         "event {event} has no host scope"
     );
-    engine::wait(state, event, &Goal::Event(event), timeout).map(drop)
+    let mut state = engine::wait(state, event, &Goal::Event(event), timeout)?;
+    forget_list(&mut state, event)
 }
 
 pub(crate) fn zeEventQueryStatus(event: Handle) -> Outcome {
@@ -142,9 +202,11 @@ pub(crate) fn zeEventQueryStatus(event: Handle) -> Outcome {
 
 pub(crate) fn zeEventHostReset(event: Handle) -> Outcome {
     let mut state = on_host(event)?;
-    state.objects.idle::<Event>(event)?;
+    if let Nature::CounterBased { has_position } = &mut state.objects.idle::<Event>(event)?.nature {
+        *has_position = false;
+    }
     state.forget(event);
-    Ok(())
+    forget_list(&mut state, event)
 }
 
 pub(crate) fn zeEventQueryKernelTimestamp(

@@ -172,11 +172,13 @@ pub(crate) fn zeKernelSetArgumentValue(
 ) -> Outcome {
     change(kernel, |kernel| {
         let parameter = kernel.code.parameters.get(index as usize);
-        let wrong_size = ZE_RESULT_ERROR_INVALID_KERNEL_ARGUMENT_SIZE;
+        // Intel's driver takes any size, and the kernel then runs on garbage.
+        let wrong_size =
+            || Failure::Violation(format!("argument {index} does not have {size} bytes"));
         let argument = match parameter.ok_or(ZE_RESULT_ERROR_INVALID_KERNEL_ARGUMENT_INDEX)? {
             Parameter::Pointer if value.is_null() => Value::Pointer(0),
             Parameter::Pointer => {
-                let bytes = value.bytes(size)?.try_into().map_err(|_| wrong_size)?;
+                let bytes = value.bytes(size)?.try_into().map_err(|_| wrong_size())?;
                 Value::Pointer(usize::from_ne_bytes(bytes))
             }
             Parameter::Local => {
@@ -185,7 +187,9 @@ pub(crate) fn zeKernelSetArgumentValue(
             }
             Parameter::Value => Value::Bytes(value.bytes(size)?),
         };
-        require(kernel.code.accepts(index, &argument), wrong_size)?;
+        if !kernel.code.accepts(index, &argument) {
+            return Err(wrong_size());
+        }
         kernel.arguments[index as usize] = Some(argument);
         Ok(())
     })

@@ -4,7 +4,9 @@ use xpu_sys::level_zero::*;
 
 use super::context::{self, destroy};
 use super::device::{QUEUE_GROUPS, QueueGroup};
+use super::driver;
 use crate::argument::{Out, Tagged};
+use crate::call::LEDGER;
 use crate::engine::{self, Locked, State};
 use crate::exclusive::Exclusive;
 use crate::objects::{Handle, Kind};
@@ -172,6 +174,13 @@ pub(crate) fn zeCommandListCreateImmediate(
             synchronous,
         },
     };
+    if let Some(hint) = desc.extension::<ValueProperties<ze_bool_t>>() {
+        rule!(
+            driver::has_extension(ZEX_INTEL_QUEUE_COPY_OPERATIONS_OFFLOAD_HINT_EXP_NAME),
+            "the driver does not list the hint to use a copy engine"
+        );
+        LEDGER.lock().unwrap().offloading_lists += u64::from(hint.value != 0 && list.in_order);
+    }
     out.give(state.objects.insert(Some(context), list).raw())
 }
 
@@ -206,6 +215,8 @@ pub(crate) fn immediate_index(state: &mut State, list: Handle) -> Outcome<u32> {
 }
 
 pub(crate) fn zeCommandListHostSynchronize(list: Handle, timeout: u64) -> Outcome {
+    // Intel's driver tidies the list up afterwards, without a lock.
+    let _alone = Exclusive::enter(list)?;
     let mut state = engine::lock();
     immediate_index(&mut state, list)?;
     drain(state, list, timeout)

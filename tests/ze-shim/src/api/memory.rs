@@ -25,6 +25,8 @@ pub(crate) struct Allocation {
     pub(crate) pages: Arc<Pages>,
     kind: ze_memory_type_t,
     device: Option<Handle>,
+    /// Whether it counts against the capacity yet.
+    is_backed: bool,
 }
 
 impl Kind for Allocation {
@@ -77,10 +79,15 @@ pub(crate) fn reach(
         "{size} bytes at {address:#x} leave the allocation {bytes:#x?}"
     );
     state.objects.same_context(user, handle)?;
+    let is_open_to_peers = SETTINGS.peers && allocation.kind == ZE_MEMORY_TYPE_DEVICE;
     rule!(
-        allocation.device.is_none_or(|owner| owner == device),
+        is_open_to_peers || allocation.device.is_none_or(|owner| owner == device),
         "{address:#x} is memory of another device, which is no peer"
     );
+    if !allocation.is_backed {
+        back(state, allocation.device, bytes.len())?;
+        state.objects.get::<Allocation>(handle)?.is_backed = true;
+    }
     Ok((handle, allocation.pages))
 }
 
@@ -105,6 +112,21 @@ fn is_relaxed<T>(desc: &Tagged<T>) -> bool {
     limits.is_some_and(|limits| limits.flags & ZE_RELAXED_ALLOCATION_LIMITS_EXP_FLAG_MAX_SIZE != 0)
 }
 
+fn capacity(device: Option<Handle>) -> (usize, ze_result_t) {
+    match device {
+        Some(_) => (SETTINGS.memory, ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY),
+        None => (HOST_MEMORY, ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY),
+    }
+}
+
+fn back(state: &mut State, device: Option<Handle>, size: usize) -> Outcome {
+    let (capacity, exhausted) = capacity(device);
+    let allocated = state.allocated.entry(device).or_default();
+    require(size <= capacity - *allocated, exhausted)?;
+    *allocated += size;
+    Ok(())
+}
+
 fn allocate(
     context: Handle,
     (kind, device): (ze_memory_type_t, Option<Handle>),
@@ -118,18 +140,16 @@ fn allocate(
     )?;
     let aligned = alignment == 0 || (alignment.is_power_of_two() && alignment <= MAX_ALIGNMENT);
     require(aligned, ZE_RESULT_ERROR_UNSUPPORTED_ALIGNMENT)?;
-    let (capacity, exhausted) = match device {
-        Some(_) => (SETTINGS.memory, ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY),
-        None => (HOST_MEMORY, ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY),
-    };
+    let (capacity, exhausted) = capacity(device);
     let mut state = engine::lock();
     context::check(&mut state, context, device.as_slice())?;
-    require(
-        size <= capacity - *state.allocated.entry(device).or_default(),
-        exhausted,
-    )?;
+    require(size <= capacity, exhausted)?;
     let pages = Arc::new(Pages::new(size, alignment.max(DEFAULT_ALIGNMENT)).ok_or(exhausted)?);
-    *state.allocated.entry(device).or_default() += size;
+    // As with Intel's driver, device memory is found only at its first use.
+    let is_backed = kind != ZE_MEMORY_TYPE_DEVICE;
+    if is_backed {
+        back(&mut state, device, size)?;
+    }
     if kind == ZE_MEMORY_TYPE_DEVICE && size <= MAX_HIDDEN {
         state.hide(&pages);
     }
@@ -140,6 +160,7 @@ fn allocate(
             pages,
             kind,
             device,
+            is_backed,
         },
     );
     state.addresses.insert(reserved, handle);
@@ -208,8 +229,15 @@ pub(crate) fn zeMemAllocShared(
 
 pub(crate) fn zeMemFree(context: Handle, Address(address): Address) -> Outcome {
     let mut state = engine::lock();
-    let (handle, Allocation { pages, device, .. }) =
-        find_in(&mut state, context, address)?.ok_or_else(|| unknown(address))?;
+    let (
+        handle,
+        Allocation {
+            pages,
+            device,
+            is_backed,
+            ..
+        },
+    ) = find_in(&mut state, context, address)?.ok_or_else(|| unknown(address))?;
     rule!(
         address == pages.bytes.start,
         "{address:#x} is not the start of its allocation"
@@ -217,7 +245,9 @@ pub(crate) fn zeMemFree(context: Handle, Address(address): Address) -> Outcome {
     state.objects.remove::<Allocation>(handle)?;
     state.addresses.remove(&pages.reserved.start);
     state.stop_hiding(&pages);
-    *state.allocated.entry(device).or_default() -= pages.bytes.len();
+    if is_backed {
+        *state.allocated.entry(device).or_default() -= pages.bytes.len();
+    }
     Ok(())
 }
 
@@ -249,7 +279,6 @@ pub(crate) fn zeMemGetAddressRange(
     size.map_or(Ok(()), |size| size.give(bytes.len()))
 }
 
-/// All memory is always resident, so this only checks its arguments.
 pub(crate) fn zeContextMakeMemoryResident(
     context: Handle,
     device: Handle,
@@ -267,5 +296,6 @@ pub(crate) fn zeContextEvictMemory(
     address: Address,
     size: usize,
 ) -> Outcome {
+    // Nothing is ever evicted, so this only checks its arguments.
     zeContextMakeMemoryResident(context, device, address, size)
 }

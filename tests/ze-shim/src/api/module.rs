@@ -16,13 +16,15 @@ use crate::settings::SETTINGS;
 use crate::{control, engine, spirv};
 
 const WIDE_OFFSETS: &str = "-greater-than-4GB-buffer-required";
+/// Follows the runtime's binary, which does not say what it was built for.
+const NARROW_MARK: &[u8] = b"ze-shim: 32-bit offsets";
 const WITHOUT_FP64: &[u8] =
     b"#undef cl_khr_fp64\n#undef __opencl_c_fp64\n#define double this_device_has_no_fp64\n#line 1\n";
 
 pub(crate) struct Module {
     pub(crate) program: Program,
     pub(crate) device: Handle,
-    /// Whether its kernels may address past 4 GiB. A native binary does not say, so it may.
+    /// Whether its kernels may address past 4 GiB. Those of the twin's binaries may.
     pub(crate) wide_offsets: bool,
     names: Vec<CString>,
 }
@@ -130,13 +132,14 @@ pub(crate) fn zeModuleCreate(
         )
     };
     let native = desc.format == ZE_MODULE_FORMAT_NATIVE;
+    let unmarked = input.strip_suffix(NARROW_MARK);
     let (program, log) = match desc.format {
         ZE_MODULE_FORMAT_IL_SPIRV => build_spirv(input, &desc, &flags)?,
         // The runtime would take SPIR-V as a binary too.
         ZE_MODULE_FORMAT_NATIVE if !input.starts_with(b"\x7fELF") => {
             (None, "not a native binary".into())
         }
-        ZE_MODULE_FORMAT_NATIVE => Program::build(&Input::Native(input), c""),
+        ZE_MODULE_FORMAT_NATIVE => Program::build(&Input::Native(unmarked.unwrap_or(input)), c""),
         ZE_MODULE_FORMAT_OCLC if SETTINGS.opencl_c => {
             rule!(
                 input.ends_with(&[0]),
@@ -163,7 +166,11 @@ pub(crate) fn zeModuleCreate(
     })?;
     let (names, wide_offsets) = (
         program.kernel_names(),
-        native || flags.contains(WIDE_OFFSETS),
+        if native {
+            unmarked.is_none()
+        } else {
+            flags.contains(WIDE_OFFSETS)
+        },
     );
     out.give(
         objects
@@ -189,14 +196,14 @@ pub(crate) fn zeModuleGetNativeBinary(
     size: Count<usize>,
     out: Array<u8>,
 ) -> Outcome {
-    size.give(
-        out,
-        &engine::lock()
-            .objects
-            .get::<Module>(module)?
-            .program
-            .binary(),
-    )
+    let objects = &mut engine::lock().objects;
+    let module = objects.get::<Module>(module)?;
+    let mark = if module.wide_offsets {
+        &[]
+    } else {
+        NARROW_MARK
+    };
+    size.give(out, &[&module.program.binary(), mark].concat())
 }
 
 pub(crate) fn zeModuleGetKernelNames(

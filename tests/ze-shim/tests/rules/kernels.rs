@@ -185,11 +185,6 @@ fn spirv_runs_specialised_and_again_as_a_native_binary(gpu: &Gpu) {
 fn arguments_of_each_kind_are_checked_and_arrive(gpu: &Gpu) {
     let module = build(gpu, ZE_MODULE_FORMAT_OCLC, SOURCE.to_bytes_with_nul(), None).unwrap();
     let (kernel, list, memory) = (kernel(module, c"reverse"), gpu.list(), gpu.memory());
-    let wrong_size = ZE_RESULT_ERROR_INVALID_KERNEL_ARGUMENT_SIZE;
-    assert_eq!(
-        [set(kernel, 0, 1u32), set(kernel, 2, 1u32)],
-        [wrong_size; 2]
-    );
     assert_eq!(
         set(kernel, 4, 1u32),
         ZE_RESULT_ERROR_INVALID_KERNEL_ARGUMENT_INDEX
@@ -323,6 +318,17 @@ pub(crate) fn all() -> Vec<Scenario> {
                 _ = set(kernel, 0, 0usize)
             });
         }),
+        Scenario::violates("short_pointer", "does not have 4 bytes", |gpu| {
+            set(kernel(store_module(gpu), c"store"), 0, 1u32);
+        }),
+        from_source(Scenario::violates(
+            "short_value",
+            "does not have 4 bytes",
+            |gpu| {
+                let module = build(gpu, ZE_MODULE_FORMAT_OCLC, SOURCE.to_bytes_with_nul(), None);
+                set(kernel(module.unwrap(), c"reverse"), 2, 1u32);
+            },
+        )),
         Scenario::violates("argument_never_set", "argument 0 of", |gpu| {
             let kernel = kernel(store_module(gpu), c"store");
             ok!(zeKernelSetGroupSize(kernel, 1, 1, 1));

@@ -170,6 +170,10 @@ pub(crate) fn all() -> Vec<Scenario> {
         Scenario::violates("fill_pattern_over_the_limit", "up to 16", |gpu| {
             fill_with(gpu.list(), gpu.memory(), &[0; 32], 64, NO_EVENT);
         }),
+        Scenario::violates("long_fill_with_a_long_pattern", "would stop short", |gpu| {
+            let memory = gpu.try_memory(16 << 30, true).1;
+            fill_with(gpu.list(), memory, &[0; 16], 16 << 30, NO_EVENT);
+        }),
         Scenario::violates("fill_at_an_odd_address", "does not divide", |gpu| {
             fill_with(
                 gpu.list(),

@@ -103,6 +103,12 @@ impl Recorded {
         recorded
     }
 
+    fn append_to(&self, immediate: List) -> &Self {
+        let list = &mut { self.list };
+        ok!(new zeCommandListImmediateAppendCommandListsExp(immediate, 1, list, NO_EVENT, 0, null_mut()));
+        self
+    }
+
     fn execute(&self) -> &Self {
         ok!(zeCommandQueueExecuteCommandLists(
             self.queue,
@@ -134,21 +140,23 @@ fn an_in_order_list_keeps_its_order(gpu: &Gpu) {
     let list = gpu.list_with(COMPUTE, ZE_COMMAND_QUEUE_FLAG_IN_ORDER);
     assert_eq!(last_of_two(gpu, list, || ()), 2);
 
-    type Append = extern "C" fn(List, u32, *mut List, Event, u32, *mut Event) -> ze_result_t;
-    let append: Append = symbol(
-        "libze_loader.so.1",
-        "zeCommandListImmediateAppendCommandListsExp",
-    );
-    let (mut recorded, copied) = (Recorded::closed(gpu), gpu.host_memory());
+    let (recorded, copied) = (Recorded::closed(gpu), gpu.host_memory());
     fill(list, recorded.memory, 0);
-    assert_eq!(
-        append(list, 1, &mut recorded.list, NO_EVENT, 0, null_mut()),
-        ZE_RESULT_SUCCESS
-    );
+    recorded.append_to(list);
     copy(list, copied, recorded.memory, 64);
     ok!(new zeCommandListHostSynchronize(list, u64::MAX));
     assert_eq!(peek(copied), 7);
     ok!(zeCommandListDestroy(recorded.list));
+}
+
+fn counter_based(gpu: &Gpu) -> Event {
+    let (list, event) = (
+        gpu.list_with(COMPUTE, ZE_COMMAND_QUEUE_FLAG_IN_ORDER),
+        gpu.event(),
+    );
+    ok!(zeCommandListAppendBarrier(list, event, 0, null_mut()));
+    ok!(zeEventHostSynchronize(event, u64::MAX));
+    event
 }
 
 /// An event whose signal the host has seen, and whose waiter it has not.
@@ -177,6 +185,60 @@ pub(crate) fn all() -> Vec<Scenario> {
             an_in_order_list_keeps_its_order,
         )
         .on_new_loader(),
+        Scenario::passes(
+            "a_counter_based_event_cannot_be_awaited_after_a_reset",
+            |gpu| {
+                let mut event = counter_based(gpu);
+                ok!(zeEventHostReset(event));
+                let status = status!(zeCommandListAppendWaitOnEvents(
+                    gpu.regular_list(),
+                    1,
+                    &mut event
+                ));
+                assert_eq!(status, ZE_RESULT_ERROR_INVALID_ARGUMENT);
+            },
+        )
+        .on_new_loader(),
+        Scenario::violates(
+            "recorded_wait_for_a_counter_based_event",
+            "counter-based",
+            |gpu| {
+                ok!(zeCommandListAppendWaitOnEvents(
+                    gpu.regular_list(),
+                    1,
+                    &mut counter_based(gpu)
+                ));
+            },
+        )
+        .on_new_loader(),
+        Scenario::violates("list_appended_while_in_flight", "ListsExp: list", |gpu| {
+            Recorded::closed(gpu)
+                .append_to(gpu.list())
+                .append_to(gpu.list());
+        })
+        .on_new_loader(),
+        Scenario::violates(
+            "concurrent_synchronisation",
+            "simultaneous threads",
+            |gpu| {
+                race(
+                    gpu.list(),
+                    |list| ok!(new zeCommandListHostSynchronize(list, 0)),
+                )
+            },
+        )
+        .on_new_loader(),
+        Scenario::violates(
+            "event_outlives_its_list",
+            "destroyed before the host saw",
+            |gpu| {
+                let (list, event) = (gpu.list(), gpu.event());
+                ok!(zeCommandListAppendBarrier(list, event, 0, null_mut()));
+                gpu.finish(list);
+                ok!(zeCommandListDestroy(list));
+                ok!(zeEventHostReset(event));
+            },
+        ),
         Scenario::violates("a_bare_signal_proves_nothing", "is in flight", |gpu| {
             let (list, memory, event) = (gpu.list(), gpu.memory(), gpu.event());
             fill(list, memory, 1);

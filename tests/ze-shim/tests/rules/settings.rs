@@ -143,10 +143,11 @@ pub(crate) fn all() -> Vec<Scenario> {
         Scenario::passes("timestamps_wrap_at_32_bits", timestamps_wrap_at_their_width).with("ZE_SHIM_TIMESTAMP_BITS", "32"),
         Scenario::passes("timestamps_wrap_at_64_bits", timestamps_wrap_at_their_width),
         Scenario::passes("memory_runs_out_and_comes_back", |gpu| {
-            let (_, first) = gpu.try_memory(600 << 10, false);
-            assert_eq!(gpu.try_memory(600 << 10, false).0, ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY);
+            let [first, second] = [(); 2].map(|()| gpu.try_memory(600 << 10, false).1);
+            let back = |memory| status!(zeContextMakeMemoryResident(gpu.context, gpu.device, memory, 1));
+            assert_eq!([back(first), back(second)], [ZE_RESULT_SUCCESS, ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY]);
             ok!(zeMemFree(gpu.context, first));
-            assert_eq!(gpu.try_memory(600 << 10, false).0, ZE_RESULT_SUCCESS);
+            assert_eq!(back(second), ZE_RESULT_SUCCESS);
         })
         .with("ZE_SHIM_MEMORY", "1M"),
         Scenario::passes("the_largest_allocation_can_be_lowered", |gpu| {

@@ -19,6 +19,7 @@ pub(crate) type SharedMachine = Arc<Mutex<Machine>>;
 pub(crate) struct Adapter {
     pub(crate) identity: Identity,
     pub(crate) driver_version: String,
+    pub(crate) shares_context: bool,
     pub(crate) machine: SharedMachine,
 }
 
@@ -45,6 +46,7 @@ impl Adapter {
         Self {
             identity,
             driver_version: "1".to_owned(),
+            shares_context: true,
             machine: Arc::new(Mutex::new(machine)),
         }
     }
@@ -84,6 +86,10 @@ impl interface::Adapter for Adapter {
             MemoryKind::Host,
             MemoryKind::Shared,
         ]
+    }
+
+    fn shares_context(&self) -> bool {
+        self.shares_context
     }
 
     fn create_context(&self, _devices: &[Handle]) -> Result<Arc<dyn interface::Context>> {

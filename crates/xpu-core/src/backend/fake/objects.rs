@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use super::machine::{Machine, Operation};
 use crate::backend::command::{
-    Address, Argument, Arguments, Handle, Shape, Source, Space, Timestamps,
+    Address, Argument, Arguments, Handle, Offsets, Shape, Source, Space, Timestamps,
 };
 use crate::backend::interface::{self, Command, Parameter, Signature, downcast, release};
 use crate::error::{Error, ErrorKind, Result};
@@ -75,7 +75,16 @@ impl interface::Device for Device {
         not_simulated()
     }
 
-    fn build(&self, source: Source<'_>, _options: &str) -> Result<Box<dyn interface::Program>> {
+    fn has_narrow_offsets(&self) -> bool {
+        false
+    }
+
+    fn build(
+        &self,
+        source: Source<'_>,
+        _options: &str,
+        _offsets: Offsets,
+    ) -> Result<Box<dyn interface::Program>> {
         match source {
             Source::Native(BINARY) => {}
             Source::Native(_) => {
@@ -181,7 +190,11 @@ impl interface::Queue for Queue {
         Ok(None)
     }
 
-    unsafe fn replay(&self, _graph: &dyn interface::Graph) -> Result<bool> {
+    unsafe fn replay(
+        &self,
+        _graph: &dyn interface::Graph,
+        _commands: &mut dyn Iterator<Item = Command<'_>>,
+    ) -> Result<bool> {
         not_simulated()
     }
 
@@ -282,6 +295,10 @@ impl interface::Program for Program {
         Ok(BINARY.to_vec())
     }
 
+    fn checks_arguments(&self) -> bool {
+        true
+    }
+
     fn build_log(&self) -> String {
         String::new()
     }
@@ -322,6 +339,7 @@ impl Kernel {
 impl interface::Kernel for Kernel {
     fn signature(&self) -> Result<Signature> {
         Ok(Signature {
+            footprint: interface::Footprint::default(),
             parameters: vec![Parameter::Unknown; 6],
             max_group_size: 64,
             required_group: None,

@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use xpu_sys::level_zero::Loader;
+use xpu_sys::level_zero::{Loader, ze_device_properties_t};
 
-use super::call::Object;
+use super::call::{Object, Structure, call};
 use super::context::{Context, Scope};
 use super::device::Device;
 use super::driver::{self, Driver};
@@ -31,21 +31,14 @@ pub(in crate::backend) fn discover() -> Discovery {
 fn discover_drivers(found: &mut Discovery) -> Result<(), String> {
     let ze = Loader::get().map_err(|error| error.to_string())?;
     let handles = driver::start(ze).map_err(|error| format!("{error}; {LIKELY_CAUSES}"))?;
-    let (mut seen_handles, mut seen_drivers) = (HashSet::new(), HashSet::new());
+    let (mut seen_handles, mut seen_devices) = (HashSet::new(), HashSet::new());
     for handle in handles
         .into_iter()
         .filter(|&handle| seen_handles.insert(handle))
     {
         // SAFETY: the handle came from `start`.
-        let outcome = unsafe { Driver::examine(ze, handle) }.and_then(|driver| {
-            // The loader may give one driver a handle for each way of starting it.
-            let is_new = seen_drivers.insert((driver.uuid, driver.version));
-            if is_new {
-                discover_devices(&Arc::new(driver), found)
-            } else {
-                Ok(())
-            }
-        });
+        let outcome = unsafe { Driver::examine(ze, handle) }
+            .and_then(|driver| discover_devices(&Arc::new(driver), &mut seen_devices, found));
         found
             .problems
             .extend(outcome.err().map(|error| format!("a driver: {error}")));
@@ -56,11 +49,41 @@ fn discover_drivers(found: &mut Discovery) -> Result<(), String> {
     Ok(())
 }
 
-fn discover_devices(driver: &Arc<Driver>, found: &mut Discovery) -> Result<()> {
+/// The loader may give one driver a handle for each way of starting it. Intel's driver also has a
+/// handle for each family of GPU, all with one UUID. So only a device can be told to be a repeat.
+#[derive(PartialEq, Eq, Hash)]
+struct DeviceKey {
+    driver: ([u8; 16], u32),
+    position: usize,
+    /// It tells families apart where the UUID is all zeros.
+    device_id: u32,
+    uuid: [u8; 16],
+}
+
+fn discover_devices(
+    driver: &Arc<Driver>,
+    seen: &mut HashSet<DeviceKey>,
+    found: &mut Discovery,
+) -> Result<()> {
+    let ze = driver.ze;
     for (position, device) in driver.devices()?.into_iter().enumerate() {
-        // SAFETY: the device is the driver's.
-        match unsafe { Hardware::examine(driver.clone(), device) } {
-            Ok(hardware) => found.adapters.push(Arc::new(Adapter(Arc::new(hardware)))),
+        // SAFETY: the device is the driver's, and the output is writable.
+        let mut examine_if_new = || unsafe {
+            let about =
+                ze_device_properties_t::query(|to| call!(ze.zeDeviceGetProperties(device, to)))?;
+            let is_new = seen.insert(DeviceKey {
+                driver: (driver.uuid, driver.version),
+                position,
+                device_id: about.deviceId,
+                uuid: about.uuid.id,
+            });
+            is_new
+                .then(|| Hardware::examine(driver.clone(), device))
+                .transpose()
+        };
+        match examine_if_new() {
+            Ok(Some(hardware)) => found.adapters.push(Arc::new(Adapter(Arc::new(hardware)))),
+            Ok(None) => {}
             Err(error) => found.problems.push(format!("device {position}: {error}")),
         }
     }
@@ -80,6 +103,10 @@ impl interface::Adapter for Adapter {
 
     fn memory_kinds(&self) -> &[MemoryKind] {
         &self.0.memory_kinds
+    }
+
+    fn shares_context(&self) -> bool {
+        true
     }
 
     /// A context covers every device of its driver.

@@ -17,6 +17,17 @@ const EVENTS_PER_POOL: u32 = 256;
 
 pub(super) type EventObject = Object<_ze_event_handle_t>;
 
+/// Events for the two roles are kept apart. From Xe2 on, Intel's driver turns an event that an
+/// in-order immediate list signals first into a position of that list. No reset undoes that, and a
+/// regular list cannot wait for such an event.
+#[derive(Clone, Copy)]
+pub(super) enum Role {
+    /// Only immediate lists name it.
+    Immediate,
+    /// A regular list names it before any list signals it.
+    Regular,
+}
+
 pub(super) struct Context {
     events: Mutex<Events>,
     object: Object<_ze_context_handle_t>,
@@ -25,8 +36,8 @@ pub(super) struct Context {
 
 #[derive(Default)]
 struct Events {
-    /// Complete, and waited for by nothing.
-    spare: Vec<EventObject>,
+    /// Reset, and waited for by nothing. By [`Role`].
+    spare: [Vec<EventObject>; 2],
     pools: Vec<Object<_ze_event_pool_handle_t>>,
     /// The places in the last pool that have never held an event.
     unused: u32,
@@ -51,16 +62,11 @@ impl Context {
     }
 
     /// An event that is not signalled, that the host can wait for, and that records times.
-    pub(super) fn take_event(&self) -> Result<EventObject> {
+    pub(super) fn take_event(&self, role: Role) -> Result<EventObject> {
         let ze = self.ze;
         // Held throughout, since one pool's events must not be created at once.
         let mut events = lock(&self.events);
-        // If the reset fails the event stays, since its place in the pool is never used again.
-        if let Some(event) = events.spare.last() {
-            // SAFETY: nothing uses a spare event.
-            unsafe { call!(ze.zeEventHostReset(event.raw())) }?;
-        }
-        if let Some(event) = events.spare.pop() {
+        if let Some(event) = events.spare[role as usize].pop() {
             return Ok(event);
         }
         if events.unused == 0 {
@@ -82,9 +88,22 @@ impl Context {
         Ok(event)
     }
 
-    /// Takes back an event that the device is done with.
-    pub(super) fn recycle_event(&self, event: EventObject) {
-        lock(&self.events).spare.push(event);
+    /// Takes back an event that the device is done with. It is reset at once, while the list that
+    /// signalled it is still there.
+    pub(super) fn recycle_event(&self, role: Role, event: EventObject) {
+        let ze = self.ze;
+        // SAFETY: nothing uses the event any more.
+        let reset = || unsafe { call!(ze.zeEventHostReset(event.raw())) };
+        // Its place in the pool is never used again if it is destroyed, hence the second try.
+        let outcome = reset().or_else(|_| reset());
+        let mut events = lock(&self.events);
+        match outcome {
+            Ok(()) => events.spare[role as usize].push(event),
+            Err(error) => {
+                tracing::warn!(%error, "could not reset an event");
+                drop(event);
+            }
+        }
     }
 
     fn create_pool(&self) -> Result<Object<_ze_event_pool_handle_t>> {

@@ -4,14 +4,17 @@ use std::sync::Arc;
 
 use xpu_sys::level_zero::*;
 
+use super::call::call;
 use super::compiler::Compiler;
 use super::context::Scope;
+use super::driver::RELEASE_26_14;
 use super::event::Event;
+use super::filler::Filler;
 use super::kernel::Kernel;
 use super::memory::{self, Memory};
 use super::module::Module;
 use super::queue::Queue;
-use crate::backend::command::{Handle, Pattern, Source, Space};
+use crate::backend::command::{Handle, Offsets, Pattern, Source, Space};
 use crate::backend::interface;
 use crate::error::Result;
 use crate::kinds::{MemoryKind, Priority};
@@ -19,6 +22,7 @@ use crate::kinds::{MemoryKind, Priority};
 pub(super) struct Device {
     scope: Scope,
     compiler: Compiler,
+    filler: Arc<Filler>,
 }
 
 impl Device {
@@ -26,6 +30,7 @@ impl Device {
         Self {
             scope,
             compiler: Compiler::default(),
+            filler: Arc::default(),
         }
     }
 }
@@ -46,17 +51,30 @@ impl interface::Device for Device {
         )
     }
 
+    fn reaches(&self, owner: Handle, kind: MemoryKind) -> Result<bool> {
+        // Old releases answer by trying a copy, without a lock, and may lose the device over it.
+        if kind != MemoryKind::Device || self.scope.hardware.driver.version < RELEASE_26_14 {
+            return Ok(kind == MemoryKind::Host);
+        }
+        let ((ze, _, device), mut is_peer) = (self.scope.raw(), 0);
+        // SAFETY: both devices are the driver's, and the output is writable.
+        unsafe { call!(ze.zeDeviceCanAccessPeer(device, owner.0.cast(), &mut is_peer)) }?;
+        Ok(is_peer != 0)
+    }
+
     fn max_fill_pattern(&self) -> usize {
         self.scope.hardware.max_fill_pattern.min(Pattern::MAX)
     }
 
     fn create_queue(&self, priority: Priority) -> Result<Arc<dyn interface::Queue>> {
-        Ok(Arc::new(Queue::new(&self.scope, priority)?))
+        Ok(Arc::new(Queue::new(&self.scope, &self.filler, priority)?))
     }
 
     unsafe fn adopt_queue(&self, queue: Handle) -> Result<Arc<dyn interface::Queue>> {
         // SAFETY: the caller's duty.
-        Ok(Arc::new(unsafe { Queue::adopt(&self.scope, queue) }?))
+        Ok(Arc::new(unsafe {
+            Queue::adopt(&self.scope, &self.filler, queue)
+        }?))
     }
 
     unsafe fn adopt_event(&self, event: Handle) -> Result<Box<dyn interface::Event>> {
@@ -64,15 +82,31 @@ impl interface::Device for Device {
         Ok(Box::new(unsafe { Event::adopt(&self.scope, event) }))
     }
 
-    fn build(&self, source: Source<'_>, options: &str) -> Result<Box<dyn interface::Program>> {
+    fn has_narrow_offsets(&self) -> bool {
+        let hardware = &self.scope.hardware;
+        // With a higher limit of its own, the driver builds everything for it.
+        hardware.must_ask_for(Offsets::Wide) && hardware.plain_allocation_limit <= 1 << 32
+    }
+
+    fn build(
+        &self,
+        source: Source<'_>,
+        options: &str,
+        offsets: Offsets,
+    ) -> Result<Box<dyn interface::Program>> {
         let scope = &self.scope;
         let module = match source {
-            Source::OpenClC(text) => self.compiler.compile(scope, text, options),
-            Source::SpirV(module, constants) => {
-                Module::create(scope, ZE_MODULE_FORMAT_IL_SPIRV, module, options, constants)
-            }
+            Source::OpenClC(text) => self.compiler.compile(scope, text, options, offsets),
+            Source::SpirV(module, constants) => Module::create(
+                scope,
+                ZE_MODULE_FORMAT_IL_SPIRV,
+                module,
+                options,
+                offsets,
+                constants,
+            ),
             Source::Native(binary) => {
-                Module::create(scope, ZE_MODULE_FORMAT_NATIVE, binary, "", &[])
+                Module::create(scope, ZE_MODULE_FORMAT_NATIVE, binary, "", offsets, &[])
             }
         };
         Ok(Box::new(Program(Arc::new(module?))))
@@ -96,6 +130,10 @@ impl interface::Program for Program {
 
     fn binary(&self) -> Result<Vec<u8>> {
         self.0.binary()
+    }
+
+    fn checks_arguments(&self) -> bool {
+        false
     }
 
     fn build_log(&self) -> String {

@@ -2,13 +2,16 @@
 
 use std::collections::BTreeSet;
 use std::ffi::CStr;
-use std::ptr::null_mut;
+use std::ptr::{null, null_mut};
 
 use xpu_sys::level_zero::*;
 
 use super::call::{Structure, call, check, list, text};
 use crate::backend::command::Handle;
 use crate::error::Result;
+
+/// Intel's version 1.3.37833.
+pub(super) const RELEASE_26_14: u32 = 0x0103_0000 + 37833;
 
 pub(super) struct Driver {
     pub(super) ze: &'static Loader,
@@ -86,6 +89,17 @@ impl Driver {
         list(null_mut(), |count, devices| unsafe {
             call!(ze.zeDeviceGet(self.raw(), count, devices))
         })
+    }
+
+    /// The driver's own words for this thread's last failure, if it has any.
+    pub(super) fn last_error(&self) -> Option<String> {
+        let describe = self.since(ZE_API_VERSION_1_6, self.ze.zeDriverGetLastErrorDescription)?;
+        let mut text = null();
+        // SAFETY: the output is writable, and gets a C string that lasts until this thread's next call.
+        unsafe {
+            let is_given = describe(self.raw(), &mut text) == ZE_RESULT_SUCCESS && !text.is_null();
+            is_given.then(|| CStr::from_ptr(text).to_string_lossy().trim().to_owned())
+        }
     }
 
     pub(super) fn implements(&self, version: ze_api_version_t) -> bool {

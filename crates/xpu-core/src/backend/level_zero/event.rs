@@ -2,11 +2,14 @@
 
 use std::mem;
 use std::ptr::null_mut;
+use std::sync::Arc;
+use std::time::Duration;
 
 use xpu_sys::level_zero::*;
 
 use super::call::{Object, call, check};
-use super::context::{EventObject, Scope};
+use super::context::{EventObject, Role, Scope};
+use super::signaller::Signaller;
 use crate::backend::command::{Handle, Timestamps};
 use crate::backend::interface;
 use crate::error::{Error, Result};
@@ -14,15 +17,19 @@ use crate::fork;
 
 pub(super) struct Event {
     object: EventObject,
-    is_foreign: bool,
+    /// `None` if it is foreign.
+    origin: Option<(Role, Arc<Signaller>)>,
     scope: Scope,
 }
 
 impl Event {
-    pub(super) fn new(scope: &Scope) -> Result<Self> {
+    /// `list` is the only immediate list that will signal it.
+    pub(super) fn new(scope: &Scope, role: Role, list: &Arc<Signaller>) -> Result<Self> {
+        let object = scope.context.take_event(role)?;
+        list.add(object.handle());
         Ok(Self {
-            object: scope.context.take_event()?,
-            is_foreign: false,
+            object,
+            origin: Some((role, list.clone())),
             scope: scope.clone(),
         })
     }
@@ -32,13 +39,23 @@ impl Event {
     pub(super) unsafe fn adopt(scope: &Scope, event: Handle) -> Self {
         Self {
             object: Object::borrow(event),
-            is_foreign: true,
+            origin: None,
             scope: scope.clone(),
         }
     }
 
     pub(super) fn raw(&self) -> ze_event_handle_t {
         self.object.raw()
+    }
+
+    /// Whether it is complete within `timeout`.
+    pub(super) fn wait_for(&self, timeout: Duration) -> Result<bool> {
+        let ns = timeout.as_nanos().try_into().unwrap_or(u64::MAX);
+        // SAFETY: the event is valid and host-visible.
+        match unsafe { (self.scope.ze().zeEventHostSynchronize)(self.raw(), ns) } {
+            ZE_RESULT_NOT_READY => Ok(false),
+            status => check("zeEventHostSynchronize", status).map(|()| true),
+        }
     }
 
     /// # Safety
@@ -70,7 +87,7 @@ impl interface::Event for Event {
     }
 
     fn timestamps(&self) -> Result<Timestamps> {
-        if self.is_foreign {
+        if self.origin.is_none() {
             return Err(Error::unsupported(
                 "a foreign Level Zero event has no known timestamps",
             ));
@@ -93,9 +110,13 @@ impl interface::Event for Event {
 
 impl Drop for Event {
     fn drop(&mut self) {
-        if !self.is_foreign && !fork::in_child() {
+        if let Some((role, list)) = &self.origin
+            && !fork::in_child()
+        {
             let object = mem::replace(&mut self.object, Object::borrow(Handle(null_mut())));
-            self.scope.context.recycle_event(object);
+            list.remove(object.handle(), || {
+                self.scope.context.recycle_event(*role, object)
+            });
         }
     }
 }

@@ -1,137 +1,87 @@
 //! Graphs as regular command lists.
 //!
-//! A regular list runs on a command queue, not on a stream's immediate list. Two events splice it
-//! in: it waits for `begin`, which the stream signals, and signals `end`, which the stream awaits.
+//! A list must not be submitted while it runs, since the driver rewrites its end each time. So a
+//! graph that is replayed back to back is recorded several times, and the recordings take turns.
 
-use std::ptr::null_mut;
+use std::collections::VecDeque;
 use std::sync::Mutex;
+use std::time::Duration;
 
-use xpu_sys::level_zero::*;
+use xpu_sys::level_zero::ze_command_queue_desc_t;
 
-use super::call::{Object, call};
-use super::context::Scope;
-use super::event::Event;
 use super::list::List;
-use crate::backend::interface::{self, Command, Event as _};
+use super::recording::Recording;
+use crate::backend::interface::{self, Command};
 use crate::error::{ErrorKind, Result};
-use crate::fork;
 use crate::sync::lock;
 
-pub(super) struct Graph {
-    queue: Object<_ze_command_queue_handle_t>,
-    list: List,
-    begin: Event,
-    end: Event,
-    /// Signalled once the stream has passed `end`.
-    done: Event,
-    state: Mutex<State>,
-}
+/// Two would keep the device busy. The others cover a host thread that wakes late.
+const MOST_RECORDINGS: usize = 4;
+/// How long a replay waits for a recording. The stream may be waiting for something that the host
+/// does only later, so the wait must end.
+const PATIENCE: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum State {
-    Idle,
-    /// A replay has been started, and not yet seen to be over.
-    Running,
-    /// A replay failed halfway, so nothing tells when the events are free again.
-    Broken,
+pub(super) struct Graph(Mutex<Turns>);
+
+struct Turns {
+    /// In the order in which they last ran.
+    recordings: VecDeque<Recording>,
+    /// The last replay waited in vain, so the next one only looks.
+    is_stalled: bool,
 }
 
 impl interface::Graph for Graph {}
 
 impl Graph {
-    /// # Safety
-    /// The kernels are bound, and all that `commands` name outlives the graph.
-    pub(super) unsafe fn record(
-        scope: &Scope,
-        queue: ze_command_queue_desc_t,
-        commands: &[Command<'_>],
-    ) -> Result<Self> {
-        let (ze, context, device) = scope.raw();
-        let graph = Self {
-            queue: Object::create(
-                "zeCommandQueueDestroy",
-                ze.zeCommandQueueDestroy,
-                |created| {
-                    // SAFETY: the handles are valid, and the output is writable.
-                    unsafe { call!(ze.zeCommandQueueCreate(context, device, &queue, created)) }
-                },
-            )?,
-            list: List::regular(scope)?,
-            begin: Event::new(scope)?,
-            end: Event::new(scope)?,
-            done: Event::new(scope)?,
-            state: Mutex::new(State::Idle),
-        };
-        // SAFETY: no other thread knows the list; the rest is the caller's duty.
-        unsafe {
-            graph.list.wait(graph.begin.raw())?;
-            commands
-                .iter()
-                .try_for_each(|&command| graph.list.append(command, null_mut()))?;
-            graph.list.barrier(graph.end.raw())?;
-            call!(ze.zeCommandListClose(graph.list.object.raw()))?;
-        }
-        Ok(graph)
+    pub(super) fn new(first: Recording) -> Self {
+        Self(Mutex::new(Turns {
+            recordings: [first].into(),
+            is_stalled: false,
+        }))
     }
 
-    /// Declines while the last replay runs, since a list must not be submitted while in use.
+    /// Declines if every recording stays in use.
     ///
     /// # Safety
-    /// No other thread appends to `stream` meanwhile, and the graph outlives its work so far.
-    pub(super) unsafe fn replay(&self, stream: &List) -> Result<bool> {
-        let mut state = lock(&self.state);
-        match *state {
-            State::Idle => {}
-            State::Running if self.done.is_complete()? => self.wait_for_queue()?,
-            State::Running | State::Broken => return Ok(false),
+    /// The graph was recorded from `commands` for `stream`, which no other thread appends to
+    /// meanwhile. It outlives that stream's work so far.
+    pub(super) unsafe fn replay<'a>(
+        &self,
+        stream: &List,
+        queue: ze_command_queue_desc_t,
+        commands: impl Iterator<Item = Command<'a>>,
+    ) -> Result<bool> {
+        let Turns {
+            recordings,
+            is_stalled,
+        } = &mut *lock(&self.0);
+        let may_grow = recordings.len() < MOST_RECORDINGS;
+        let patience = if may_grow || *is_stalled {
+            Duration::ZERO
+        } else {
+            PATIENCE
+        };
+        let mut free = recordings.iter().position(|known| !known.is_broken());
+        if let Some(oldest) = free
+            && !recordings[oldest].is_idle_within(patience)?
+        {
+            free = None;
         }
-        *state = State::Broken;
-        let (ze, mut list) = (self.list.scope.ze(), self.list.object.raw());
-        // SAFETY: no command is left that names the events; the rest is the caller's duty. Each
-        // wait is submitted after its signal, so nothing deadlocks if both share an engine.
-        unsafe {
-            [&self.begin, &self.end, &self.done]
-                .iter()
-                .try_for_each(|event| event.reset())?;
-            stream.barrier(self.begin.raw())?;
-            call!(ze.zeCommandQueueExecuteCommandLists(
-                self.queue.raw(),
-                1,
-                &mut list,
-                null_mut()
-            ))?;
-            if let Err(error) = stream.wait(self.end.raw()) {
-                // The list now runs apart from the stream. If it cannot be waited for either, only
-                // giving up on the device keeps its memory from being freed.
-                self.wait_for_queue()
-                    .map_err(|error| error.with_kind(ErrorKind::DeviceLost))?;
-                return Err(error);
-            }
-            stream.barrier(self.done.raw())?;
-        }
-        *state = State::Running;
-        Ok(true)
-    }
-
-    fn wait_for_queue(&self) -> Result<()> {
-        let ze = self.list.scope.ze();
-        // SAFETY: the queue is valid.
-        unsafe { call!(ze.zeCommandQueueSynchronize(self.queue.raw(), u64::MAX)) }
-    }
-}
-
-impl Drop for Graph {
-    fn drop(&mut self) {
-        // The stream has passed `end`, but the queue may not have let go of the list yet.
-        if fork::in_child() || *lock(&self.state) == State::Idle {
-            return;
-        }
-        // A passing failure should not cost a leak, hence the second try.
-        if let Err(error) = self.wait_for_queue().or_else(|_| self.wait_for_queue()) {
-            tracing::warn!(%error, "leaking a graph");
-            self.queue.leak();
-            self.list.object.leak();
-            std::mem::forget(self.list.scope.clone());
-        }
+        *is_stalled = free.is_none() && !may_grow;
+        let recording = match free.and_then(|oldest| recordings.remove(oldest)) {
+            Some(recording) => recording,
+            None if *is_stalled => return Ok(false),
+            // SAFETY: the caller's duty.
+            None => match unsafe { Recording::new(stream, queue, commands) } {
+                Ok(recording) => recording,
+                Err(error) if error.kind() == ErrorKind::DeviceLost => return Err(error),
+                Err(error) => {
+                    tracing::warn!(%error, "could not record a graph again, so a loop replays it");
+                    return Ok(false);
+                }
+            },
+        };
+        // SAFETY: the recording is idle, and is kept even if its run fails; the rest is the caller's duty.
+        unsafe { recordings.push_back_mut(recording).run(stream) }.map(|()| true)
     }
 }

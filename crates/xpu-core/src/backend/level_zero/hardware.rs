@@ -6,12 +6,13 @@ use std::sync::Arc;
 use xpu_sys::level_zero::*;
 
 use super::call::{Structure, call, chained_value, list, text};
-use super::driver::Driver;
-use crate::backend::command::{Handle, Timestamps};
+use super::driver::{Driver, RELEASE_26_14};
+use crate::backend::command::{Handle, Offsets, Timestamps};
 use crate::backend::interface::Identity;
 use crate::error::{Error, Result};
 use crate::kinds::{Backend, DeviceType, MemoryKind};
-use crate::properties::{Properties, intel_architecture};
+use crate::properties::{IpVersion, Properties};
+use crate::settings;
 
 pub(super) const INTEL: u32 = 0x8086;
 
@@ -27,6 +28,8 @@ pub(super) struct Hardware {
     /// The ordinal of the queue group that runs kernels.
     pub(super) compute_group: u32,
     pub(super) max_fill_pattern: usize,
+    /// Whether an in-order list may ask the driver to run its copies on a copy engine.
+    pub(super) offloads_copies: bool,
     /// The rate and width of event timestamps.
     pub(super) clock: Timestamps,
 }
@@ -107,6 +110,10 @@ impl Hardware {
             timer_resolution_ns: Some(clock.ns_per_tick),
             ..basics(&driver, &general, &compute, &module)
         };
+        // Earlier releases could miss a wait or a cache flush between the two engines.
+        let offloads_copies = settings::copy_engine()?.unwrap_or(true)
+            && driver.has(ZEX_INTEL_QUEUE_COPY_OPERATIONS_OFFLOAD_HINT_EXP_NAME)
+            && driver.version >= RELEASE_26_14;
         Ok(Self {
             identity: Identity {
                 backend: Backend::LevelZero,
@@ -124,6 +131,7 @@ impl Hardware {
             plain_allocation_limit: general.maxMemAllocSize,
             compute_group,
             max_fill_pattern: group.maxMemoryFillPatternSize,
+            offloads_copies,
             clock,
         })
     }
@@ -133,8 +141,8 @@ impl Hardware {
     }
 
     /// Unless told otherwise, Intel's compiler addresses buffers with 32-bit offsets.
-    pub(super) fn needs_wide_offsets(&self) -> bool {
-        self.basics.max_allocation > 1 << 32
+    pub(super) fn must_ask_for(&self, offsets: Offsets) -> bool {
+        offsets == Offsets::Wide && self.basics.max_allocation > 1 << 32
     }
 
     /// The one value of `extension`'s structure, which chains to the general properties.
@@ -158,14 +166,18 @@ impl Hardware {
             .flatten()
     }
 
-    /// The IP version, as in `12.55.8`.
-    pub(super) fn architecture(&self) -> Option<String> {
+    pub(super) fn ip_version(&self) -> Option<IpVersion> {
         self.extension_value(
             ZE_DEVICE_IP_VERSION_EXT_NAME,
             ZE_STRUCTURE_TYPE_DEVICE_IP_VERSION_EXT,
         )
         .filter(|&version| version != 0)
-        .map(intel_architecture)
+        .map(IpVersion)
+    }
+
+    /// The IP version, as in `12.55.8`.
+    pub(super) fn architecture(&self) -> Option<String> {
+        self.ip_version().map(|version| version.to_string())
     }
 }
 
@@ -217,6 +229,7 @@ fn basics(
         eu_count: reported(eu_count),
         slices: reported(general.numSlices),
         sub_slices_per_slice: reported(general.numSubslicesPerSlice),
+        eus_per_sub_slice: reported(general.numEUsPerSubslice),
         threads_per_eu: reported(general.numThreadsPerEU),
         simd_width: reported(general.physicalEUSimdWidth),
         clock_mhz: reported(general.coreClockRate),

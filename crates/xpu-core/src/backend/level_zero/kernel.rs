@@ -9,7 +9,7 @@ use xpu_sys::level_zero::*;
 use super::call::{Object, Structure, call, chained_value};
 use super::module::Module;
 use crate::backend::command::{Argument, Arguments, Shape};
-use crate::backend::interface::{self, Parameter, Signature};
+use crate::backend::interface::{self, Footprint, Parameter, Signature};
 use crate::error::{Error, Result};
 
 pub(super) struct Kernel {
@@ -127,6 +127,11 @@ impl interface::Kernel for Kernel {
                 device_limit.min(own_limit as usize)
             },
             required_group: (required != [0; 3]).then(|| required.map(|size| size.max(1) as usize)),
+            footprint: Footprint {
+                local: Some(properties.localMemSize.into()),
+                private: Some(properties.privateMemSize.into()),
+                spill: Some(properties.spillMemSize.into()),
+            },
         })
     }
 

@@ -1,13 +1,16 @@
 //! A command list, immediate or regular, whose commands run in order.
 
 use std::ptr::null_mut;
+use std::sync::Arc;
 
 use xpu_sys::level_zero::*;
 
 use super::call::{Object, Structure, call};
-use super::context::Scope;
+use super::context::{Role, Scope};
 use super::event::Event;
+use super::filler::Filler;
 use super::kernel::Kernel;
+use super::signaller::Signaller;
 use crate::backend::command::{Address, Handle, Rows, Transfer};
 use crate::backend::interface::{Command, downcast};
 use crate::error::Result;
@@ -16,14 +19,19 @@ use crate::error::Result;
 /// For each `unsafe` method: no other thread appends to the list meanwhile, and all that the call
 /// names is of the list's context and stays alive until its work is complete.
 pub(super) struct List {
-    pub(super) object: Object<_ze_command_list_handle_t>,
+    pub(super) object: Arc<Signaller>,
     /// Whether the driver keeps the order. Otherwise a barrier precedes each command.
-    is_in_order: bool,
+    pub(super) is_in_order: bool,
+    pub(super) filler: Arc<Filler>,
     pub(super) scope: Scope,
 }
 
 impl List {
-    pub(super) fn immediate(scope: &Scope, mut queue: ze_command_queue_desc_t) -> Result<Self> {
+    pub(super) fn immediate(
+        scope: &Scope,
+        filler: &Arc<Filler>,
+        mut queue: ze_command_queue_desc_t,
+    ) -> Result<Self> {
         let (ze, context, device) = scope.raw();
         // A loader without that entry point is too old to let the flag through.
         let is_in_order = scope
@@ -36,18 +44,28 @@ impl List {
         } else {
             0
         };
+        // The driver keeps the list's order across the two engines.
+        let offload = ValueProperties::<ze_bool_t> {
+            stype: ZEX_INTEL_STRUCTURE_TYPE_QUEUE_COPY_OPERATIONS_OFFLOAD_HINT_EXP_PROPERTIES,
+            pNext: null_mut(),
+            value: 1,
+        };
+        if is_in_order && scope.hardware.offloads_copies {
+            queue.pNext = (&raw const offload).cast();
+        }
         let object = Object::create("zeCommandListDestroy", ze.zeCommandListDestroy, |list| {
             // SAFETY: the handles are valid, and the output is writable.
             unsafe { call!(ze.zeCommandListCreateImmediate(context, device, &queue, list)) }
         })?;
         Ok(Self {
-            object,
+            object: Arc::new(Signaller::own(object)),
             is_in_order,
+            filler: filler.clone(),
             scope: scope.clone(),
         })
     }
 
-    pub(super) fn regular(scope: &Scope) -> Result<Self> {
+    pub(super) fn regular(scope: &Scope, filler: &Arc<Filler>) -> Result<Self> {
         let (ze, context, device) = scope.raw();
         let is_in_order = scope
             .hardware
@@ -68,19 +86,26 @@ impl List {
             unsafe { call!(ze.zeCommandListCreate(context, device, &description, list)) }
         })?;
         Ok(Self {
-            object,
+            object: Arc::new(Signaller::own(object)),
             is_in_order,
+            filler: filler.clone(),
             scope: scope.clone(),
         })
     }
 
     /// No query tells whether a foreign list is in order, so it gets barriers.
-    pub(super) fn foreign(scope: &Scope, list: Handle) -> Self {
+    pub(super) fn foreign(scope: &Scope, filler: &Arc<Filler>, list: Handle) -> Self {
         Self {
-            object: Object::borrow(list),
+            object: Arc::new(Signaller::foreign(list)),
             is_in_order: false,
+            filler: filler.clone(),
             scope: scope.clone(),
         }
+    }
+
+    /// An event for this list to signal or await.
+    pub(super) fn event(&self, role: Role) -> Result<Event> {
+        Event::new(&self.scope, role, &self.object)
     }
 
     /// Signals `event`, if it is not null, after all earlier commands and before all later ones.
@@ -100,7 +125,7 @@ impl List {
     }
 
     pub(super) unsafe fn signal(&self) -> Result<Event> {
-        let event = Event::new(&self.scope)?;
+        let event = self.event(Role::Immediate)?;
         // SAFETY: the caller's duty.
         unsafe { self.barrier(event.raw()) }.map(|()| event)
     }
@@ -117,22 +142,11 @@ impl List {
         command: Command<'_>,
         event: ze_event_handle_t,
     ) -> Result<()> {
-        let (ze, list) = (self.scope.ze(), self.object.raw());
-        // SAFETY: the caller's duty. The driver copies the pattern and the kernel's arguments.
+        // SAFETY: the caller's duty.
         unsafe {
             self.keep_order()?;
             match command {
-                Command::Launch(kernel) => {
-                    let Kernel { object, groups, .. } = downcast(kernel)?;
-                    call!(ze.zeCommandListAppendLaunchKernel(
-                        list,
-                        object.raw(),
-                        groups,
-                        event,
-                        0,
-                        null_mut()
-                    ))
-                }
+                Command::Launch(kernel) => self.launch(downcast(kernel)?, event),
                 Command::Transfer(Transfer::Copy { src, dst, bytes }) => {
                     self.copy(src, dst, bytes, event)
                 }
@@ -143,21 +157,54 @@ impl List {
                     dst,
                     pattern,
                     bytes,
-                }) => {
-                    let (pattern, size) = (pattern.bytes().as_ptr().cast(), pattern.bytes().len());
-                    call!(ze.zeCommandListAppendMemoryFill(
-                        list,
-                        dst.pointer(),
-                        pattern,
-                        size,
-                        bytes,
-                        event,
-                        0,
-                        null_mut()
-                    ))
-                }
+                }) => match self.filler.bind(&self.scope, dst, pattern, bytes)? {
+                    Some(kernel) => self.launch(&kernel, event),
+                    None => self.fill(dst, pattern.shortest().bytes(), bytes, event),
+                },
             }
         }
+    }
+
+    unsafe fn launch(&self, kernel: &Kernel, event: ze_event_handle_t) -> Result<()> {
+        let (ze, list) = (self.scope.ze(), self.object.raw());
+        let (kernel, groups) = (kernel.object.raw(), &kernel.groups);
+        // SAFETY: the caller's duty. The driver copies the kernel's arguments.
+        unsafe {
+            call!(ze.zeCommandListAppendLaunchKernel(list, kernel, groups, event, 0, null_mut()))
+        }
+    }
+
+    unsafe fn fill(
+        &self,
+        dst: Address,
+        pattern: &[u8],
+        bytes: usize,
+        event: ze_event_handle_t,
+    ) -> Result<()> {
+        let (ze, list) = (self.scope.ze(), self.object.raw());
+        // Intel's driver counts in 32 bits, unless the pattern is one byte.
+        let step = if pattern.len() == 1 { bytes } else { 1 << 31 };
+        for offset in (0..bytes).step_by(step) {
+            let size = step.min(bytes - offset);
+            let is_last = offset + size == bytes;
+            // SAFETY: the caller's duty. The driver copies the pattern.
+            unsafe {
+                if is_last && offset > 0 {
+                    self.keep_order()?;
+                }
+                call!(ze.zeCommandListAppendMemoryFill(
+                    list,
+                    dst.add(offset).pointer(),
+                    pattern.as_ptr().cast(),
+                    pattern.len(),
+                    size,
+                    if is_last { event } else { null_mut() },
+                    0,
+                    null_mut()
+                ))?;
+            }
+        }
+        Ok(())
     }
 
     unsafe fn copy(

@@ -8,7 +8,7 @@ use super::call::{Structure, call};
 use super::context::Scope;
 use crate::backend::command::{Address, Handle, Space};
 use crate::backend::interface::{self, release};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::kinds::MemoryKind;
 
 pub(super) struct Memory {
@@ -65,10 +65,22 @@ impl Memory {
                 ))),
             }
         }?;
-        Ok(Self {
+        let memory = Self {
             address: Address::new(space, base),
             scope: scope.clone(),
-        })
+        };
+        // Intel's driver looks only at the size of one request, and finds the memory at its first
+        // use. A shortage would then fail some command, where nothing can release the cache.
+        if space == Space::Buffer(MemoryKind::Device) {
+            // SAFETY: this is the whole allocation.
+            match unsafe { call!(ze.zeContextMakeMemoryResident(context, device, base, bytes)) } {
+                Err(error) if error.kind() == ErrorKind::OutOfMemory => return Err(error),
+                // The memory works without this, and a lost device shows again at the next call.
+                Err(error) => tracing::debug!(%error, "could not make memory resident"),
+                Ok(()) => {}
+            }
+        }
+        Ok(memory)
     }
 }
 

@@ -7,6 +7,9 @@ mod context;
 mod device;
 mod driver;
 mod event;
+mod extensions;
+mod fill_kernel;
+mod filler;
 mod graph;
 mod hardware;
 mod kernel;
@@ -16,6 +19,8 @@ mod module;
 mod ocloc;
 mod properties;
 mod queue;
+mod recording;
+mod signaller;
 mod twin;
 
 pub(super) use adapter::discover;

@@ -7,7 +7,7 @@ use xpu_sys::level_zero::*;
 
 use super::call::{Object, Structure, bytes, call, list, text};
 use super::context::Scope;
-use crate::backend::command::Constant;
+use crate::backend::command::{Constant, Offsets};
 use crate::error::{Error, ErrorKind, Result};
 
 pub(super) struct Module {
@@ -22,11 +22,13 @@ impl Module {
         format: ze_module_format_t,
         input: &[u8],
         options: &str,
+        offsets: Offsets,
         constants: &[Constant],
     ) -> Result<Self> {
         let (ze, context, device) = scope.raw();
         let mut options = options.to_owned();
-        if format != ZE_MODULE_FORMAT_NATIVE && scope.hardware.needs_wide_offsets() {
+        // Also for a native binary, which Intel's driver compiles again if it is for another GPU.
+        if scope.hardware.must_ask_for(offsets) {
             options += " -ze-opt-greater-than-4GB-buffer-required";
         }
         let options = CString::new(options).map_err(|error| Error::invalid(error.to_string()))?;
@@ -68,10 +70,7 @@ impl Module {
                 log,
                 scope: scope.clone(),
             }),
-            Err(error) if error.kind() == ErrorKind::Driver => {
-                Err(error.with_kind(ErrorKind::Build).with_build_log(&log))
-            }
-            Err(error) => Err(error.with_build_log(&log)),
+            Err(error) => Err(explain(scope, error).with_build_log(&log)),
         }
     }
 
@@ -101,6 +100,23 @@ impl Module {
         let ze = self.scope.ze();
         // SAFETY: `to` is null or has `size` bytes.
         bytes(|size, to| unsafe { call!(ze.zeModuleGetNativeBinary(self.object.raw(), size, to)) })
+    }
+}
+
+fn explain(scope: &Scope, error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::Driver => error.with_kind(ErrorKind::Build),
+        // SLM is Intel's name for local memory.
+        ErrorKind::OutOfMemory => match scope.hardware.driver.last_error() {
+            Some(cause) if cause.contains("SLM") => error
+                .with_kind(ErrorKind::Build)
+                .context(format_args!("a kernel has too much local memory: {cause}")),
+            _ => error,
+        },
+        _ if error.status() == ZE_RESULT_ERROR_DEPENDENCY_UNAVAILABLE.name() => {
+            error.context("the driver's compiler is missing; install libigc2")
+        }
+        _ => error,
     }
 }
 

@@ -38,7 +38,13 @@ pub(super) fn compile(hardware: &Hardware, source: &[u8], options: &str) -> Resu
             (OCLOC_SUCCESS, output) if !output.spirv.is_empty() => return Ok(output),
             (OCLOC_INVALID_DEVICE, _) if device.is_some() => {}
             (status, output) => {
-                let error = Error::driver(ErrorKind::Build, "oclocInvoke", status);
+                // No status tells that a part of the compiler is not installed.
+                let is_missing = |line: &str| line.starts_with("Error! Loading of");
+                let kind = match output.log.lines().any(is_missing) {
+                    true => ErrorKind::Unsupported,
+                    false => ErrorKind::Build,
+                };
+                let error = Error::driver(kind, "oclocInvoke", status);
                 return Err(error.with_build_log(&output.log));
             }
         }

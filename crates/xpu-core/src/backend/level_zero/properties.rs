@@ -1,73 +1,39 @@
 //! The properties that a driver may or may not tell.
 
-use std::collections::BTreeSet;
 use std::ffi::c_void;
 
 use xpu_sys::level_zero::*;
 
 use super::call::{Structure, call, chained_value, check, list};
+use super::extensions::{self, BF16, BLOCK_IO_2D, MATRIX};
 use super::hardware::Hardware;
 use super::twin;
 use crate::error::Result;
 use crate::properties::{PciAddress, Properties};
 
-const BF16: &str = "cl_intel_bfloat16_conversions";
-const MATRIX: &str = "cl_intel_subgroup_matrix_multiply_accumulate";
-const BLOCK_IO_2D: &str = "cl_intel_subgroup_2d_block_io";
-
-/// An OpenCL extension with one of these in its name is about kernels, not about the OpenCL API,
-/// so it holds for the same GPU under Level Zero.
-const KERNEL_FEATURES: [&str; 8] = [
-    "subgroup",
-    "atomics",
-    "bfloat16",
-    "dot_",
-    "barrier",
-    "spirv",
-    "bit_",
-    "eu_thread_count",
-];
-
 pub(super) fn read(hardware: &Hardware) -> Properties {
-    let twin = twin::find(&hardware.identity)
-        .map(|twin| twin.properties())
-        .unwrap_or_default();
-    let blocks = ZE_INTEL_DEVICE_EXP_FLAG_2D_BLOCK_LOAD | ZE_INTEL_DEVICE_EXP_FLAG_2D_BLOCK_STORE;
-    let block_io_2d = hardware
-        .extension_value(
-            ZE_INTEL_DEVICE_BLOCK_ARRAY_EXP_NAME,
-            ZE_INTEL_DEVICE_BLOCK_ARRAY_EXP_PROPERTIES,
-        )
-        .map(|flags: u32| flags & blocks == blocks)
-        .or(twin.block_io_2d);
-    let matrix_instructions = matrix_instructions(hardware).or(twin.matrix_instructions);
-    // Older drivers convert without listing the extension, so its absence says nothing.
-    let bf16_conversion = hardware
-        .driver
-        .has(ZE_BFLOAT16_CONVERSIONS_EXT_NAME)
-        .then_some(true)
-        .or(twin.bf16_conversion);
-
+    let twin = twin::find(&hardware.identity).map(|twin| twin.properties());
+    let has_xmx = matrix_instructions(hardware);
     let mut extensions = hardware.driver.extensions.clone();
-    extensions.extend(opencl_names(hardware));
-    if twin.extensions.is_empty() {
-        // The twin's word goes first: older compilers lack the OpenCL C for what the device can do.
-        let dp4a = hardware.module_flags & ZE_DEVICE_MODULE_FLAG_DP4A != 0;
-        extensions.extend(dp4a.then(|| "cl_intel_dot_accumulate".to_owned()));
+    extensions.extend(extensions::reported(hardware));
+    // The twin's word goes first, since it knows of extensions that are newer than this code.
+    if let Some(twin) = &twin {
+        let listed = twin.extensions.iter();
+        extensions.extend(
+            listed
+                .filter(|name| extensions::is_kernel_feature(name))
+                .cloned(),
+        );
+    } else {
+        extensions.extend(extensions::inferred(hardware, has_xmx));
         extensions.extend(has_float_atomics(hardware).then(|| "cl_ext_float_atomics".to_owned()));
     }
-    extensions.extend(
-        twin.extensions
-            .into_iter()
-            .filter(|name| is_kernel_feature(name)),
-    );
-    for (name, present) in [
-        (BF16, bf16_conversion),
-        (MATRIX, matrix_instructions),
-        (BLOCK_IO_2D, block_io_2d),
-    ] {
-        extensions.extend((present == Some(true)).then(|| name.to_owned()));
-    }
+    let architecture = hardware.architecture();
+    let is_list_complete = twin.is_some() || architecture.is_some();
+    let has = |name: &str| {
+        let is_listed = extensions.contains(name);
+        (is_listed || is_list_complete).then_some(is_listed)
+    };
 
     // Slices times sub-slices times units overcounts on parts with some fused off.
     let eu_count = hardware
@@ -76,47 +42,16 @@ pub(super) fn read(hardware: &Hardware) -> Properties {
         .or(hardware.basics.eu_count);
     Properties {
         pci_address: pci_address(hardware),
-        architecture: hardware.architecture().or(twin.architecture),
+        architecture: architecture.or(twin.and_then(|twin| twin.architecture)),
         compute_units: eu_count.unwrap_or(1),
         eu_count,
         cache_memory: cache_memory(hardware),
-        bf16_conversion,
-        matrix_instructions,
-        block_io_2d,
+        bf16_conversion: has(BF16),
+        matrix_instructions: has(MATRIX),
+        block_io_2d: has(BLOCK_IO_2D),
         extensions,
         ..hardware.basics.clone()
     }
-}
-
-fn is_kernel_feature(extension: &str) -> bool {
-    KERNEL_FEATURES
-        .iter()
-        .any(|feature| extension.contains(feature))
-}
-
-/// What Level Zero itself reports, or requires of every device, as OpenCL calls it.
-fn opencl_names(hardware: &Hardware) -> BTreeSet<String> {
-    let basics = &hardware.basics;
-    let always = "intel_unified_shared_memory khr_global_int32_base_atomics \
-        khr_global_int32_extended_atomics khr_local_int32_base_atomics \
-        khr_local_int32_extended_atomics";
-    [
-        (true, always),
-        (basics.fp16, "khr_fp16"),
-        (basics.fp64, "khr_fp64"),
-        (
-            basics.atomic64,
-            "khr_int64_base_atomics khr_int64_extended_atomics",
-        ),
-        (
-            !basics.sub_group_sizes.is_empty(),
-            "intel_subgroups intel_required_subgroup_size",
-        ),
-    ]
-    .into_iter()
-    .filter(|(present, _)| *present)
-    .flat_map(|(_, names)| names.split(' ').map(|name| format!("cl_{name}")))
-    .collect()
 }
 
 fn module_properties(hardware: &Hardware, next: *mut c_void) -> Result<()> {

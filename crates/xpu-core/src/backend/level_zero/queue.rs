@@ -1,17 +1,19 @@
 //! A stream's queue: an immediate command list.
 
 use std::ptr::{self, null_mut};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use xpu_sys::level_zero::*;
 
 use super::call::{Structure, check};
-use super::context::Scope;
+use super::context::{Role, Scope};
 use super::event::Event;
+use super::filler::Filler;
 use super::graph::Graph;
 use super::list::List;
+use super::recording::Recording;
 use crate::backend::command::{Address, Handle};
-use crate::backend::interface::{self, Command, downcast};
+use crate::backend::interface::{self, Command, Event as _, downcast};
 use crate::error::{Error, Result};
 use crate::kinds::{MemoryKind, Priority};
 use crate::sync::lock;
@@ -19,19 +21,19 @@ use crate::sync::lock;
 pub(super) struct Queue {
     list: List,
     priority: Priority,
-    /// On older drivers `finish` appends too, and it does not hold the stream's submit lock.
-    appending: Mutex<()>,
+    /// Counts them, and guards the list: `finish` uses it without the stream's submit lock.
+    appends: Mutex<u64>,
     /// Events of `finish` whose wait failed. The device may still signal them.
-    unconfirmed: Mutex<Vec<Box<dyn interface::Event>>>,
+    unconfirmed: Mutex<Vec<Event>>,
 }
 
 impl Queue {
-    pub(super) fn new(scope: &Scope, priority: Priority) -> Result<Self> {
-        let list = List::immediate(scope, description(scope, priority))?;
+    pub(super) fn new(scope: &Scope, filler: &Arc<Filler>, priority: Priority) -> Result<Self> {
+        let list = List::immediate(scope, filler, description(scope, priority))?;
         Ok(Self {
             list,
             priority,
-            appending: Mutex::new(()),
+            appends: Mutex::new(0),
             unconfirmed: Mutex::default(),
         })
     }
@@ -40,7 +42,11 @@ impl Queue {
     ///
     /// # Safety
     /// `handle` is a command list, and outlives the result.
-    pub(super) unsafe fn adopt(scope: &Scope, handle: Handle) -> Result<Self> {
+    pub(super) unsafe fn adopt(
+        scope: &Scope,
+        filler: &Arc<Filler>,
+        handle: Handle,
+    ) -> Result<Self> {
         let (ze, context, device) = scope.raw();
         let queries = (
             ze.zeCommandListIsImmediate,
@@ -78,11 +84,39 @@ impl Queue {
             }
         }
         Ok(Self {
-            list: List::foreign(scope, handle),
+            list: List::foreign(scope, filler, handle),
             priority: Priority::Normal,
-            appending: Mutex::new(()),
+            appends: Mutex::new(0),
             unconfirmed: Mutex::default(),
         })
+    }
+
+    fn begin_append(&self) -> MutexGuard<'_, u64> {
+        let mut appends = lock(&self.appends);
+        *appends += 1;
+        appends
+    }
+
+    /// Has the driver wait for the list. Once that is idle, the driver prints its kernels' output
+    /// and tidies it up, without a lock of its own. Returns false if the driver cannot or the time
+    /// runs out.
+    fn synchronize(&self, _alone: &MutexGuard<'_, u64>, timeout: u64) -> Result<bool> {
+        let (ze, driver) = (self.list.scope.ze(), &self.list.scope.hardware.driver);
+        let Some(synchronize) = driver.since(ZE_API_VERSION_1_6, ze.zeCommandListHostSynchronize)
+        else {
+            return Ok(false);
+        };
+        // SAFETY: the list is immediate, and the lock is held.
+        match unsafe { synchronize(self.list.object.raw(), timeout) } {
+            ZE_RESULT_NOT_READY => Ok(false),
+            status => check("zeCommandListHostSynchronize", status).map(|()| true),
+        }
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        self.list.object.let_go(self.list.scope.ze());
     }
 }
 
@@ -109,8 +143,10 @@ impl interface::Queue for Queue {
         command: Command<'_>,
         timed: bool,
     ) -> Result<Option<Box<dyn interface::Event>>> {
-        let event = timed.then(|| Event::new(&self.list.scope)).transpose()?;
-        let _appending = lock(&self.appending);
+        let event = timed
+            .then(|| self.list.event(Role::Immediate))
+            .transpose()?;
+        let _appending = self.begin_append();
         // SAFETY: the lock is held; the rest is the caller's duty.
         unsafe {
             self.list
@@ -120,9 +156,10 @@ impl interface::Queue for Queue {
     }
 
     /// The driver is never given pageable memory: it could not be made to let go after a failed
-    /// wait. Host memory needs no driver.
+    /// wait. Host memory needs no driver, and neither does shared memory that never moves.
     fn copies_directly(&self, kind: MemoryKind) -> bool {
-        kind == MemoryKind::Host
+        let is_integrated = self.list.scope.hardware.identity.integrated == Some(true);
+        kind == MemoryKind::Host || kind == MemoryKind::Shared && is_integrated
     }
 
     unsafe fn copy_blocking(&self, src: Address, dst: Address, bytes: usize) -> Result<()> {
@@ -135,48 +172,55 @@ impl interface::Queue for Queue {
     }
 
     unsafe fn signal(&self) -> Result<Box<dyn interface::Event>> {
-        let _appending = lock(&self.appending);
+        let _appending = self.begin_append();
         // SAFETY: the lock is held.
         Ok(Box::new(unsafe { self.list.signal() }?))
     }
 
     unsafe fn wait(&self, event: &dyn interface::Event) -> Result<()> {
-        let _appending = lock(&self.appending);
+        let _appending = self.begin_append();
         // SAFETY: the lock is held; the rest is the caller's duty.
         unsafe { self.list.wait(event.handle().0.cast()) }
     }
 
     unsafe fn lend(&self, foreign: &mut dyn FnMut()) -> Result<()> {
-        let _appending = lock(&self.appending);
+        let _appending = self.begin_append();
         // SAFETY: the lock is held.
         unsafe { self.list.keep_order() }.map(|()| foreign())
     }
 
     unsafe fn record(&self, commands: &[Command<'_>]) -> Result<Option<Box<dyn interface::Graph>>> {
-        let scope = &self.list.scope;
+        let queue = description(&self.list.scope, self.priority);
         // SAFETY: the caller's duty.
-        let graph = unsafe { Graph::record(scope, description(scope, self.priority), commands) }?;
-        Ok(Some(Box::new(graph)))
+        let first = unsafe { Recording::new(&self.list, queue, commands.iter().copied()) }?;
+        Ok(Some(Box::new(Graph::new(first))))
     }
 
-    unsafe fn replay(&self, graph: &dyn interface::Graph) -> Result<bool> {
-        let _appending = lock(&self.appending);
+    unsafe fn replay(
+        &self,
+        graph: &dyn interface::Graph,
+        commands: &mut dyn Iterator<Item = Command<'_>>,
+    ) -> Result<bool> {
+        let queue = description(&self.list.scope, self.priority);
+        let _appending = self.begin_append();
         // SAFETY: the lock is held; the rest is the caller's duty.
-        unsafe { downcast::<Graph>(graph)?.replay(&self.list) }
+        unsafe { downcast::<Graph>(graph)?.replay(&self.list, queue, commands) }
     }
 
+    /// The long wait is for an event, so that other threads can append meanwhile.
     fn finish(&self) -> Result<()> {
-        let (ze, driver) = (self.list.scope.ze(), &self.list.scope.hardware.driver);
-        if let Some(synchronize) = driver.since(ZE_API_VERSION_1_6, ze.zeCommandListHostSynchronize)
-        {
-            // SAFETY: the list is immediate, and this call may overlap appends.
-            let status = unsafe { synchronize(self.list.object.raw(), u64::MAX) };
-            return check("zeCommandListHostSynchronize", status);
+        let appends = self.begin_append();
+        if self.synchronize(&appends, 0)? {
+            return Ok(());
         }
-        // SAFETY: `signal` takes the list's own lock, and the event lives until it is complete.
-        let event = unsafe { self.signal() }?;
+        // SAFETY: the lock is held, and the event lives until it is complete.
+        let (event, position) = (unsafe { self.list.signal() }?, *appends);
+        drop(appends);
         event
             .wait()
-            .inspect_err(|_| lock(&self.unconfirmed).push(event))
+            .inspect_err(|_| lock(&self.unconfirmed).push(event))?;
+        let appends = lock(&self.appends);
+        let timeout = if *appends == position { u64::MAX } else { 0 };
+        self.synchronize(&appends, timeout).map(drop)
     }
 }

@@ -10,7 +10,7 @@ use super::device::Device;
 use super::info::{self, DeviceInfo};
 use super::properties;
 use super::status::{Outcome, failure};
-use super::workarounds::{self, Workarounds};
+use super::workarounds::{self, Maker, Workarounds};
 use crate::backend::command::Handle;
 use crate::backend::interface::{self, Discovery, Identity, downcast_context};
 use crate::error::{Error, Result};
@@ -50,7 +50,7 @@ fn discover_platform(api: &'static Api, platform: Handle, found: &mut Discovery)
         Ok(ids) if ids.is_empty() => found.problems.push(format!("{name} has no device")),
         Ok(ids) => {
             for (position, id) in ids.into_iter().enumerate() {
-                match examine(api, platform, Handle(id)) {
+                match examine(api, platform, &name, Handle(id)) {
                     Ok(hardware) => found.adapters.push(Arc::new(Adapter(Arc::new(hardware)))),
                     Err(error) => found
                         .problems
@@ -62,7 +62,12 @@ fn discover_platform(api: &'static Api, platform: Handle, found: &mut Discovery)
     }
 }
 
-fn examine(api: &'static Api, platform: Handle, handle: Handle) -> Result<Hardware> {
+fn examine(
+    api: &'static Api,
+    platform: Handle,
+    platform_name: &str,
+    handle: Handle,
+) -> Result<Hardware> {
     const QUERY: &str = "clGetDeviceInfo";
     let info = DeviceInfo(handle);
     let version = info.text(cl::CL_DEVICE_VERSION).of(QUERY)?;
@@ -93,7 +98,13 @@ fn examine(api: &'static Api, platform: Handle, handle: Handle) -> Result<Hardwa
             .flatten(),
     };
     let alignment_bits: u32 = info.value(cl::CL_DEVICE_MEM_BASE_ADDR_ALIGN).of(QUERY)?;
-    let workarounds = Workarounds::of(info, device_type);
+    let maker = Maker {
+        platform: platform_name,
+        vendor_id: info.value(cl::CL_DEVICE_VENDOR_ID).unwrap_or(0),
+        device_type,
+    };
+    let global_memory = info.value(cl::CL_DEVICE_GLOBAL_MEM_SIZE).unwrap_or(0);
+    let workarounds = Workarounds::of(maker, global_memory);
     let use_command_buffers = settings::command_buffers()?
         .unwrap_or(!workarounds.command_buffers_leak)
         && has("cl_khr_command_buffer")
@@ -171,6 +182,10 @@ impl interface::Adapter for Adapter {
 
     fn memory_kinds(&self) -> &[MemoryKind] {
         &self.0.memory_kinds
+    }
+
+    fn shares_context(&self) -> bool {
+        !self.0.workarounds.shared_context_uses_host_memory
     }
 
     fn create_context(&self, devices: &[Handle]) -> Result<Arc<dyn interface::Context>> {

@@ -8,7 +8,7 @@ use super::memory::Heap;
 use super::program::Program;
 use super::queue::Queue;
 use super::transfer::Mover;
-use crate::backend::command::{Handle, Pattern, Source, Space};
+use crate::backend::command::{Handle, Offsets, Pattern, Source, Space};
 use crate::backend::interface;
 use crate::error::Result;
 use crate::kinds::{MemoryKind, Priority};
@@ -66,7 +66,23 @@ impl interface::Device for Device {
         Ok(Box::new(unsafe { Event::adopt(&self.scope, event) }?))
     }
 
-    fn build(&self, source: Source<'_>, options: &str) -> Result<Box<dyn interface::Program>> {
-        Ok(Box::new(Program::build(&self.scope, source, options)?))
+    fn has_narrow_offsets(&self) -> bool {
+        let hardware = &self.scope.hardware;
+        // With a higher limit of its own, the driver builds everything for it.
+        hardware.workarounds.large_allocations_opt_in && hardware.plain_allocation_limit <= 1 << 32
+    }
+
+    fn build(
+        &self,
+        source: Source<'_>,
+        options: &str,
+        offsets: Offsets,
+    ) -> Result<Box<dyn interface::Program>> {
+        Ok(Box::new(Program::build(
+            &self.scope,
+            source,
+            options,
+            offsets,
+        )?))
     }
 }

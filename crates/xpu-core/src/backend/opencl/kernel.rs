@@ -5,14 +5,14 @@ use std::ptr::null;
 use std::sync::Arc;
 
 use xpu_sys::opencl::types::{cl_command_queue, cl_event, cl_mem};
-use xpu_sys::opencl::{kernel as cl, memory, program};
+use xpu_sys::opencl::{CL_KERNEL_SPILL_MEM_SIZE_INTEL, kernel as cl, memory, program};
 
 use super::context::Scope;
 use super::info;
 use super::memory::BufferObject;
 use super::status::Outcome;
 use crate::backend::command::{Address, Argument, Arguments, Handle, Shape, Space};
-use crate::backend::interface::{self, Parameter, Signature, release};
+use crate::backend::interface::{self, Footprint, Parameter, Signature, release};
 use crate::error::{Error, Result};
 use crate::kinds::MemoryKind;
 
@@ -208,7 +208,7 @@ impl interface::Kernel for Kernel {
             index,
             cl::CL_KERNEL_ARG_ADDRESS_QUALIFIER,
         )) {
-            Ok(cl::CL_KERNEL_ARG_ADDRESS_PRIVATE) => Parameter::Value,
+            Ok(cl::CL_KERNEL_ARG_ADDRESS_PRIVATE) => Parameter::Value(None),
             Ok(cl::CL_KERNEL_ARG_ADDRESS_LOCAL) => Parameter::Local,
             Ok(cl::CL_KERNEL_ARG_ADDRESS_GLOBAL | cl::CL_KERNEL_ARG_ADDRESS_CONSTANT) => {
                 Parameter::Memory
@@ -220,13 +220,24 @@ impl interface::Kernel for Kernel {
             .of("clGetKernelWorkGroupInfo")?;
         let limit: usize = info::value(group_info(cl::CL_KERNEL_WORK_GROUP_SIZE))
             .of("clGetKernelWorkGroupInfo")?;
+        let hardware = &self.program.scope.hardware;
+        let bytes = |name| info::value::<u64>(group_info(name)).ok();
+        let tells_spills = hardware
+            .extensions
+            .contains("cl_intel_required_subgroup_size");
         Ok(Signature {
             parameters: (0..info::value(count).of("clGetKernelInfo")?)
                 .map(parameter)
                 .collect(),
-            // NVIDIA reports 256 for kernels that it has compiled for a larger required size.
-            max_group_size: limit.max(required.iter().product()),
+            max_group_size: hardware.workarounds.group_limit(limit, required),
             required_group: (required != [0; 3]).then_some(required),
+            footprint: Footprint {
+                local: bytes(cl::CL_KERNEL_LOCAL_MEM_SIZE),
+                private: bytes(cl::CL_KERNEL_PRIVATE_MEM_SIZE),
+                spill: tells_spills
+                    .then(|| bytes(CL_KERNEL_SPILL_MEM_SIZE_INTEL))
+                    .flatten(),
+            },
         })
     }
 

@@ -10,14 +10,19 @@ use super::context::Scope;
 use super::info;
 use super::kernel::{Kernel, ProgramObject};
 use super::status::Outcome;
-use crate::backend::command::{Handle, Source};
+use crate::backend::command::{Handle, Offsets, Source};
 use crate::backend::interface;
 use crate::error::{Error, ErrorKind, Result};
 
 pub(super) struct Program(Arc<ProgramObject>);
 
 impl Program {
-    pub(super) fn build(scope: &Scope, source: Source<'_>, options: &str) -> Result<Self> {
+    pub(super) fn build(
+        scope: &Scope,
+        source: Source<'_>,
+        options: &str,
+        offsets: Offsets,
+    ) -> Result<Self> {
         let handle = Handle(create(scope, source)?);
         let program = Self(Arc::new(ProgramObject {
             handle,
@@ -36,12 +41,19 @@ impl Program {
         }
 
         let mut options = format!("{options} -cl-kernel-arg-info");
-        if scope.hardware.workarounds.large_allocations_opt_in {
+        if offsets == Offsets::Wide && scope.hardware.workarounds.large_allocations_opt_in {
             options += " -cl-intel-greater-than-4GB-buffer-required";
         }
         let options = CString::new(options).map_err(|error| Error::invalid(error.to_string()))?;
         cl::build_program(handle.0, &[scope.device()], &options, None, null_mut())
             .of("clBuildProgram")
+            .map_err(|error| match error.status() {
+                // Intel's GPU driver says no more than this.
+                Some("CL_OUT_OF_RESOURCES") => error
+                    .with_kind(ErrorKind::Build)
+                    .context("a kernel may have more local memory than the device"),
+                _ => error,
+            })
             .map_err(|error| error.with_build_log(&interface::Program::build_log(&program)))?;
         Ok(program)
     }
@@ -98,6 +110,10 @@ impl interface::Program for Program {
             .into_iter()
             .find(|binary| !binary.is_empty())
             .ok_or_else(|| Error::unsupported("the driver gives no binary for this program"))
+    }
+
+    fn checks_arguments(&self) -> bool {
+        !self.0.scope.hardware.workarounds.ignores_argument_sizes
     }
 
     fn build_log(&self) -> String {

@@ -7,7 +7,7 @@ use xpu_sys::opencl::{CL_DEVICE_SUB_GROUP_SIZES_INTEL, device as cl, platform};
 use super::context::Hardware;
 use super::info::{self, DeviceInfo};
 use crate::kinds::DeviceType;
-use crate::properties::{PciAddress, Properties, intel_architecture};
+use crate::properties::{IpVersion, PciAddress, Properties};
 
 pub(super) fn read(hardware: &Hardware) -> Properties {
     let identity = &hardware.identity;
@@ -38,12 +38,13 @@ pub(super) fn read(hardware: &Hardware) -> Properties {
             .flatten(),
         integrated: identity.integrated,
         architecture: intel(cl::CL_DEVICE_IP_VERSION_INTEL)
-            .map(intel_architecture)
+            .map(|version| IpVersion(version).to_string())
             .or_else(|| compute_capability(device, &hardware.extensions)),
         compute_units,
         eu_count: intel_gpu.then_some(compute_units),
         slices: intel(cl::CL_DEVICE_NUM_SLICES_INTEL),
         sub_slices_per_slice: intel(cl::CL_DEVICE_NUM_SUB_SLICES_PER_SLICE_INTEL),
+        eus_per_sub_slice: intel(cl::CL_DEVICE_NUM_EUS_PER_SUB_SLICE_INTEL),
         threads_per_eu: intel(cl::CL_DEVICE_NUM_THREADS_PER_EU_INTEL),
         simd_width: device.value(cl::CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT).ok(),
         clock_mhz: device

@@ -151,7 +151,11 @@ impl interface::Queue for Queue {
         Ok(graph.map(|graph| Box::new(graph) as _))
     }
 
-    unsafe fn replay(&self, graph: &dyn interface::Graph) -> Result<bool> {
+    unsafe fn replay(
+        &self,
+        graph: &dyn interface::Graph,
+        _commands: &mut dyn Iterator<Item = Command<'_>>,
+    ) -> Result<bool> {
         // SAFETY: the caller's duty.
         unsafe { downcast::<Graph>(graph)?.enqueue() }.map(|()| true)
     }

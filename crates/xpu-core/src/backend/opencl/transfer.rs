@@ -10,7 +10,7 @@ use super::kernel::Kernel;
 use super::program::Program;
 use super::status::Outcome;
 use crate::backend::command::{
-    Address, Argument, Arguments, Pattern, Rows, Shape, Source, Space, Transfer,
+    Address, Argument, Arguments, Offsets, Pattern, Rows, Shape, Source, Space, Transfer,
 };
 use crate::backend::interface::Kernel as _;
 use crate::error::Result;
@@ -226,7 +226,7 @@ impl Mover {
     fn helpers(&self) -> Result<&Helpers> {
         self.helpers.get_or_try(|| {
             let source = Source::OpenClC(include_str!("transfer.cl"));
-            let program = Program::build(&self.scope, source, "")?;
+            let program = Program::build(&self.scope, source, "", Offsets::Wide)?;
             let helper = |name| -> Result<Helper> {
                 let kernel = program.create_kernel(name)?;
                 let group = kernel.signature()?.max_group_size.clamp(1, 256);

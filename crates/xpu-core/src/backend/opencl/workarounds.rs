@@ -1,11 +1,19 @@
 //! Where a driver needs something other than the specification suggests.
 
-use super::info::DeviceInfo;
 use crate::kinds::DeviceType;
 use xpu_sys::opencl::device as cl;
 
 const INTEL: u32 = 0x8086;
 const NVIDIA: u32 = 0x10de;
+
+/// What tells one driver from another. Mesa and PoCL run other makers' devices under those makers'
+/// vendor ids, so the id alone does not.
+#[derive(Clone, Copy)]
+pub(super) struct Maker<'a> {
+    pub(super) platform: &'a str,
+    pub(super) vendor_id: u32,
+    pub(super) device_type: DeviceType,
+}
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Workarounds {
@@ -14,29 +22,43 @@ pub(super) struct Workarounds {
     pub(super) svm_arguments_stick: bool,
     /// NVIDIA: the driver's fill runs at a tenth of the memory's speed for most patterns.
     pub(super) slow_fill: bool,
-    /// Intel GPUs: an allocation past the reported limit needs a flag, and kernels address only
-    /// 4 GiB of one unless built with an option.
+    /// NVIDIA: a kernel's limit reads 256 although it was compiled for a larger required size.
+    understates_group_limit: bool,
+    /// Intel's GPU driver: an allocation past the reported limit needs a flag, and kernels address
+    /// only 4 GiB of one unless built with an option.
     pub(super) large_allocations_opt_in: bool,
+    /// Intel's GPU driver: a value of any size passes for any other.
+    pub(super) ignores_argument_sizes: bool,
     /// Intel's CPU runtime (2026.2): each replay of a command buffer leaks 2 KB for each kernel.
     pub(super) command_buffers_leak: bool,
+    /// AMD's ROCm: in a context of several devices, all SVM lies in the host's memory.
+    pub(super) shared_context_uses_host_memory: bool,
 }
 
 impl Workarounds {
-    pub(super) fn of(info: DeviceInfo, device_type: DeviceType) -> Self {
-        let vendor = info.value::<u32>(cl::CL_DEVICE_VENDOR_ID).ok();
-        let gpu_of = |id| device_type == DeviceType::Gpu && vendor == Some(id);
-        let memory = info
-            .value::<u64>(cl::CL_DEVICE_GLOBAL_MEM_SIZE)
-            .unwrap_or(0);
+    pub(super) fn of(maker: Maker<'_>, global_memory: u64) -> Self {
+        let is_gpu = maker.device_type == DeviceType::Gpu;
+        let is_intels = maker.platform.starts_with("Intel(R)");
+        let nvidia_gpu = is_gpu && maker.vendor_id == NVIDIA;
+        let intel_gpu = is_gpu && maker.vendor_id == INTEL && is_intels;
         Self {
-            svm_arguments_stick: gpu_of(NVIDIA),
-            slow_fill: gpu_of(NVIDIA),
-            large_allocations_opt_in: gpu_of(INTEL) && memory > 1 << 32,
-            // By name, since PoCL may report the processor's vendor id.
-            command_buffers_leak: device_type == DeviceType::Cpu
-                && info
-                    .text(cl::CL_DEVICE_VENDOR)
-                    .is_ok_and(|name| name.starts_with("Intel(R)")),
+            svm_arguments_stick: nvidia_gpu,
+            slow_fill: nvidia_gpu,
+            understates_group_limit: nvidia_gpu && maker.platform.contains("NVIDIA"),
+            large_allocations_opt_in: intel_gpu && global_memory > 1 << 32,
+            ignores_argument_sizes: intel_gpu,
+            command_buffers_leak: maker.device_type == DeviceType::Cpu && is_intels,
+            shared_context_uses_host_memory: maker.platform.starts_with("AMD Accelerated"),
+        }
+    }
+
+    /// The most work-items in a group of a kernel, given the driver's limit for it and the size
+    /// that it requires, which is all zeros if it requires none.
+    pub(super) fn group_limit(&self, reported: usize, required: [usize; 3]) -> usize {
+        if self.understates_group_limit {
+            reported.max(required.iter().product())
+        } else {
+            reported
         }
     }
 }
@@ -48,5 +70,51 @@ pub(super) fn device_type(bits: u64) -> DeviceType {
         cl::CL_DEVICE_TYPE_CPU => DeviceType::Cpu,
         cl::CL_DEVICE_TYPE_ACCELERATOR => DeviceType::Accelerator,
         _ => DeviceType::Other,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn gpu(platform: &str, vendor_id: u32) -> Workarounds {
+        let maker = Maker {
+            platform,
+            vendor_id,
+            device_type: DeviceType::Gpu,
+        };
+        Workarounds::of(maker, 16 << 30)
+    }
+
+    #[test]
+    fn only_nvidias_driver_is_doubted_about_a_kernels_limit() {
+        for (platform, vendor_id, limit) in [
+            ("NVIDIA CUDA", NVIDIA, 512),
+            ("rusticl", NVIDIA, 256),
+            ("Intel(R) OpenCL Graphics", INTEL, 256),
+            ("AMD Accelerated Parallel Processing", 0x1002, 256),
+        ] {
+            let workarounds = gpu(platform, vendor_id);
+            assert_eq!(
+                workarounds.group_limit(256, [32, 16, 1]),
+                limit,
+                "{platform}"
+            );
+            assert_eq!(workarounds.group_limit(256, [0; 3]), 256, "{platform}");
+        }
+    }
+
+    #[test]
+    fn only_amds_driver_needs_a_context_for_each_device() {
+        let is_apart = |platform, id| gpu(platform, id).shared_context_uses_host_memory;
+        assert!(is_apart("AMD Accelerated Parallel Processing", 0x1002));
+        assert!(!is_apart("rusticl", 0x1002) && !is_apart("NVIDIA CUDA", NVIDIA));
+    }
+
+    #[test]
+    fn only_intels_driver_gets_intels_options() {
+        assert!(gpu("Intel(R) OpenCL Graphics", INTEL).large_allocations_opt_in);
+        assert!(gpu("Intel(R) OpenCL HD Graphics", INTEL).large_allocations_opt_in);
+        assert!(!gpu("rusticl", INTEL).large_allocations_opt_in);
     }
 }
