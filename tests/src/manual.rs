@@ -21,6 +21,7 @@ pages! {
     configuration: "docs/configuration.md",
     drivers: "docs/drivers.md",
     getting_started: "docs/getting-started.md",
+    intel: "docs/intel.md",
     interop: "docs/interop.md",
     names: "docs/names.md",
     performance: "docs/performance.md",

@@ -57,6 +57,12 @@ impl Error {
         self
     }
 
+    /// Whether the driver's compiler refused a program.
+    pub(crate) fn is_of_a_build(&self) -> bool {
+        self.runtime()
+            .is_some_and(|error| error.kind() == xpu_core::ErrorKind::Build)
+    }
+
     /// The kind of failure.
     pub fn kind(&self) -> ErrorKind {
         match *self.0 {

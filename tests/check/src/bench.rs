@@ -5,11 +5,12 @@ use std::ops::RangeInclusive;
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 use xpu_core::{Buffer, MemoryKind};
-use xpu_onednn::{Arg, Args, DataType, Dispatch, Engine, Memory, MemoryDesc, Primitive, Stream};
+use xpu_onednn::{Arg, Args, DataType, Engine, Memory, MemoryDesc, Primitive, Stream};
 
 use crate::{
     bounds::Bounds,
     data::{Tensor, Type},
+    dispatch,
     distribution::Distribution,
     dnnl::Layout,
     expected::{Expected, same},
@@ -138,12 +139,9 @@ impl Placed {
 
 impl<'a> Bench<'a> {
     pub(crate) fn new(case: &'a Case, settings: &'a Settings, stream: &'a Stream) -> Result<Self> {
-        let engine = match case.word("dispatch", "default").as_str() {
-            "default" => stream.engine().clone(),
-            "general" => stream.engine().with_dispatch(Dispatch::General),
-            "gpu" => stream.engine().with_dispatch(Dispatch::Gpu),
-            "cpu" => stream.engine().with_dispatch(Dispatch::Cpu),
-            other => anyhow::bail!("--dispatch={other} is not one of general, gpu, cpu"),
+        let engine = match dispatch::of(case)? {
+            Some(dispatch) => stream.engine().with_dispatch(dispatch),
+            None => stream.engine().clone(),
         };
         Ok(Self {
             case,

@@ -6,6 +6,7 @@ mod attributes;
 mod bench;
 mod bounds;
 mod data;
+mod dispatch;
 mod distribution;
 mod dnnl;
 mod drivers;

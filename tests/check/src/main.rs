@@ -15,7 +15,9 @@ runs each value.
   --dt=f32|f16|bf16  --mb=N  --stag= --wtag= --dtag=  --strides=  --alg=  --attr-post-ops=
   --offset=N         put N elements of poison on either side of each tensor
   --memory=KIND      device, host, shared, svm or buffer
-  --dispatch=FAMILY  the general, gpu or cpu kernels
+  --dispatch=FAMILY  the general, gpu or cpu kernels, or emulated ones: xmx8, xmx16, xmx2d
+  --plant=BUILT_IN   give an emulated built-in a wrong layout, such as dpas
+  --tiling=NAME      force a tiling of matmul, conv or sdpa, such as fma:64x64x16
   --data=KIND        uniform, constant, offset, huge, tiny, mixed or whole numbers
 
 For the whole run:

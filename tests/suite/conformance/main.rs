@@ -1,5 +1,7 @@
 //! Seeded random problems for each primitive against libdnnl, and random graphs against the host.
 
+mod xe;
+
 use std::{fs, process::ExitCode};
 
 use anyhow::ensure;
@@ -25,12 +27,14 @@ fn all_pass(report: &Report) -> Result<()> {
 
 fn random(device: &Device, driver: &str) -> Result<()> {
     // Building kernels takes nearly all the time, so each profile draws a few problems of its own.
+    // One with and one without the twin have the same compiler, and share their kernels in CI.
     let profile = xpu_tests::profile().unwrap_or_default();
+    let profile = profile.trim_end_matches("-alone");
     let count = if xpu_tests::executes() { 4 } else { 2 };
     let settings = Settings {
         seed: profile.bytes().map(u64::from).sum(),
         random: 0..if driver == "graphs" { 2 * count } else { count },
-        tiny: device.properties().platform.contains("Oclgrind"),
+        tiny: xpu_tests::is_slow(device),
         compare: xpu_tests::executes(),
         ..Settings::default()
     };
@@ -149,6 +153,11 @@ fn a_batch_file_is_reported_by_line(device: &Device) -> Result<()> {
     Ok(())
 }
 
+/// The shims compute on `intel-cpu`, so they would only repeat it.
+fn has_own_compiler(_: &Device) -> bool {
+    !xpu_tests::profile().is_some_and(|name| name.starts_with("ze-shim"))
+}
+
 fn main() -> ExitCode {
     let drivers = xpu_check::drivers().chain(["graphs"]);
     let random = drivers.map(|driver| {
@@ -157,9 +166,6 @@ fn main() -> ExitCode {
         })
         .builds_only()
     });
-    // The shims compute on `intel-cpu`, so they would only repeat it.
-    let has_own_compiler =
-        |_: &Device| !xpu_tests::profile().is_some_and(|name| name.starts_with("ze-shim"));
     let long = [
         "matmul",
         "conv",
@@ -179,6 +185,7 @@ fn main() -> ExitCode {
     xpu_tests::run([
         random.collect(),
         long.into(),
+        xe::cases(),
         cases![
             hard_data
                 .large()

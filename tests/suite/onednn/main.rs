@@ -26,7 +26,7 @@ use std::process::ExitCode;
 
 fn main() -> ExitCode {
     if let Some(status) =
-        child::run_if_asked(&[process::ROLES, kernels::ROLES, products::ROLES].concat())
+        child::run_if_asked(&[process::ROLES, kernels::ROLES, &products::roles()].concat())
     {
         return status;
     }

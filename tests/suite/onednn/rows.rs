@@ -2,6 +2,7 @@
 
 use anyhow::ensure;
 use xpu_core::Device;
+use xpu_onednn::hardware::{Architecture, Processor};
 use xpu_onednn::{Arg, DataType, Dispatch, Engine, LayerNorm, MemoryDesc, RmsNorm, Softmax};
 use xpu_tests::{Case, Result, cases};
 
@@ -14,6 +15,9 @@ pub(crate) fn cases() -> Vec<Case> {
         norms_on_any_layout,
         variance_survives_a_large_mean,
         sixteen_bit_storage,
+        only_a_row_that_fits_stays_in_registers
+            .large()
+            .builds_only(),
         long_rows.large()
     ]
 }
@@ -198,19 +202,27 @@ fn sixteen_bit_storage(device: &Device) -> Result<()> {
     Ok(())
 }
 
-fn long_rows(device: &Device) -> Result<()> {
+fn only_a_row_that_fits_stays_in_registers(device: &Device) -> Result<()> {
     let gpu = Engine::of(device).with_dispatch(Dispatch::Gpu);
-    for (length, name) in [
-        (4096, "ocl:registers"),
-        (9001, "ocl:registers"),
-        (20_000, "ocl:streaming"),
-        (50_257, "ocl:streaming"),
-    ] {
+    let thread = Architecture::of(device.properties(), Processor::Gpu).xe_thread;
+    let longest = match thread.map(|thread| thread.lanes) {
+        Some(8) => 4096,
+        Some(_) => 8192,
+        None => 16_384,
+    };
+    for (length, name) in [(longest, "ocl:registers"), (longest + 1, "ocl:streaming")] {
         let rows = desc(&[2, length], "ab");
         let chosen = Softmax::builder(&rows, &rows, 1)
             .build(&gpu)?
             .implementation();
         ensure!(chosen == name, "a row of {length} went to {chosen}");
+    }
+    Ok(())
+}
+
+fn long_rows(device: &Device) -> Result<()> {
+    for length in [4096, 9001, 20_000, 50_257] {
+        let rows = desc(&[2, length], "ab");
         for engine in engines(device) {
             check_softmax(&engine, &rows, &rows, 1)?;
             if length != 9001 {

@@ -1,5 +1,9 @@
 // Finds an element's offset in any layout, blocked or strided, in 64 bits. This is the slow,
-// general way; fast kernels use loops.cl. Needs types.cl. No defines.
+// general way; fast kernels use loops.cl. Needs types.cl.
+//
+// Defines:
+// - UNROLLED_BLOCKS, which may be left out: no layout has more blocks than this, and the loop over
+//   them is unrolled, so that every index into a `Layout`'s blocks is a constant.
 
 #define MAX_RANK 12
 #define MAX_BLOCKS 8
@@ -34,7 +38,12 @@ INLINE ulong peel(ulong *index, ulong size) {
 INLINE ulong axis_offset(const Layout *layout, uint axis, ulong at) {
     ulong offset = 0;
     uint step = 1;
+#ifdef UNROLLED_BLOCKS
+    UNROLL for (uint block = 0; block < UNROLLED_BLOCKS; block++) {
+        if (block >= layout->blocks) continue;
+#else
     for (uint block = 0; block < layout->blocks; block++) {
+#endif
         if (layout->block_axes[block] == axis) offset += peel(&at, layout->block_sizes[block]) * step;
         step *= layout->block_sizes[block];
     }

@@ -1,4 +1,4 @@
-// The macros that every kernel is written with. No defines.
+// The macros that every kernel is written with. `ProgramCache` sets the one define.
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("unroll")
@@ -14,7 +14,14 @@ typedef global uchar *Output;
 // middle of an OpenCL buffer. START(name) is the tensor's first element.
 #define INPUT(name) Input name##_base, ulong name##_offset
 #define OUTPUT(name) Output name##_base, ulong name##_offset
+#ifdef UNGUARDED_UNIFORM_LOAD
+// See `Quirk::UnguardedUniformLoad`. The added term is 0, but the compiler must assume that it
+// differs between work-items. It would know better if it were told that a group has only one.
+#define START(name) (name##_base + name##_offset + (get_local_id(0) & name##_offset >> 63))
+#define reqd_work_group_size(x, y, z)
+#else
 #define START(name) (name##_base + name##_offset)
+#endif
 
 // A grid-stride loop: covers `count` items with a grid of any size. See `Target::looping_grid`.
 #define FOR_EACH_ITEM(item, count) \

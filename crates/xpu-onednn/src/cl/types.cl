@@ -141,7 +141,10 @@ INLINE vec load_lanes(int type, Input p, ulong i, ulong stride, uint count) {
     if (stride == 1 && count >= WIDTH && is_vector_aligned(type, p, i)) return load_vector(type, p, i);
     if (stride == 0) return load(type, p, i);
     Lanes lanes;
-    FOR_EACH_LANE(lane) lanes.each[lane] = load(type, p, i + min(lane, count - 1) * stride);
+    FOR_EACH_LANE(lane) {
+        lanes.each[lane] = load(type, p, i);
+        i += lane + 1 < count ? stride : 0;
+    }
     return lanes.all;
 }
 

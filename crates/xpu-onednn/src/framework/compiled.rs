@@ -7,11 +7,15 @@ use super::plan::Plan;
 use super::problem::Operands;
 use crate::desc::MemoryDesc;
 use crate::error::{Error, Result, ensure};
+use crate::hardware::Architecture;
 use crate::runtime::args::{Arg, Args};
 use crate::runtime::engine::Engine;
 use crate::runtime::memory::Memory;
 use crate::runtime::stream::Stream;
 use crate::runtime::verbose::{self, Topics};
+
+/// Enough for vectors, and nothing.
+const LESSER_ALIGNMENTS: [usize; 2] = [Architecture::ANY_GPU.gpu_vector_bytes, 1];
 
 /// The implementation that accepted a problem, and its plan.
 pub(super) struct Chosen {
@@ -22,7 +26,7 @@ pub(super) struct Chosen {
 /// A resolved problem as a trait object, so that [`Compiled`] need not be generic.
 pub(super) trait ErasedProblem: Send + Sync {
     /// Plans with the first implementation that accepts the problem.
-    fn choose(&self, engine: &Engine, may_assume_aligned: bool) -> Result<Chosen>;
+    fn choose(&self, engine: &Engine, args_aligned_to: usize) -> Result<Chosen>;
     /// The middle of a verbose line about `implementation`.
     fn verbose_fields(&self, implementation: &str) -> String;
 }
@@ -34,8 +38,9 @@ pub(super) struct Compiled {
     /// Whether `Args::in_place` is allowed.
     pub in_place: bool,
     pub chosen: Chosen,
-    /// A second plan, made only if an execution passes memory less aligned than `chosen` assumes.
-    pub unaligned: OnceLock<Chosen>,
+    /// A plan for each of `LESSER_ALIGNMENTS`, made only if an execution passes memory that is less
+    /// aligned than the plans before it assume.
+    pub less_aligned: [OnceLock<Chosen>; 2],
     pub problem: Box<dyn ErasedProblem>,
 }
 
@@ -45,7 +50,7 @@ impl Compiled {
         let chosen = if self.chosen.plan.fits(args) {
             &self.chosen
         } else {
-            self.unaligned()?
+            self.less_aligned(args)?
         };
         let runtime = stream.after_dependencies()?;
         // To time this primitive alone, first wait for the work that is already queued.
@@ -53,7 +58,7 @@ impl Compiled {
             .then(|| runtime.synchronize().map(|()| Instant::now()))
             .transpose()?;
         // SAFETY: `check` matched every operand's descriptor and engine, a `Memory` always fits
-        // its descriptor, and the unaligned plan assumes no alignment.
+        // its descriptor, and the plan fits the memories.
         unsafe { chosen.plan.run(runtime, args)? };
         if let Some(started) = started {
             runtime.synchronize()?;
@@ -63,12 +68,21 @@ impl Compiled {
     }
 
     #[cold]
-    fn unaligned(&self) -> Result<&Chosen> {
-        if let Some(chosen) = self.unaligned.get() {
-            return Ok(chosen);
+    fn less_aligned(&self, args: &Args<'_>) -> Result<&Chosen> {
+        let mut chosen = &self.chosen;
+        for (slot, bytes) in self.less_aligned.iter().zip(LESSER_ALIGNMENTS) {
+            if chosen.plan.fits(args) || !chosen.plan.assumes_more_than(bytes) {
+                continue;
+            }
+            chosen = match slot.get() {
+                Some(planned) => planned,
+                None => {
+                    let planned = self.problem.choose(&self.engine, bytes)?;
+                    slot.get_or_init(|| planned)
+                }
+            };
         }
-        let chosen = self.problem.choose(&self.engine, false)?;
-        Ok(self.unaligned.get_or_init(|| chosen))
+        Ok(chosen)
     }
 
     fn check(&self, stream: &Stream, args: &Args<'_>) -> Result<()> {

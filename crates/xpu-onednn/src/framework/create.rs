@@ -1,11 +1,9 @@
 //! Turns a problem into a plan: makes the checks that all primitives share, and then takes the
 //! first implementation that accepts it.
 
-use std::sync::OnceLock;
-
 use super::compiled::{Chosen, Compiled, ErasedProblem};
 use super::padding;
-use super::plan::Plan;
+use super::plan::{Alignment, Plan};
 use super::problem::Problem;
 use super::refusal::Refusal;
 use super::target::Target;
@@ -31,15 +29,15 @@ pub(super) fn compile<P: Problem>(problem: &P, engine: &Engine) -> Result<Compil
         engine: engine.clone(),
         operands,
         in_place: P::IN_PLACE,
-        chosen: problem.choose(engine, true)?,
-        unaligned: OnceLock::new(),
+        chosen: problem.choose(engine, Alignment::CACHE_LINE)?,
+        less_aligned: Default::default(),
         problem: Box::new(problem),
     })
 }
 
 impl<P: Problem> ErasedProblem for P {
-    fn choose(&self, engine: &Engine, may_assume_aligned: bool) -> Result<Chosen> {
-        let target = Target::new(engine, may_assume_aligned)?;
+    fn choose(&self, engine: &Engine, args_aligned_to: usize) -> Result<Chosen> {
+        let target = Target::new(engine, args_aligned_to)?;
         let operands = self.operands();
         if operands.dst.is_empty() {
             return Ok(Chosen {
@@ -53,7 +51,7 @@ impl<P: Problem> ErasedProblem for P {
         } else {
             0
         };
-        let mut last_reason = String::new();
+        let (mut last_reason, mut failed_build) = (String::new(), None);
         for implementation in &P::IMPLEMENTATIONS[first..] {
             match (implementation.plan)(self, &target) {
                 Ok(mut plan) => {
@@ -62,6 +60,14 @@ impl<P: Problem> ErasedProblem for P {
                         name: implementation.name,
                         plan,
                     });
+                }
+                // The kernels are known to be valid, so the fault is this compiler's, and it may
+                // well build the next implementation's.
+                Err(Refusal::Failed(error)) if error.is_of_a_build() => {
+                    let name = implementation.name;
+                    tracing::warn!("cannot use {name} for {} on {engine}: {error}", P::KIND);
+                    last_reason = "the driver cannot build its kernel".to_owned();
+                    failed_build.get_or_insert(error);
                 }
                 Err(Refusal::Failed(error)) => return Err(error),
                 Err(Refusal::Unsuitable(reason)) => last_reason = reason,
@@ -74,7 +80,8 @@ impl<P: Problem> ErasedProblem for P {
                 ));
             }
         }
-        Err(Error::unsupported(format!("on {engine}, {last_reason}")))
+        Err(failed_build
+            .unwrap_or_else(|| Error::unsupported(format!("on {engine}, {last_reason}"))))
     }
 
     fn verbose_fields(&self, implementation: &str) -> String {

@@ -21,7 +21,7 @@ mod verbose_line;
 pub use cache::{primitive_cache_capacity, primitive_cache_len, set_primitive_cache_capacity};
 pub(crate) use declare::primitive;
 pub use handle::Primitive;
-pub(crate) use plan::{Launch, Plan, Tensor};
+pub(crate) use plan::{Alignment, Launch, Plan, Tensor};
 pub(crate) use problem::{Description, Implementation, Operands, Problem, check_axis, dst_like};
 pub(crate) use refusal::{Planned, Refusal, require, suitable};
 pub(crate) use target::Target;

@@ -14,8 +14,21 @@ use crate::runtime::args::{Arg, Args};
 pub(crate) struct Alignment {
     /// "Aligned" means at a multiple of this, which the widest vector access needs.
     pub(super) bytes: usize,
-    /// Whether the caller's memories may be assumed to be aligned. Scratch memory always is.
-    pub(super) of_args: bool,
+    /// The most that may be assumed of the caller's memories. Scratch memory is always aligned.
+    pub(super) of_args: usize,
+}
+
+impl Alignment {
+    /// The most that any kernel needs: a cache line, for 2D block I/O.
+    pub(crate) const CACHE_LINE: usize = 64;
+
+    /// The same, where "aligned" means at the start of a cache line.
+    pub(crate) fn to_cache_lines(self) -> Self {
+        Self {
+            bytes: Self::CACHE_LINE,
+            ..self
+        }
+    }
 }
 
 /// Where an execution finds a memory: among the caller's arguments, or the plan's scratch buffers.
@@ -151,9 +164,10 @@ impl Plan {
             _ if !tensor.start().is_multiple_of(alignment.bytes) => false,
             MemorySlot::Scratch(_) => true,
             MemorySlot::Arg(arg) => {
+                let may_assume = alignment.bytes <= alignment.of_args;
                 self.aligned
-                    .extend(alignment.of_args.then_some((arg, alignment.bytes)));
-                alignment.of_args
+                    .extend(may_assume.then_some((arg, alignment.bytes)));
+                may_assume
             }
         }
     }
@@ -173,6 +187,11 @@ impl Plan {
         self.aligned.iter().all(|&(arg, bytes)| {
             device_view(args, arg).is_ok_and(|view| view.is_empty() || view.alignment() >= bytes)
         })
+    }
+
+    /// Whether the plan assumes more alignment than this of any argument.
+    pub(super) fn assumes_more_than(&self, bytes: usize) -> bool {
+        self.aligned.iter().any(|&(_, assumed)| assumed > bytes)
     }
 
     /// Allocates the scratch memory and queues the launches.

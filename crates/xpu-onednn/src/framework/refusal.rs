@@ -10,7 +10,7 @@ pub(crate) enum Refusal {
     /// This implementation does not handle the problem, so the next is tried.
     /// `ONEDNN_VERBOSE=dispatch` prints the reason.
     Unsuitable(String),
-    /// A real error, such as a failed build. No other implementation is tried.
+    /// A real error. No other implementation is tried, unless it is a failed build.
     Failed(Error),
 }
 

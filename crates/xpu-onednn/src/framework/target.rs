@@ -1,6 +1,8 @@
 //! The device as an implementation sees it while planning: what it can do, how to build a kernel
 //! for it, and which vector widths and work-group sizes to use.
 
+use std::sync::LazyLock;
+
 use xpu_core::{Device, DeviceType, Grid, Kernel};
 
 use super::plan::Alignment;
@@ -8,40 +10,62 @@ use super::refusal::{Planned, require};
 use crate::error::Result;
 use crate::hardware::{Architecture, Processor, Shuffles};
 use crate::runtime::engine::{Dispatch, Engine};
+use crate::runtime::environment;
 use crate::runtime::program::{Defines, ProgramCache, Source};
 
 /// A CPU runs a work-group as a loop on one thread, so small groups spread best over its cores.
 const CPU_GROUP_SIZE: usize = 8;
+
+/// A driver that builds kernels but executes none fails every self-check, so it needs them off.
+static SELF_CHECKS: LazyLock<bool> =
+    LazyLock::new(|| environment::switch("XPU_SELF_CHECK").unwrap_or(true));
 
 pub(crate) struct Target {
     pub device: &'static Device,
     pub architecture: Architecture,
     pub dispatch: Dispatch,
     /// For `Plan::assume_aligned`. A problem is first planned for aligned memories. If an execution
-    /// then passes a misaligned one, it is planned again without that assumption.
+    /// then passes a misaligned one, it is planned again for less alignment.
     pub aligned: Alignment,
     programs: &'static ProgramCache,
 }
 
 impl Target {
-    pub(super) fn new(engine: &Engine, may_assume_aligned: bool) -> Result<Self> {
+    pub(super) fn new(engine: &Engine, args_aligned_to: usize) -> Result<Self> {
         let (device, programs) = engine.device_and_programs()?;
-        let dispatch = engine.dispatch();
+        let dispatch = match engine.dispatch() {
+            Dispatch::Auto if !*SELF_CHECKS => Dispatch::UncheckedXmx,
+            Dispatch::EmulatedXmx { lanes, faulty } => Dispatch::Emulated {
+                lanes,
+                blocks: false,
+                planted: faulty.then_some("DPAS"),
+                self_check: *SELF_CHECKS,
+            },
+            chosen => chosen,
+        };
         let processor = match dispatch {
-            Dispatch::Gpu | Dispatch::EmulatedXmx { .. } => Processor::Gpu,
+            Dispatch::Gpu | Dispatch::EmulatedXmx { .. } | Dispatch::Emulated { .. } => {
+                Processor::Gpu
+            }
             Dispatch::Cpu => Processor::Cpu,
             Dispatch::Auto | Dispatch::General | Dispatch::UncheckedXmx => {
                 Processor::of(device.properties())
             }
         };
-        let architecture = Architecture::of(device.properties(), processor);
+        let mut architecture = Architecture::of(device.properties(), processor);
+        if let Dispatch::Emulated { lanes, blocks, .. } = dispatch
+            && architecture.local_block_io
+            && device.properties().sub_group_sizes.contains(&lanes)
+        {
+            architecture = architecture.posing_as_xe(lanes as usize, blocks);
+        }
         Ok(Self {
             device,
             architecture,
             dispatch,
             aligned: Alignment {
                 bytes: architecture.gpu_vector_bytes,
-                of_args: may_assume_aligned,
+                of_args: args_aligned_to,
             },
             programs,
         })
@@ -64,6 +88,28 @@ impl Target {
             dispatch: Dispatch::Gpu,
             ..*self
         }
+    }
+
+    /// Whether kernels that have not run on their hardware must pass a self-check.
+    pub(crate) fn runs_self_checks(&self) -> bool {
+        !matches!(
+            self.dispatch,
+            Dispatch::UncheckedXmx
+                | Dispatch::Emulated {
+                    self_check: false,
+                    ..
+                }
+        )
+    }
+
+    /// Asks for Intel's large register file, if it is `wanted` and the device really has it.
+    pub(crate) fn with_large_registers(&self, defines: Defines, wanted: bool) -> Defines {
+        let has_them = self
+            .architecture
+            .xe_thread
+            .is_some_and(|thread| thread.large_registers)
+            && !matches!(self.dispatch, Dispatch::Emulated { .. });
+        defines.large_registers(wanted && has_them)
     }
 
     /// Builds `source` with `defines` unless this engine already has, and gives the named kernel.

@@ -56,6 +56,22 @@ pub enum MatrixUnit {
     },
 }
 
+/// The threads of an Intel GPU. Each runs one sub-group, and has 128 registers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct XeThread {
+    /// The floats in a register, which is also the smallest sub-group: 8 or 16.
+    pub lanes: usize,
+    /// Whether a kernel may ask for 256 registers, at the price of half the threads.
+    pub large_registers: bool,
+}
+
+impl XeThread {
+    /// How many `f32` each work-item of a sub-group of this size has room for in 128 registers.
+    pub fn floats_for_an_item(self, sub_group: usize) -> usize {
+        128 * self.lanes / sub_group.max(1)
+    }
+}
+
 /// What a device offers a kernel, and how much of it one kernel should use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -74,7 +90,7 @@ pub struct Architecture {
     pub coalesced_items: usize,
     /// The bytes in the widest load or store of a GPU's work-item.
     pub gpu_vector_bytes: usize,
-    /// How many such vectors a work-item can hold in registers without spilling.
+    /// The most such vectors that a work-item should hold. An [`XeThread`] may have room for fewer.
     pub register_vectors: usize,
     /// Whether a work-item has registers left over to load its next values while it computes.
     pub spare_registers: bool,
@@ -101,6 +117,12 @@ pub struct Architecture {
     pub local_block_io: bool,
     /// Whether a copy from global to local memory can bypass the registers: NVIDIA's `cp.async`.
     pub async_copy: bool,
+    /// On an Intel GPU, what its threads are like.
+    pub xe_thread: Option<XeThread>,
+    /// Whether a sub-group can read, write and prefetch 2D blocks of global memory.
+    pub block_io_2d: bool,
+    /// Whether a work-item can arrive at a barrier, and wait for it later.
+    pub split_barrier: bool,
 }
 
 impl Architecture {
@@ -126,6 +148,9 @@ impl Architecture {
         matrix_unit: None,
         local_block_io: false,
         async_copy: false,
+        xe_thread: None,
+        block_io_2d: false,
+        split_barrier: false,
     };
 
     /// Reads a device's architecture, for kernels in the style of `processor`.
@@ -171,22 +196,45 @@ impl Architecture {
     /// Any vendor may offer Intel's extensions, so they are taken from whoever lists them.
     fn with_intel_features(self, properties: &Properties) -> Self {
         // Intel's GPUs count vector engines as compute units. These share a core's local memory.
-        const ENGINES_PER_XE_CORE: usize = 16;
+        // A driver that does not say how many do is older than the GPUs with 8.
+        let engines_per_core = (properties.eus_per_sub_slice)
+            .filter(|&engines| engines > 0)
+            .unwrap_or(16) as usize;
         let has = |name: &str| properties.extensions.contains(&format!("cl_intel_{name}"));
         let sizes = &properties.sub_group_sizes;
         let sub_groups = has("subgroups") && has("required_subgroup_size");
         let local_block_io = sub_groups && has("subgroups_short") && has("subgroup_local_block_io");
         let is_xe = self.processor == Processor::Gpu && properties.vendor_id == INTEL;
-        let xmx_lanes = (sizes.iter().min())
-            .filter(|lanes| matches!(lanes, 8 | 16))
-            .filter(|_| local_block_io && has("subgroup_matrix_multiply_accumulate"));
+        let smallest = sizes.iter().min().map(|&lanes| lanes as usize);
+        let lanes = smallest.filter(|lanes| sub_groups && matches!(lanes, 8 | 16));
+        let xmx_lanes =
+            lanes.filter(|_| local_block_io && has("subgroup_matrix_multiply_accumulate"));
         Self {
-            cores: (self.cores).div_ceil(if is_xe { ENGINES_PER_XE_CORE } else { 1 }),
+            cores: (self.cores).div_ceil(if is_xe { engines_per_core } else { 1 }),
             shuffles: (sub_groups && sizes.contains(&16)).then_some(Shuffles::Intel),
-            matrix_unit: xmx_lanes.map(|&lanes| MatrixUnit::Xmx {
-                lanes: lanes as usize,
-            }),
+            matrix_unit: xmx_lanes.map(|lanes| MatrixUnit::Xmx { lanes }),
             local_block_io,
+            // No query tells of the large register file, but every GPU with XMX has it.
+            xe_thread: lanes.filter(|_| is_xe).map(|lanes| XeThread {
+                lanes,
+                large_registers: xmx_lanes.is_some(),
+            }),
+            block_io_2d: lanes == Some(16) && has("subgroup_2d_block_io"),
+            split_barrier: has("split_work_group_barrier"),
+            ..self
+        }
+    }
+
+    /// This device, as if it were an Intel GPU with XMX, whose built-ins the kernels emulate.
+    pub(crate) fn posing_as_xe(self, lanes: usize, block_io_2d: bool) -> Self {
+        Self {
+            matrix_unit: Some(MatrixUnit::Xmx { lanes }),
+            xe_thread: Some(XeThread {
+                lanes,
+                large_registers: true,
+            }),
+            block_io_2d,
+            split_barrier: block_io_2d,
             ..self
         }
     }
@@ -226,6 +274,23 @@ mod tests {
             assert_eq!(found.static_local_memory, kib << 10, "{platform} {name}");
             assert_eq!(found.cores, 132);
         }
+    }
+
+    #[test]
+    fn a_b580_has_twenty_cores_of_eight_engines_and_2d_block_io() {
+        let mut b580 = gpu(INTEL, "Level Zero 1.14", 160);
+        b580.eus_per_sub_slice = Some(8);
+        b580.sub_group_sizes = vec![16, 32];
+        b580.extensions = [
+            "subgroups",
+            "required_subgroup_size",
+            "subgroup_2d_block_io",
+        ]
+        .map(|name| format!("cl_intel_{name}"))
+        .into();
+        let found = read(&b580);
+        assert_eq!((found.cores, found.block_io_2d), (20, true));
+        assert_eq!(found.xe_thread.map(|thread| thread.lanes), Some(16));
     }
 
     #[test]

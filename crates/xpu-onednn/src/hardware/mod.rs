@@ -5,5 +5,5 @@
 mod architecture;
 mod quirks;
 
-pub use architecture::{Architecture, MatrixUnit, Processor, Shuffles};
+pub use architecture::{Architecture, MatrixUnit, Processor, Shuffles, XeThread};
 pub use quirks::{Quirk, Quirks};

@@ -44,6 +44,13 @@ pub enum Quirk {
     /// If the compiler knows that a vector's 32-bit indices are small, it may take two neighbouring
     /// lanes for one 64-bit index, and read far outside the buffer.
     SmallIndexLanes,
+    /// A load whose address is the same in every work-item happens even where no work-item gets to
+    /// it: in a short branch that is not taken, and once more after a loop's last round. If the
+    /// branch or the loop's condition guarded that address, the process may crash.
+    UnguardedUniformLoad,
+    /// If an array in a struct argument has an index that is not a constant, each work-item first
+    /// copies the whole struct to private memory.
+    IndexedArgument,
 }
 
 /// The compilers that the list tells apart.
@@ -51,6 +58,7 @@ pub enum Quirk {
 enum Compiler {
     IntelCpu,
     IntelGpu,
+    Llvmpipe,
     Nvidia,
     Pocl,
 }
@@ -58,7 +66,7 @@ enum Compiler {
 impl Quirk {
     /// The list.
     fn compilers(self) -> &'static [Compiler] {
-        use Compiler::{IntelCpu, IntelGpu, Nvidia, Pocl};
+        use Compiler::{IntelCpu, IntelGpu, Llvmpipe, Nvidia, Pocl};
         match self {
             // Seen on 2026.2, in passes that put work-items side by side in a CPU's vectors.
             Self::NegationAcrossBarrier | Self::IntegerMinimum | Self::GroupOfOne => &[IntelCpu],
@@ -73,6 +81,10 @@ impl Quirk {
             Self::VectorTrigonometry => &[Pocl],
             // Seen on PoCL 3.1, but the fault is LLVM 15's, and all four are built on some LLVM.
             Self::GuardedDivision => &[Pocl, IntelCpu, IntelGpu, Nvidia],
+            // Seen on Mesa 26.1, in `visit_load_global` of its code generator for CPUs.
+            Self::UnguardedUniformLoad => &[Llvmpipe],
+            // Seen in the binaries of IGC 2.40.
+            Self::IndexedArgument => &[IntelGpu],
         }
     }
 }
@@ -95,6 +107,7 @@ impl Quirks {
             ("NVIDIA CUDA", _) => Some(Compiler::Nvidia),
             ("Portable Computing Language", _) => Some(Compiler::Pocl),
             ("Intel(R) OpenCL", DeviceType::Cpu) => Some(Compiler::IntelCpu),
+            ("rusticl", _) if properties.name.starts_with("llvmpipe") => Some(Compiler::Llvmpipe),
             (_, DeviceType::Gpu) if is_intels => Some(Compiler::IntelGpu),
             _ => None,
         })
@@ -102,8 +115,13 @@ impl Quirks {
 
     /// Whether kernels for this driver must work around `quirk`.
     pub fn has(self, quirk: Quirk) -> bool {
-        self.0
-            .is_none_or(|compiler| quirk.compilers().contains(&compiler))
+        match self.0 {
+            // No other driver is built on llvmpipe, and its workaround would slow a GPU's loads.
+            None => quirk != Quirk::UnguardedUniformLoad,
+            // Its profile stands for Mesa's GPU drivers, so it keeps what they get as strangers.
+            Some(Compiler::Llvmpipe) => true,
+            Some(compiler) => quirk.compilers().contains(&compiler),
+        }
     }
 }
 
@@ -113,7 +131,7 @@ mod tests {
 
     #[test]
     fn a_driver_is_known_by_its_platform_and_a_stranger_gets_every_workaround() {
-        use Compiler::{IntelCpu, IntelGpu, Nvidia, Pocl};
+        use Compiler::{IntelCpu, IntelGpu, Llvmpipe, Nvidia, Pocl};
         use DeviceType::{Cpu, Gpu};
         let arc = "Intel(R) Arc(TM) B580 Graphics";
         for (platform, name, device_type, compiler) in [
@@ -123,6 +141,7 @@ mod tests {
             ("NVIDIA CUDA", "NVIDIA H100", Gpu, Some(Nvidia)),
             ("Portable Computing Language", arc, Gpu, Some(Pocl)),
             ("rusticl", arc, Gpu, None),
+            ("rusticl", "llvmpipe (LLVM 21.1.8)", Cpu, Some(Llvmpipe)),
             ("Level Zero 1.12", "a new accelerator", Gpu, None),
         ] {
             let mut properties = Properties::default();
@@ -132,7 +151,11 @@ mod tests {
             assert_eq!(quirks, Quirks(compiler), "{name} on {platform}");
             assert_eq!(
                 quirks.has(Quirk::IntegerMinimum),
-                matches!(compiler, Some(IntelCpu) | None)
+                matches!(compiler, Some(IntelCpu | Llvmpipe) | None)
+            );
+            assert_eq!(
+                quirks.has(Quirk::UnguardedUniformLoad),
+                compiler == Some(Llvmpipe)
             );
         }
     }

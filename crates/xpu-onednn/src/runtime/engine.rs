@@ -30,6 +30,16 @@ pub enum Dispatch {
     /// For this crate's tests: XMX without its self-check, on a driver that builds but cannot run.
     #[doc(hidden)]
     UncheckedXmx,
+    /// For this crate's tests: as `EmulatedXmx`, with every choice.
+    #[doc(hidden)]
+    Emulated {
+        lanes: u32,
+        /// Whether it also has 2D block I/O, as Xe2 does.
+        blocks: bool,
+        /// The built-in of `emulation.cl` that gets a wrong layout, such as `READ`.
+        planted: Option<&'static str>,
+        self_check: bool,
+    },
 }
 
 /// What all handles to one device's engine share.

@@ -8,6 +8,7 @@ use xpu_core::{BuildOptions, Device, Kernel, Program};
 
 use crate::desc::data_type::DataType;
 use crate::error::Result;
+use crate::hardware::{Quirk, Quirks};
 use crate::runtime::sync::lock;
 
 /// OpenCL C files that are compiled as one, in order: shared headers, then the kernels.
@@ -21,7 +22,10 @@ pub(crate) struct Source {
 /// so pass shapes as kernel arguments instead.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 #[must_use]
-pub(crate) struct Defines(String);
+pub(crate) struct Defines {
+    text: String,
+    large_registers: bool,
+}
 
 impl Defines {
     pub(crate) fn new() -> Self {
@@ -30,13 +34,20 @@ impl Defines {
 
     pub(crate) fn set(mut self, name: &str, value: impl Display) -> Self {
         // Writing to a `String` cannot fail.
-        let _ = writeln!(self.0, "#define {name} {value}");
+        let _ = writeln!(self.text, "#define {name} {value}");
         self
     }
 
     /// Appends all of `more`.
     pub(crate) fn and(mut self, more: &Self) -> Self {
-        self.0.push_str(&more.0);
+        self.text.push_str(&more.text);
+        self.large_registers |= more.large_registers;
+        self
+    }
+
+    /// Whether to build for Intel's large register file, which only its GPU compiler knows.
+    pub(crate) fn large_registers(mut self, on: bool) -> Self {
+        self.large_registers = on;
         self
     }
 
@@ -87,9 +98,15 @@ impl ProgramCache {
                 );
                 // PoCL prints its count of warnings, here about wide vectors' ABI, on standard
                 // error.
-                let options = BuildOptions::new().flag("-w").exact_division();
-                let program =
-                    device.compile_with(&(defines.0.clone() + &source.files.concat()), &options)?;
+                let mut options = BuildOptions::new().flag("-w").exact_division();
+                if Quirks::of(device.properties()).has(Quirk::UnguardedUniformLoad) {
+                    options = options.define("UNGUARDED_UNIFORM_LOAD", 1);
+                }
+                if defines.large_registers {
+                    options = options.flag("-cl-intel-256-GRF-per-thread");
+                }
+                let program = device
+                    .compile_with(&(defines.text.clone() + &source.files.concat()), &options)?;
                 absent.insert(BuiltProgram {
                     program,
                     kernels: HashMap::new(),
@@ -109,7 +126,7 @@ impl ProgramCache {
         let entries = lock(&self.0).clone().into_iter();
         entries
             .filter_map(|((name, defines), entry)| {
-                Some((name, defines.0, lock(&entry).as_ref()?.program.clone()))
+                Some((name, defines.text, lock(&entry).as_ref()?.program.clone()))
             })
             .collect()
     }

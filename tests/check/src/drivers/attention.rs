@@ -142,6 +142,9 @@ pub(super) fn check(bench: &mut Bench<'_>) -> Result<()> {
             ),
         }
     }
+    if let Some(tiling) = case.get("tiling") {
+        builder = builder.force_tiling(&tiling.to_lowercase());
+    }
     let primitive = builder.build(bench.engine())?;
     let scale = scale.unwrap_or((q[3] as f32).powf(-0.5));
     let inputs = [&query, &key, &value];

@@ -67,6 +67,9 @@ pub(super) fn check(bench: &mut Bench<'_>) -> Result<()> {
         expected = Binary::ADD.after(expected, &bias.data)?;
         builder = builder.bias(&bias.desc);
     }
+    if let Some(tiling) = case.get("tiling") {
+        builder = builder.force_tiling(&tiling.to_lowercase());
+    }
     let chain = Chain::new(bench, &mut dst, rank - 1, expected)?;
     let inputs: Vec<_> = [&src, &weights]
         .into_iter()

@@ -88,6 +88,9 @@ pub(super) fn convolution(bench: &mut Bench<'_>) -> Result<()> {
         expected = Binary::ADD.after(expected, &per_channel)?;
         builder = builder.bias(&bias.desc);
     }
+    if let Some(tiling) = case.get("tiling") {
+        builder = builder.force_tiling(&tiling.to_lowercase());
+    }
     let chain = Chain::new(bench, &mut dst, 1, expected)?;
     let inputs: Vec<_> = [&src, &weights]
         .into_iter()

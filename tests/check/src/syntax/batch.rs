@@ -14,7 +14,7 @@ use super::{case::Case, words};
 /// Options that every driver reads.
 const COMMON: &[&str] = &[
     "dt", "sdt", "ddt", "stag", "dtag", "tag", "strides", "dir", "mb", "offset", "memory",
-    "dispatch", "data",
+    "dispatch", "plant", "data",
 ];
 
 /// Options that steer libdnnl's or benchdnn's own machinery, and ask for no other result.

@@ -18,6 +18,8 @@ pub(super) fn cases() -> Vec<Case> {
     ]
 }
 
+pub(super) const BLOCK_IO_2D: &str = "cl_intel_subgroup_2d_block_io";
+
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Instruction {
     /// With the compute capability: 90 for `sm_90`.

@@ -4,10 +4,10 @@ use anyhow::ensure;
 use xpu_core::Device;
 use xpu_onednn::DataType::{Bf16, F32};
 use xpu_onednn::{Arg, Attention, Convolution, DataType, Engine, Matmul};
-use xpu_tests::{Case, Result, cases};
+use xpu_tests::{Case, Result, can_emulate_xmx, cases};
 
 use super::cost::Cost;
-use super::xmx::{can_emulate, emulating};
+use super::xmx::{EMULATION, emulating};
 use crate::support::{check_constant, desc, engines, typed};
 
 pub(super) fn cases() -> Vec<Case> {
@@ -16,9 +16,7 @@ pub(super) fn cases() -> Vec<Case> {
         of_every_family.many_builds().large(),
         of_convolution.many_builds().large(),
         of_attention.many_builds().large(),
-        on_emulated_xmx
-            .large()
-            .needs("sub-groups for emulating XMX", can_emulate),
+        on_emulated_xmx.large().needs(EMULATION, can_emulate_xmx),
     ]
 }
 
@@ -102,7 +100,7 @@ fn of_attention(device: &Device) -> Result<()> {
 
 /// Emulation is slow, so these sums are only just long.
 fn on_emulated_xmx(device: &Device) -> Result<()> {
-    let engine = emulating(device, 16, false);
+    let engine = emulating(device, 16);
     let name = matmul(&engine, [8, 8, 100_000], Bf16, "ab")?;
     ensure!(name == "ocl:gemm:xmx", "{name} ran");
     attention(&engine, 33_000, Bf16)

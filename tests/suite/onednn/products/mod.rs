@@ -10,13 +10,19 @@ mod instructions;
 mod long_sums;
 mod matmul;
 mod mixed_types;
+mod self_checks;
 mod tilings;
 mod tuning;
+mod undefined;
 mod xmx;
 
 use xpu_tests::Case;
 
-pub(crate) use tuning::ROLES;
+use crate::child::Role;
+
+pub(crate) fn roles() -> Vec<Role> {
+    [self_checks::ROLES, tuning::ROLES].concat()
+}
 
 pub(crate) fn cases() -> Vec<Case> {
     [
@@ -28,8 +34,10 @@ pub(crate) fn cases() -> Vec<Case> {
         long_sums::cases(),
         matmul::cases(),
         mixed_types::cases(),
+        self_checks::cases(),
         tilings::cases(),
         tuning::cases(),
+        undefined::cases(),
         xmx::cases(),
     ]
     .concat()

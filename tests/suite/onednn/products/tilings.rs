@@ -8,9 +8,8 @@ use xpu_onednn::{Attention, Causal, Convolution, DataType, Dispatch, Engine, Mat
 use xpu_tests::{Case, Result, cases};
 
 use super::cost::Cost;
-use super::instructions::{Instruction, instruction};
+use super::instructions::{BLOCK_IO_2D, Instruction, instruction};
 use super::matmul::check_matmul_with_tiling;
-use super::xmx::{can_emulate, emulating};
 use super::{attention, convolution};
 use crate::support::{desc, refused, second_handle, typed};
 
@@ -47,19 +46,29 @@ fn engine_and_type(
     // A real GPU ignores `Dispatch::Cpu` for these primitives.
     let cpu = (properties.device_type != DeviceType::Gpu).then(|| with(Dispatch::Cpu));
     let has_16_lanes = properties.simd_width >= Some(16);
-    let xmx = |lanes| match instruction(device) {
-        Some(Instruction::Xmx(own)) => (own == lanes).then(|| with(Dispatch::Auto)),
-        Some(Instruction::Mma(_)) | None => {
-            can_emulate(device).then(|| emulating(device, lanes, false))
-        }
+    // The conformance suite runs Intel's tilings under emulation, so here only its GPUs do. They go
+    // without self-checks, which build programs of their own.
+    let xe = |is_own: bool| {
+        (properties.device_type == DeviceType::Gpu && is_own).then(|| with(Dispatch::UncheckedXmx))
+    };
+    let xmx = |lanes| instruction(device) == Some(Instruction::Xmx(lanes));
+    let broadcast = |lanes| {
+        let smallest = properties.sub_group_sizes.iter().min();
+        let has_them = device.has_extension("cl_intel_subgroups") && smallest == Some(&lanes);
+        // The largest tile for sub-groups of 8 needs the large register file, which comes with XMX.
+        let has_room = [m, n] != [128, 128] || xmx(lanes);
+        xe(has_them && has_room)
     };
     let (variant, _) = name.split_once(':').context("a variant's name")?;
     let (engine, data_type) = match variant {
+        "fma" if name.ends_with("-xe8") => (broadcast(8), F32),
+        "fma" if name.ends_with("-xe16") => (broadcast(16), F32),
         "fma" => (Some(with(Dispatch::Gpu)), F32),
         "cpu8" => (cpu.filter(|_| !has_16_lanes), F32),
         "cpu16" => (cpu.filter(|_| has_16_lanes), F32),
-        "xmx8" => (xmx(8), F16),
-        "xmx16" => (xmx(16), Bf16),
+        "xmx8" => (xe(xmx(8)), F16),
+        "xmx16" => (xe(xmx(16)), Bf16),
+        "xmx2d" => (xe(device.has_extension(BLOCK_IO_2D)), F16),
         "mma" => {
             // Only the data centre GPUs have the 144 KiB of local memory that the largest takes.
             let fits = |capability| [m, n] != [128, 256] || matches!(capability, 80 | 90 | 100);
@@ -125,7 +134,7 @@ fn force_each(
     Ok(())
 }
 
-/// Of a kernel with a sum post-op, which the self-check's kernels lack.
+/// Of a kernel with a sum post-op.
 const WITH_POST_OPS: &str = "POST_OPS_READ_DST 1";
 
 impl Forced {
@@ -171,10 +180,11 @@ fn of_convolution(device: &Device) -> Result<()> {
         let [m, n, k] = forced.tile;
         // The pixels of two images are the rows, and k is nine taps of the input channels. An odd
         // number of output channels takes the stores that are not vectors.
+        let in_blocks = forced.name.starts_with("xmx2d");
         convolution::Layer {
             data_types: [forced.data_type; 3],
             groups: 1,
-            channels: [k / 4 + 1, 2 * n + 3],
+            channels: [if in_blocks { 32 } else { k / 4 + 1 }, 2 * n + 3],
             axes: &[[m / 7 + 1, 3, 1, 0, 1, 1], [7, 3, 1, 0, 1, 1]],
             tags: ["nhwc", "any", "nhwc"],
             post_ops: true,
@@ -187,10 +197,10 @@ fn of_convolution(device: &Device) -> Result<()> {
 fn of_attention(device: &Device) -> Result<()> {
     force_each(device, Attention::tilings(), "MASK_TYPE", |forced| {
         let [queries, keys, depth] = forced.tile;
-        // One family holds both depths whole. The others loop over the keys' depth, and cut the
+        // Some kernels hold both depths whole. The others loop over the keys' depth, and cut the
         // values' depth into parts as wide as a tile of keys.
-        let depths = match forced.implementation {
-            "ocl:fused:mma" => [depth - 3, depth - 8],
+        let depths = match (forced.implementation, keys) {
+            ("ocl:fused:mma", _) | ("ocl:fused:xmx", ..64) => [depth - 3, depth - 8],
             _ => [2 * depth + 3, keys + 5],
         };
         attention::Layer {

@@ -7,33 +7,24 @@ use anyhow::{Context, ensure};
 use xpu_core::{Device, Program};
 use xpu_onednn::DataType::{Bf16, F16};
 use xpu_onednn::{Attention, Convolution, Dispatch, Engine, Matmul};
-use xpu_tests::{Case, Result, cases, executes};
+use xpu_tests::{Case, Result, can_emulate_xmx, cases, executes};
 
 use super::cost::Cost;
+use super::instructions::BLOCK_IO_2D;
 use super::matmul::check_matmul;
 use super::{attention, convolution};
 use crate::support::{desc, typed};
 
-pub(super) const BLOCK_READS: &str = "Intel's sub-groups of 8 and 16, with local block reads";
-
-pub(super) fn can_emulate(device: &Device) -> bool {
-    let sizes = &device.properties().sub_group_sizes;
-    device.has_extension("cl_intel_subgroup_local_block_io")
-        && sizes.contains(&8)
-        && sizes.contains(&16)
-}
+pub(super) const EMULATION: &str = "sub-groups for emulating XMX";
 
 pub(super) fn cases() -> Vec<Case> {
     cases![
         emulated_on_8_lanes
             .many_builds()
-            .needs(BLOCK_READS, can_emulate),
+            .needs(EMULATION, can_emulate_xmx),
         emulated_on_16_lanes
             .many_builds()
-            .needs(BLOCK_READS, can_emulate),
-        a_wrong_instruction_is_not_used
-            .many_builds()
-            .needs(BLOCK_READS, can_emulate),
+            .needs(EMULATION, can_emulate_xmx),
         every_family_builds.builds_only(),
         it_becomes_dpas_without_spills.builds_only().needs(
             "a capture profile with XMX",
@@ -44,12 +35,15 @@ pub(super) fn cases() -> Vec<Case> {
     ]
 }
 
-pub(super) fn emulating(device: &Device, lanes: u32, faulty: bool) -> Engine {
-    Engine::of(device).with_dispatch(Dispatch::EmulatedXmx { lanes, faulty })
+pub(super) fn emulating(device: &Device, lanes: u32) -> Engine {
+    Engine::of(device).with_dispatch(Dispatch::EmulatedXmx {
+        lanes,
+        faulty: false,
+    })
 }
 
 fn emulated_on_8_lanes(device: &Device) -> Result<()> {
-    let engine = emulating(device, 8, false);
+    let engine = emulating(device, 8);
     let layer = convolution::Layer {
         data_types: [F16; 3],
         ..convolution::LAYER
@@ -59,7 +53,7 @@ fn emulated_on_8_lanes(device: &Device) -> Result<()> {
 }
 
 fn emulated_on_16_lanes(device: &Device) -> Result<()> {
-    let engine = emulating(device, 16, false);
+    let engine = emulating(device, 16);
     let [src, weights, dst] = [[40, 72], [72, 24], [40, 24]].map(|dims| typed(&dims, Bf16, "ab"));
     ensure!(check_matmul(&engine, [&src, &weights, &dst], None)? == "ocl:gemm:xmx");
     let layer = attention::Layer {
@@ -69,12 +63,6 @@ fn emulated_on_16_lanes(device: &Device) -> Result<()> {
         ..attention::LAYER
     };
     ensure!(layer.check(&engine)? == "ocl:fused:xmx");
-    Ok(())
-}
-
-fn a_wrong_instruction_is_not_used(device: &Device) -> Result<()> {
-    let square = typed(&[32, 32], Bf16, "ab");
-    ensure!(check_matmul(&emulating(device, 8, true), [&square; 3], None)? == "ocl:gemm:fma");
     Ok(())
 }
 
@@ -139,18 +127,26 @@ fn it_becomes_dpas_without_spills(device: &Device) -> Result<()> {
         typed(&[32, 128, 56, 56], Bf16, "any"),
         typed(&[128, 128, 3, 3], Bf16, "any"),
     );
-    let heads = typed(&[1, 1, 64, 64], Bf16, "abcd");
     Matmul::builder(&large, &large, &large).build(&engine)?;
     Matmul::builder(&small, &small, &small).build(&engine)?;
     Convolution::builder(&image, &filters, &image)
         .padding([1, 1], [1, 1])
         .build(&engine)?;
-    Attention::builder(&heads, &heads, &heads, &heads).build(&engine)?;
 
-    let of_this_device = format!("xmx{lanes}:");
+    let staged = format!("xmx{lanes}:");
+    let has_blocks = device.has_extension(BLOCK_IO_2D);
+    let is_own = |name: &str| name.starts_with(&staged) || has_blocks && name.starts_with("xmx2d:");
     for (_, tiling, _) in Matmul::tilings() {
-        if tiling.starts_with(&of_this_device) {
+        if is_own(&tiling) {
             Matmul::builder(&large, &large, &large)
+                .force_tiling(&tiling)
+                .build(&engine)?;
+        }
+    }
+    for (_, tiling, [_, _, depth]) in Attention::tilings() {
+        if is_own(&tiling) {
+            let heads = typed(&[1, 1, 64, depth], F16, "abcd");
+            Attention::builder(&heads, &heads, &heads, &heads)
                 .force_tiling(&tiling)
                 .build(&engine)?;
         }
@@ -159,24 +155,26 @@ fn it_becomes_dpas_without_spills(device: &Device) -> Result<()> {
     let programs: Vec<_> = engine
         .programs()
         .into_iter()
-        .filter(|(name, ..)| name.ends_with("_xmx"))
+        .filter(|(name, ..)| name.contains("_xmx"))
         .collect();
     ensure!(
         programs.len() >= 4,
         "only {} programs use XMX",
         programs.len()
     );
-    let target = if lanes == 8 { "dg2-g10" } else { "pvc" };
+    let mut faults = String::new();
     for (name, settings, program) in programs {
-        let text = disassemble(&program, target)?;
-        ensure!(
-            text.contains("dpas.8x8"),
-            "{name} has no dpas with\n{settings}"
-        );
-        ensure!(!spills(&text), "{name} spills with\n{settings}");
+        let (text, settings) = (disassemble(&program)?, settings.replace("\n#define", ","));
+        if !text.contains("dpas.8x") {
+            faults += &format!("{name} has no dpas with {settings}");
+        }
+        if spills(&text) {
+            faults += &format!("{name} spills with {settings}");
+        }
     }
+    ensure!(faults.is_empty(), "{faults}");
     ensure!(
-        spills(&disassemble(&device.compile(SPILLING)?, target)?),
+        spills(&disassemble(&device.compile(SPILLING)?)?),
         "spills go unnoticed"
     );
     Ok(())
@@ -191,20 +189,18 @@ const SPILLING: &str = "kernel void spilling(global float16 *p, int n) {
 
 /// A kernel that spills asks for scratch space: by patch token 18, or in a newer binary's metadata.
 fn spills(text: &str) -> bool {
-    ["Token 18\n", "MEDIA_VFE_STATE", "spill_fill_space"]
+    ["Token 18\n", "MEDIA_VFE_STATE", "per_thread_memory_buffers"]
         .iter()
         .any(|sign| text.contains(sign))
 }
 
 /// Every file that `ocloc disasm` writes.
-fn disassemble(program: &Program, target: &str) -> Result<String> {
+fn disassemble(program: &Program) -> Result<String> {
     let folder = tempfile::tempdir()?;
     fs::write(folder.path().join("program"), program.binary()?)?;
     let mut ocloc = Command::new("ocloc");
     ocloc
-        .args([
-            "disasm", "-file", "program", "-dump", "dump", "-device", target,
-        ])
+        .args(["disasm", "-file", "program", "-dump", "dump"])
         .current_dir(&folder);
     let output = ocloc.output().context("cannot run ocloc")?;
     ensure!(

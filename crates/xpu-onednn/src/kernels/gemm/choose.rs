@@ -5,7 +5,7 @@ use super::launch::Scheduled;
 use super::loader::Loader;
 use super::product::Gemm;
 use super::schedule::Schedule;
-use super::{forced, self_check, tuning};
+use super::{forced, known_product, tuning};
 use crate::error::Result;
 use crate::framework::{Implementation, Plan, Planned, Problem, Refusal, Target, require};
 
@@ -62,8 +62,8 @@ pub(crate) fn select(
     first_supported(target, family.variants, |variant| variant, loaders)
 }
 
-/// The first of `options` whose variant supports this device and these factors, provided that it
-/// passes its self-check. If there is none, the reason is the last one's.
+/// The first of `options` whose variant supports this device and these factors. If there is none,
+/// the reason is the last one's.
 pub(crate) fn first_supported<T: Copy>(
     target: &Target,
     options: &[T],
@@ -75,9 +75,7 @@ pub(crate) fn first_supported<T: Copy>(
             .check_support(target, loaders)
             .map(|()| option)
     };
-    let option = first_suitable(options, supported, "it has no kernels")?;
-    self_check::require_passed(target, variant_of(option), loaders)?;
-    Ok(option)
+    first_suitable(options, supported, "it has no kernels")
 }
 
 /// Appends the launches of `gemm`, with the best schedule that the device can run.
@@ -93,6 +91,7 @@ pub(crate) unsafe fn append(
     gemm: &Gemm,
     forced_tiling: Option<&str>,
 ) -> Planned<()> {
+    variant.check_factors(plan, target, gemm)?;
     let mut schedules = cheapest_first(target, variant, gemm);
     if let Some(name) = forced_tiling {
         schedules.retain(|schedule| variant.tiling_name(&schedule.tiling) == name);
@@ -103,12 +102,17 @@ pub(crate) unsafe fn append(
     }
     tuning::put_fastest_first(target, variant, gemm, &mut schedules);
     let append = |&schedule: &Schedule| {
-        // SAFETY: the caller's contract, and the schedule is the variant's own for this product.
+        let vet = &|stores_whole| {
+            known_product::require_right(target, variant, gemm, schedule, stores_whole)
+        };
+        // SAFETY: the caller's contract, the factors are checked, and the schedule is the
+        // variant's own.
         unsafe {
             Scheduled {
                 gemm,
                 variant,
                 schedule,
+                vet,
             }
             .append(plan, target)
         }

@@ -10,7 +10,7 @@ use super::runs;
 use super::schedule::Estimate;
 use super::tiling::Tiling;
 use crate::error::Result;
-use crate::framework::{Planned, Target, require};
+use crate::framework::{Plan, Planned, Target, require};
 use crate::runtime::program::{Defines, Source};
 
 /// The GEMM kernels that are built on one instruction or technique, such as XMX. Each family is an
@@ -29,9 +29,9 @@ pub(crate) struct Family {
 /// # Safety
 /// [`source`](Self::source) must have a kernel `gemm` with the parameters of `cl/gemm.cl`. It is
 /// launched with one work-group for each tile, batch and split of a schedule. The tiling is one
-/// that [`estimate`](Self::estimate) accepted or [`self_checks`](Self::self_checks) listed, and the
-/// tile is the estimate's or the whole tiling's. The kernel must then read only inside the factors,
-/// and write only the results, each from one work-item.
+/// that [`estimate`](Self::estimate) accepted for a product of the same kind, the tile is the
+/// estimate's or the whole tiling's, and [`check_factors`](Self::check_factors) has passed. The
+/// kernel must then read only inside the factors, and write only the results, each from one work-item.
 pub(crate) unsafe trait Variant: Sync {
     /// Starts the names of its tilings, and its classes in tuning files, so it must never change.
     fn name(&self) -> &'static str;
@@ -41,6 +41,11 @@ pub(crate) unsafe trait Variant: Sync {
 
     /// Refuses a matmul whose M and N do not suit the kernels.
     fn check_extents(&self, _extents: [usize; 2]) -> Planned<()> {
+        Ok(())
+    }
+
+    /// Refuses factors that are in chunks, but that the kernels still cannot read.
+    fn check_factors(&self, _plan: &mut Plan, _target: &Target, _gemm: &Gemm) -> Planned<()> {
         Ok(())
     }
 
@@ -76,11 +81,16 @@ pub(crate) unsafe trait Variant: Sync {
     }
 
     /// The program that has the kernel `gemm`.
-    fn source(&self) -> &'static Source;
+    fn source(&self, tiling: &Tiling) -> &'static Source;
 
     /// Adds the settings of the variant's own `.cl` files to those that every kernel gets.
     fn define(&self, _target: &Target, _loaders: [Loader; 2], defines: Defines) -> Defines {
         defines
+    }
+
+    /// Whether the kernel needs Intel's large register file. With [`runs`] it holds its sums twice.
+    fn needs_large_registers(&self, _tiling: &Tiling, _has_runs: bool) -> bool {
+        false
     }
 
     /// How the kernel writes its results to `dst`.
@@ -98,9 +108,9 @@ pub(crate) unsafe trait Variant: Sync {
         target.kernel(source, name, defines)
     }
 
-    /// What a device must compute as the general kernel does, before it may use this variant.
-    fn self_checks(&self, _target: &Target) -> Vec<SelfCheck> {
-        Vec::new()
+    /// Whether a device must show that each kernel works before it is used: see `self_check.rs`.
+    fn needs_self_check(&self) -> bool {
+        false
     }
 }
 
@@ -112,6 +122,8 @@ pub(crate) struct Stores {
     pub aligned_vectors: bool,
     /// Whether neighbouring work-items take neighbouring rows, rather than columns: `DST_ALONG_M`.
     pub along_m: bool,
+    /// Whether the kernel can use `DST_BLOCKS`, where the destination is a surface for 2D block I/O.
+    pub blocks: bool,
 }
 
 impl Stores {
@@ -121,15 +133,9 @@ impl Stores {
             width,
             aligned_vectors: false,
             along_m: false,
+            blocks: false,
         }
     }
-}
-
-/// One kernel to check on a product that is slightly larger than its tile.
-pub(crate) struct SelfCheck {
-    pub tiling: Tiling,
-    /// Whether A and B lie along k.
-    pub along_k: [bool; 2],
 }
 
 impl dyn Variant {

@@ -35,6 +35,10 @@ impl Divisor {
         shift: 0,
     };
 
+    pub(crate) fn value(self) -> usize {
+        self.value as usize
+    }
+
     pub(crate) fn new(value: usize) -> Planned<Self> {
         let value = extent_as_u32(value.max(1))?;
         let shift = value.next_power_of_two().ilog2();

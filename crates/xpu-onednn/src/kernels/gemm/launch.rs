@@ -8,6 +8,7 @@ use super::product::{Destination, Gemm};
 use super::runs;
 use super::schedule::Schedule;
 use super::sources::{self, program};
+use super::surface::Surface;
 use crate::desc::MemoryDesc;
 use crate::desc::data_type::DataType;
 use crate::framework::{Launch, Plan, Planned, Target, require};
@@ -24,6 +25,8 @@ pub(super) struct Scheduled<'a> {
     pub gemm: &'a Gemm,
     pub variant: &'static dyn Variant,
     pub schedule: Schedule,
+    /// Refuses a kernel that may not be used. It is told whether that stores whole vectors or blocks.
+    pub vet: &'a dyn Fn(bool) -> Planned<()>,
 }
 
 impl Scheduled<'_> {
@@ -32,7 +35,8 @@ impl Scheduled<'_> {
     /// # Safety
     /// The extents, pitches, windows and strides must stay inside their tensors, and give each
     /// result its own element. The variant must support the device and the factors, which must be
-    /// readable in its chunks, and the schedule must be one that its kernel can run on them.
+    /// readable in its chunks and have passed its `check_factors` for this plan. The schedule must be
+    /// one that its kernel can run on them.
     pub(super) unsafe fn append(&self, plan: &mut Plan, target: &Target) -> Planned<()> {
         let Self { gemm, schedule, .. } = self;
         let geometry = self.geometry(&gemm.dst, gemm.batch.strides[2])?;
@@ -109,6 +113,7 @@ impl Scheduled<'_> {
                     tile,
                     splits,
                 },
+            vet,
         } = *self;
         let group_size = variant.group_size(&tiling);
         let tiles = gemm.extents[0].div_ceil(tile[0]) * gemm.extents[1].div_ceil(tile[1]);
@@ -138,12 +143,27 @@ impl Scheduled<'_> {
             .flag("A_ALONG_K", gemm.a.along_k)
             .flag("B_ALONG_K", gemm.b.along_k)
             .flag("DST_ALONG_M", stores.along_m);
-        let defines = dst.define(defines, gemm.spatial_axes(), aligned_vectors);
+        let mut defines = dst.define(defines, gemm.spatial_axes(), aligned_vectors);
+        let mut in_blocks = false;
+        if stores.blocks {
+            let results = Surface {
+                tensor: &dst.tensor,
+                width: gemm.extents[1],
+                height: gemm.extents[0],
+                pitch: geometry.dst_row,
+                starts: &[&geometry.dst_batch[..], &[geometry.dst_split]].concat(),
+            };
+            in_blocks = dst.column_stride == 1 && results.check(plan, target).is_ok();
+            defines = defines.flag("DST_BLOCKS", in_blocks);
+        }
+        vet(aligned_vectors || in_blocks)?;
         let limit = variant.plain_sum_limit(&tiling, splits);
         let defines = runs::define(defines, gemm.extents[2], limit);
+        let large = variant.needs_large_registers(&tiling, gemm.extents[2] > limit);
+        let defines = target.with_large_registers(defines, large);
         let kernel = variant.kernel(
             target,
-            (variant.source(), "gemm"),
+            (variant.source(&tiling), "gemm"),
             &tiling,
             gemm.loaders(),
             defines,

@@ -4,9 +4,10 @@
 //!
 //! | Step | Module |
 //! |-|-|
-//! | Find the family's variant for this device and these types | `choose`, `self_check` |
+//! | Find the family's variant for this device and these types | `choose` |
 //! | Copy any factor that cannot be read in aligned chunks | `operand` |
 //! | Rank the variant's tilings | `schedule`, `tuning` |
+//! | Try a kernel that has not run on its hardware | `self_check`, `known_product` |
 //! | Build the kernel, and append its launches | `launch` |
 //!
 //! `families` has one module for each family. Most share one main loop, which `cl/tile.cl` maps.
@@ -17,6 +18,7 @@ mod family;
 pub(crate) mod forced;
 mod general;
 mod geometry;
+mod known_product;
 mod launch;
 mod loader;
 mod operand;
@@ -24,9 +26,11 @@ mod pipeline;
 mod probe;
 mod product;
 pub(crate) mod runs;
+pub(crate) mod samples;
 mod schedule;
-mod self_check;
+pub(crate) mod self_check;
 pub(crate) mod sources;
+mod surface;
 mod tiling;
 mod tuning;
 mod tuning_file;
@@ -37,7 +41,10 @@ pub(crate) use family::{Family, Variant};
 pub(crate) use general::general;
 pub(crate) use geometry::{Batch, Divisor, Geometry, Windows, extent_as_u32};
 pub(crate) use loader::{Loader, check_floats};
-pub(crate) use operand::{Detour, Factor, chunked_copy, has_chunks, in_chunks, with_writable_dst};
+pub(crate) use operand::{
+    Detour, Factor, chunked_copy, copy_keeping_broadcasts, has_chunks, in_chunks, with_writable_dst,
+};
 pub(crate) use product::{Destination, Gemm};
+pub(crate) use surface::Surface;
 pub(crate) use tiling::Tiling;
 pub use tuning::set_autotune;

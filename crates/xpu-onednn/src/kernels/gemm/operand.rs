@@ -39,8 +39,7 @@ pub(crate) fn has_chunks(
             || (0..dims.len()).all(keeps_alignment) && plan.assume_aligned(tensor, target.aligned))
 }
 
-/// `tensor` if it can be read in chunks along `axis`, or else a [`chunked_copy`] of it. Other
-/// axes that are broadcast stay so: the copy has one position on them.
+/// `tensor` if it can be read in chunks along `axis`, or else a copy that can.
 pub(crate) fn in_chunks(
     plan: &mut Plan,
     target: &Target,
@@ -51,6 +50,17 @@ pub(crate) fn in_chunks(
     if tensor.desc.is_empty() || has_chunks(plan, target, tensor, axis, chunk) {
         return Ok(tensor.clone());
     }
+    copy_keeping_broadcasts(plan, target, tensor, axis, chunk)
+}
+
+/// A [`chunked_copy`] in which other axes that are broadcast stay so: it has one position on them.
+pub(crate) fn copy_keeping_broadcasts(
+    plan: &mut Plan,
+    target: &Target,
+    tensor: &Tensor,
+    axis: usize,
+    chunk: usize,
+) -> Planned<Tensor> {
     let (dims, strides) = (tensor.desc.dims(), tensor.desc.strides());
     let is_broadcast = |other| other != axis && strides[other] == 0 && tensor.desc.is_plain();
     let distinct: Dims = (0..dims.len())
@@ -103,7 +113,7 @@ struct Pad {
     lines: Loops,
     length: u64,
     stride: u64,
-    chunks_per_line: u32,
+    vectors_per_line: u32,
     items: u32,
 }
 
@@ -119,8 +129,10 @@ fn pad(
     let others = (0..src.desc.rank()).filter(|&other| other != axis);
     let lines = suitable(Nest::over(&[&dst.desc, &src.desc], others), "it is blocked")?;
     let length = src.desc.dims()[axis];
-    let chunks_per_line = length.div_ceil(chunk);
-    let items = chunks_per_line * lines.count();
+    // OpenCL's widest vector.
+    let width = chunk.min(16);
+    let vectors_per_line = length.next_multiple_of(chunk) / width;
+    let items = vectors_per_line * lines.count();
     require!(
         items <= 1 << 31,
         "padding it needs more than 2^31 work-items"
@@ -129,17 +141,17 @@ fn pad(
         lines: suitable(lines.loops(), "too many axes do not merge")?,
         length: length as u64,
         stride: src.desc.strides()[axis] as u64,
-        chunks_per_line: chunks_per_line as u32,
+        vectors_per_line: vectors_per_line as u32,
         items: items as u32,
     };
     let defines = target
-        .defines_for_width(chunk)
+        .defines_for_width(width)
         .data_type("SRC_TYPE", src.desc.data_type())
         .data_type("DST_TYPE", dst.desc.data_type());
     let kernel = target.kernel(&PAD, "pad", &defines)?;
     let grid = target.grid(&kernel, items);
-    // SAFETY: each item reads inside its line, and writes one chunk of scratch memory whose lines
-    // are `chunks_per_line` aligned chunks long.
+    // SAFETY: each item reads inside its line, and writes one vector of scratch memory whose lines
+    // are `vectors_per_line` aligned vectors long.
     unsafe { plan.push(Launch::new(kernel, grid).read(src).write(dst).value(values)) };
     Ok(())
 }

@@ -20,8 +20,10 @@ pub(crate) const CPU_PIPELINE: &str = concat!(
     include_str!("cl/cursor.cl"),
     include_str!("cl/pipeline_cpu.cl")
 );
+/// Which tile a work-group has, after [`OUTPUT`].
+pub(super) const SHARE: &str = include_str!("cl/share.cl");
 /// The kernel `gemm`, around `multiply`.
-pub(super) const KERNEL: &str = include_str!("cl/gemm.cl");
+pub(super) const KERNEL: &str = concat!(include_str!("cl/share.cl"), include_str!("cl/gemm.cl"));
 
 /// A program of these files, after the headers that every GEMM kernel needs.
 macro_rules! program {

@@ -46,7 +46,19 @@ impl Tiling {
         }
     }
 
+    /// Sets the `suffix`.
+    pub(super) const fn named(self, suffix: &'static str) -> Self {
+        Self { suffix, ..self }
+    }
+
     pub(super) fn part_count(&self) -> usize {
         self.parts[0] * self.parts[1]
+    }
+
+    /// The sums that each lane holds, if a part is a sub-group of `lanes`. On an Intel GPU each takes a
+    /// register. With runs a lane holds them twice.
+    pub(super) fn sums_for_a_lane(&self, lanes: usize, has_runs: bool) -> usize {
+        let once = self.m * self.n / (self.part_count() * lanes);
+        if has_runs { 2 * once } else { once }
     }
 }

@@ -7,26 +7,19 @@ use std::sync::{LazyLock, Mutex};
 use xpu_core::Device;
 
 use super::family::Variant;
+use super::known_product;
 use super::loader::Loader;
-use super::probe::Probe;
+use super::probe::{Probe, Shape};
 use super::product::Gemm;
 use super::schedule::Schedule;
 use super::tuning_file::{self, Table};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::framework::Target;
 use crate::runtime::environment;
 use crate::runtime::sync::lock;
 
-static ENABLED: LazyLock<AtomicBool> = LazyLock::new(|| {
-    let parse = |text: &str| match text.to_ascii_lowercase().as_str() {
-        "1" | "on" | "true" => Ok(true),
-        "0" | "off" | "false" => Ok(false),
-        _ => Err("expected 0 or 1"),
-    };
-    environment::setting("XPU_AUTOTUNE", parse)
-        .unwrap_or(false)
-        .into()
-});
+static ENABLED: LazyLock<AtomicBool> =
+    LazyLock::new(|| environment::switch("XPU_AUTOTUNE").unwrap_or(false).into());
 
 /// Held while measuring, so that two threads do not disturb each other's times.
 static TABLES: LazyLock<Mutex<HashMap<Device, Table>>> = LazyLock::new(Mutex::default);
@@ -110,15 +103,23 @@ fn fastest(
     schedules: &[Schedule],
 ) -> Result<Schedule> {
     let [m, n, k] = gemm.extents;
-    let probe = Probe::new(
-        target,
-        [gemm.batch.count(), m, n, k],
-        [gemm.a.along_k, gemm.b.along_k],
-        [Loader::common(gemm.loaders()); 2],
-        gemm.dst.tensor.desc.data_type(),
-    )?;
-    let mut best = (probe.time((variant, schedules[0]))?, schedules[0]);
-    for &schedule in &schedules[1..] {
+    let shape = Shape {
+        extents: [gemm.batch.count(), m, n, k],
+        along_k: [gemm.a.along_k, gemm.b.along_k],
+        loaders: [Loader::common(gemm.loaders()); 2],
+        spatial_axes: 0,
+        dst_type: gemm.dst.tensor.desc.data_type(),
+        dst_along_m: false,
+    };
+    let probe = Probe::new(target, shape)?;
+    let mut trusted = (schedules.iter().copied()).filter(|&schedule| {
+        known_product::require_right(target, variant, gemm, schedule, true).is_ok()
+    });
+    let first = trusted
+        .next()
+        .ok_or_else(|| Error::unsupported("no tiling passed its self-check"))?;
+    let mut best = (probe.time((variant, first))?, first);
+    for schedule in trusted {
         // A schedule that the device cannot build or run just does not win.
         if let Ok(time) = probe.time((variant, schedule))
             && time < best.0

@@ -8,6 +8,7 @@ use bytemuck::{Pod, Zeroable};
 use crate::cl::{Layout, Loops, Nest, Shape};
 use crate::desc::MemoryDesc;
 use crate::framework::{Implementation, Launch, Plan, Planned, Target, Tensor, require, suitable};
+use crate::hardware::Shuffles;
 use crate::runtime::args::Arg;
 use crate::runtime::program::{Defines, Source};
 
@@ -42,6 +43,17 @@ pub(crate) trait RowProblem: Sized + 'static {
     ];
 
     fn plan(&self, target: &Target, mode: RowMode) -> Planned;
+}
+
+/// Whether a work-item can keep `chunks` of its row. They may have a quarter of its registers,
+/// since each also has an address, and a norm loads as much again of its scale and its shift.
+fn has_registers_for(target: &Target, chunks: usize) -> bool {
+    let architecture = &target.architecture;
+    architecture.xe_thread.is_none_or(|thread| {
+        // Without shuffles the compiler chooses the sub-group, and takes its smallest if it must.
+        let sub_group = architecture.shuffles.map_or(thread.lanes, Shuffles::lanes);
+        chunks * target.width() <= thread.floats_for_an_item(sub_group) / 4
+    })
 }
 
 /// `Rows` of `rows.cl`, with `GENERAL`.
@@ -140,6 +152,7 @@ impl<S: Pod> RowKernel<'_, S> {
             let most = target.architecture.register_vectors;
             let held = [most / 4, most / 2, most]
                 .into_iter()
+                .filter(|&held| has_registers_for(target, held))
                 .find(|held| chunks <= held * target.architecture.gpu_group_size);
             let held = suitable(held, "a row does not fit in registers")?;
             defines = defines.set("HELD", held);

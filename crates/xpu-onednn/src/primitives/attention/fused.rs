@@ -3,20 +3,22 @@
 use xpu_core::Grid;
 
 use super::heads::Heads;
-use super::kernel::{AttentionFamily, AttentionKernel};
+use super::kernel::{AttentionFamily, AttentionKernel, DEPTH_AXIS, Job};
 use super::shapes::AttentionProblem;
 use crate::framework::{Launch, Plan, Planned, Target, Tensor, require, suitable};
-use crate::kernels::gemm::{self, Detour, Loader, forced, runs};
+use crate::kernels::gemm::{self, Detour, Loader, Tiling, forced, runs};
 use crate::kernels::pointwise;
 use crate::runtime::args::Arg;
 
-const DEPTH_AXIS: usize = 3;
+/// Refuses a kernel's tiling that may not be used.
+pub(super) type Vet<'a> = &'a dyn Fn(&dyn AttentionKernel, &Tiling) -> Planned<()>;
 
 /// Plans `problem` with `family`'s kernels, or says why they cannot run it.
 pub(super) fn plan(
     problem: &AttentionProblem,
     target: &Target,
     family: &AttentionFamily,
+    vet: Vet<'_>,
 ) -> Planned {
     let target = &target.never_cpu_on_gpu();
     let [query, key, value] = problem.loaders()?;
@@ -25,7 +27,7 @@ pub(super) fn plan(
     let select =
         || gemm::first_supported(target, family.kernels, |kernel| kernel.variant(), loaders);
     let Some(name) = &problem.forced_tiling else {
-        return plan_with(problem, target, select()?);
+        return plan_with(problem, target, select()?, vet);
     };
     let has_it = |kernel: &dyn AttentionKernel| {
         let mut tilings = kernel.tilings().into_iter();
@@ -39,21 +41,25 @@ pub(super) fn plan(
         Ok(())
     };
     let is_ours = family.kernels.iter().any(|&kernel| has_it(kernel));
-    forced::plan(is_ours, can_run, || plan_with(problem, target, select()?))
+    forced::plan(is_ours, can_run, || {
+        plan_with(problem, target, select()?, vet)
+    })
 }
 
-fn plan_with(problem: &AttentionProblem, target: &Target, kernel: &dyn AttentionKernel) -> Planned {
+fn plan_with(
+    problem: &AttentionProblem,
+    target: &Target,
+    kernel: &dyn AttentionKernel,
+    vet: Vet<'_>,
+) -> Planned {
     let variant = kernel.variant();
     let [query, key, value] = problem.loaders()?;
     let mut plan = Plan::new();
-    let mut in_chunks = |arg, desc| {
-        let tensor = Tensor::new(arg, desc);
-        gemm::in_chunks(&mut plan, target, &tensor, DEPTH_AXIS, variant.chunk())
-    };
+    let mut readable = |arg, desc| kernel.readable(&mut plan, target, &Tensor::new(arg, desc));
     let inputs = [
-        in_chunks(Arg::Query, &problem.query)?,
-        in_chunks(Arg::Key, &problem.key)?,
-        in_chunks(Arg::Value, &problem.value)?,
+        readable(Arg::Query, &problem.query)?,
+        readable(Arg::Key, &problem.key)?,
+        readable(Arg::Value, &problem.value)?,
     ];
     let mask = problem
         .mask
@@ -73,6 +79,7 @@ fn plan_with(problem: &AttentionProblem, target: &Target, kernel: &dyn Attention
             tilings.retain(|tiling| variant.tiling_name(tiling) == *name);
         }
         let tiling = suitable(tilings.first(), "no tiling takes these depths")?;
+        vet(kernel, tiling)?;
         let tiles = batch * heads.heads as usize * (heads.queries as usize).div_ceil(tiling.m);
         let groups = tiles * kernel.value_parts(tiling, &heads);
         let group_size = variant.group_size(tiling);
@@ -89,7 +96,17 @@ fn plan_with(problem: &AttentionProblem, target: &Target, kernel: &dyn Attention
         }
         let longest_sum = heads.keys.max(heads.depth) as usize;
         let defines = runs::define(defines, longest_sum, variant.plain_sum_limit(tiling, 1));
-        let defines = kernel.define(plan, target, dst, query, defines);
+        let defines = kernel.define(
+            plan,
+            target,
+            &Job {
+                heads: &heads,
+                tiling,
+                query,
+                dst,
+            },
+            defines,
+        );
         let built = variant.kernel(
             target,
             (kernel.source(), "attention"),
@@ -104,8 +121,8 @@ fn plan_with(problem: &AttentionProblem, target: &Target, kernel: &dyn Attention
             .read(&mask)
             .write(dst)
             .value(heads);
-        // SAFETY: the strides and extents are those of the checked descriptors, the inputs have
-        // whole chunks, and the tiling is one of the kernel's candidates.
+        // SAFETY: the strides and extents are those of the checked descriptors, the kernel made
+        // the inputs readable, and the tiling is one of the kernel's candidates.
         unsafe { plan.push(launch) };
         Ok(())
     })?;

@@ -1,4 +1,4 @@
-// What both attention kernels share: a work-group takes TILE_M queries of one head, and walks
+// What all attention kernels share: a work-group takes TILE_M queries of one head, and walks
 // over the keys TILE_N at a time, so no score reaches global memory (flash attention).
 //
 // The softmax is online. Each query keeps a shift, which is one of its scores so far, and a key's

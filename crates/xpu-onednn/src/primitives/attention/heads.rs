@@ -4,17 +4,23 @@ use bytemuck::{Pod, Zeroable};
 
 use super::shapes::{AttentionProblem, Causal};
 use crate::desc::MemoryDesc;
-use crate::framework::{Planned, Tensor};
+use crate::framework::{Planned, Tensor, require};
 use crate::kernels::gemm::extent_as_u32;
+
+/// Kernels that keep scores in registers scale them after hiding some with -inf, so a negative scale
+/// would make those the highest, and one that is flushed to zero would make them NaN.
+const MIN_SCALE: f32 = 1e-30;
+/// They also multiply the scale by log2(e), which must not overflow.
+const MAX_SCALE: f32 = 1e38;
 
 /// `Heads` of `head.cl`. Strides are in elements, along (batch, head, row, column).
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Heads {
     /// The strides of the query, the key and the value, whose columns are contiguous.
-    inputs: [[u64; 3]; 3],
-    mask: [u64; 4],
-    dst: [u64; 4],
+    pub inputs: [[u64; 3]; 3],
+    pub mask: [u64; 4],
+    pub dst: [u64; 4],
     pub heads: u32,
     heads_per_key: u32,
     pub queries: u32,
@@ -63,6 +69,18 @@ impl Heads {
             heads.turn_heads_into_queries();
         }
         Ok(heads)
+    }
+
+    /// The larger depth, for a kernel that keeps its scores and up to `limit` columns of results in
+    /// registers. It refuses what such a kernel cannot run.
+    pub(super) fn whole_depth(&self, limit: usize) -> Planned<usize> {
+        let depth = self.depth.max(self.value_depth) as usize;
+        require!(depth <= limit, "a depth is more than {limit}");
+        require!(
+            (MIN_SCALE..=MAX_SCALE).contains(&self.scale),
+            "the scale is not between {MIN_SCALE:e} and {MAX_SCALE:e}"
+        );
+        Ok(depth)
     }
 
     /// With one query, as in decoding, a tile would have one row. So the heads that share a key head

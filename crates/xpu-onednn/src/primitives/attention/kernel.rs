@@ -2,8 +2,10 @@
 
 use super::heads::Heads;
 use crate::framework::{Plan, Planned, Target, Tensor};
-use crate::kernels::gemm::{Loader, Tiling, Variant};
+use crate::kernels::gemm::{self, Loader, Tiling, Variant};
 use crate::runtime::program::{Defines, Source};
+
+pub(super) const DEPTH_AXIS: usize = 3;
 
 /// One implementation of attention.
 pub(super) struct AttentionFamily {
@@ -21,12 +23,17 @@ pub(super) struct AttentionFamily {
 /// head. With any of its [`candidates`](Self::candidates), it must then read only inside the inputs,
 /// and write only the results, each from one work-item.
 pub(super) unsafe trait AttentionKernel: Sync {
-    /// The GEMM variant whose instruction it uses, and whose needs and self-check it shares.
+    /// The GEMM variant whose instruction it uses, and whose needs it shares.
     fn variant(&self) -> &'static dyn Variant;
 
     fn source(&self) -> &'static Source;
 
     fn tilings(&self) -> Vec<Tiling>;
+
+    /// The query, the key or the value in a form that the kernel can read: itself, or a copy.
+    fn readable(&self, plan: &mut Plan, target: &Target, input: &Tensor) -> Planned<Tensor> {
+        gemm::in_chunks(plan, target, input, DEPTH_AXIS, self.variant().chunk())
+    }
 
     /// The tilings that can run a batch of these heads, the best first.
     fn candidates(&self, target: &Target, heads: &Heads, batch: usize) -> Planned<Vec<Tiling>>;
@@ -39,17 +46,26 @@ pub(super) unsafe trait AttentionKernel: Sync {
         &self,
         _plan: &mut Plan,
         _target: &Target,
-        _dst: &Tensor,
-        _query: Loader,
+        _job: &Job<'_>,
         defines: Defines,
     ) -> Defines {
         defines
     }
 }
 
-/// An attention program: a GEMM family's file, a pipeline, and the kernel's own file.
+/// What a kernel is being built for.
+pub(super) struct Job<'a> {
+    pub heads: &'a Heads,
+    pub tiling: &'a Tiling,
+    pub query: Loader,
+    pub dst: &'a Tensor,
+}
+
+pub(super) const HEAD: &str = include_str!("head.cl");
+
+/// An attention program: the files that it takes from GEMM, and then its own.
 macro_rules! attention_program {
-    ($name:literal, $family:expr, $pipeline:expr, $kernel:expr) => {
+    ($name:literal, [$($shared:expr),+], $($own:expr),+) => {
         &$crate::runtime::program::Source {
             name: $name,
             files: &[
@@ -60,10 +76,9 @@ macro_rules! attention_program {
                 $crate::kernels::gemm::sources::INTEGERS,
                 $crate::kernels::gemm::sources::LOADERS,
                 $crate::kernels::gemm::sources::TILE,
-                $family,
-                $pipeline,
-                include_str!("head.cl"),
-                $kernel,
+                $($shared,)+
+                $crate::primitives::attention::kernel::HEAD,
+                $($own,)+
             ],
         }
     };

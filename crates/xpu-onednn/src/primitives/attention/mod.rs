@@ -1,9 +1,11 @@
 mod fused;
 mod heads;
 mod kernel;
+mod known_heads;
 mod registers;
 mod shapes;
 mod tiled;
+mod xmx;
 
 use crate::desc::{MemoryDesc, shape_text};
 use crate::error::Result;
@@ -120,7 +122,7 @@ macro_rules! families {
         const FAMILIES: &[&AttentionFamily] = &[$(&$family),+];
         const IMPLEMENTATIONS: &[Implementation<AttentionProblem>] = &[$(Implementation {
             name: $family.implementation,
-            plan: |problem, target| fused::plan(problem, target, &$family),
+            plan: |problem, target| known_heads::plan_checked(problem, target, &$family),
         }),+];
     };
 }
@@ -128,6 +130,8 @@ macro_rules! families {
 // A problem gets the first that takes it.
 families! {
     registers::MMA,
+    xmx::BLOCKS,
+    xmx::STAGED,
     tiled::XMX,
     tiled::GENERAL,
 }

@@ -1,11 +1,11 @@
 //! Attention on `mma.sync`, with the scores in registers: the host side of `registers.cl`.
 
 use super::heads::Heads;
-use super::kernel::{AttentionFamily, AttentionKernel, attention_program};
-use crate::framework::{Plan, Planned, Target, Tensor, require};
+use super::kernel::{AttentionFamily, AttentionKernel, DEPTH_AXIS, Job, attention_program};
+use crate::framework::{Plan, Planned, Target};
 use crate::kernels::gemm::families::mma;
 use crate::kernels::gemm::sources::GPU_PIPELINE;
-use crate::kernels::gemm::{self, Loader, Tiling, Variant};
+use crate::kernels::gemm::{self, Tiling, Variant};
 use crate::runtime::program::{Defines, Source};
 
 pub(super) const MMA: AttentionFamily = AttentionFamily {
@@ -14,11 +14,6 @@ pub(super) const MMA: AttentionFamily = AttentionFamily {
 };
 
 const MAX_DEPTH: usize = 256;
-/// The kernel scales scores after it has hidden some with -inf, so a negative scale would make those
-/// the highest, and one that is flushed to zero would make them NaN.
-const MIN_SCALE: f32 = 1e-30;
-/// It also multiplies the scale by log2(e), which must not overflow.
-const MAX_SCALE: f32 = 1e38;
 /// The two heights of a tile, in queries.
 const SHORT: usize = 64;
 const TALL: usize = 128;
@@ -35,8 +30,7 @@ unsafe impl AttentionKernel for InRegisters {
     fn source(&self) -> &'static Source {
         attention_program!(
             "attention_mma",
-            mma::CL,
-            GPU_PIPELINE,
+            [mma::CL, GPU_PIPELINE],
             include_str!("registers.cl")
         )
     }
@@ -56,12 +50,7 @@ unsafe impl AttentionKernel for InRegisters {
     }
 
     fn candidates(&self, target: &Target, heads: &Heads, batch: usize) -> Planned<Vec<Tiling>> {
-        let depth = heads.depth.max(heads.value_depth) as usize;
-        require!(depth <= MAX_DEPTH, "a depth is more than {MAX_DEPTH}");
-        require!(
-            (MIN_SCALE..=MAX_SCALE).contains(&heads.scale),
-            "the scale is not between {MIN_SCALE:e} and {MAX_SCALE:e}"
-        );
+        let depth = heads.whole_depth(MAX_DEPTH)?;
         // Tall tiles read the keys half as often, but there are half as many of them. They are
         // better only while every core still gets several.
         let tall_tiles = batch * heads.heads as usize * (heads.queries as usize / TALL);
@@ -80,17 +69,10 @@ unsafe impl AttentionKernel for InRegisters {
         1
     }
 
-    fn define(
-        &self,
-        plan: &mut Plan,
-        target: &Target,
-        dst: &Tensor,
-        query: Loader,
-        defines: Defines,
-    ) -> Defines {
+    fn define(&self, plan: &mut Plan, target: &Target, job: &Job<'_>, defines: Defines) -> Defines {
         // The kernel can store two results as one word, but only in the inputs' type.
-        let vectors = dst.desc.data_type() == query.data_type()
-            && gemm::has_chunks(plan, target, dst, 3, self.variant().chunk());
+        let vectors = job.dst.desc.data_type() == job.query.data_type()
+            && gemm::has_chunks(plan, target, job.dst, DEPTH_AXIS, self.variant().chunk());
         target
             .sub_group_defines(defines)
             .flag("DST_VECTORS", vectors)

@@ -7,6 +7,7 @@ use super::problem::{PoolingOp, PoolingProblem};
 use crate::cl::{self, Layout};
 use crate::desc::data_type::DataType;
 use crate::framework::{Launch, Plan, Planned, Target, Tensor, require, suitable};
+use crate::hardware::{Quirk, Quirks};
 use crate::runtime::args::Arg;
 use crate::runtime::program::{Defines, Source};
 
@@ -115,7 +116,13 @@ fn plan(problem: &PoolingProblem, target: &Target, defines: &Defines, width: usi
         shrink: cl::shrink_for_sum_of(window_size),
         unused: 0,
     };
-    let kernel = target.kernel(&SOURCE, "pooling", defines)?;
+    let mut defines = defines.clone();
+    if Quirks::of(target.device.properties()).has(Quirk::IndexedArgument) {
+        // At least one, so that plain layouts and those like `nChw16c` share a build.
+        let blocks = src.blocks().len().max(dst.blocks().len()).max(1);
+        defines = defines.set("UNROLLED_BLOCKS", blocks);
+    }
+    let kernel = target.kernel(&SOURCE, "pooling", &defines)?;
     let grid = target.looping_grid(&kernel, items);
     let (src, dst) = (Tensor::new(Arg::Src(0), src), Tensor::new(Arg::Dst, dst));
     let mut plan = Plan::new();

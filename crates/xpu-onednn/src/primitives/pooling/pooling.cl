@@ -3,7 +3,8 @@
 // size 1. A tap is one position in the window.
 //
 // Defines: GENERAL, for any layouts and types. Otherwise SRC_TYPE, DST_TYPE and those of types.cl:
-// only the channels may then be blocked, and a vector's channels must be evenly spaced.
+// only the channels may then be blocked, and a vector's channels must be evenly spaced. In either
+// case, those of layout.cl.
 
 enum { POOL_MAX, POOL_AVERAGE_INCLUDE_PADDING, POOL_AVERAGE_EXCLUDE_PADDING };
 

@@ -1,10 +1,4 @@
-// The kernel around the shared main loop. A work-group computes one tile of one batch's results,
-// over all of k or, with split-K, over one part of it.
-
-// Tiles are numbered column by column within bands that are this many tiles high (a swizzle).
-// Work-groups that run at the same time then cover a compact block of the result, and find each
-// other's rows of A and columns of B in the cache.
-#define BAND 8
+// The kernel around the shared main loop. Needs share.cl.
 
 // After the main loop, the stages' memory serves as the slab, for as many rows at a time as fit.
 // Reading the sums back from there gives every family the same short loop of post-ops, and lets
@@ -37,13 +31,10 @@ GROUP_KERNEL void gemm(INPUT(a), INPUT(b), OUTPUT(dst), Geometry geometry
 
     // On a CPU the host may choose a smaller tile than the kernel was built for, to keep all cores busy.
     int tile_m = GROUP_SIZE == 1 ? geometry.tile_m : TILE_M, tile_n = GROUP_SIZE == 1 ? geometry.tile_n : TILE_N;
-    uint tiles_m = DIV_CEIL(geometry.m, tile_m), tiles_n = DIV_CEIL(geometry.n, tile_n);
-    uint group = get_group_id(0), batch = group / (tiles_m * tiles_n), tile = group - batch * tiles_m * tiles_n;
-    uint band = tile / (BAND * tiles_n), within = tile - band * BAND * tiles_n;
-    uint height = min(tiles_m - band * BAND, (uint)BAND);
-    int m = (band * BAND + within % height) * tile_m, n = within / height * tile_n;
+    Share share = share_of_group(&geometry, tile_m, tile_n);
+    int m = share.m, n = share.n;
+    uint batch = share.batch;
     int2 extent = (int2)(min(geometry.m - m, tile_m), min(geometry.n - n, tile_n));
-    int split = take_remainder(&batch, geometry.splits), k = split * geometry.k_per_split;
 
     Input a_data = element_at(FACTOR_A, START(a), batch_offset(&geometry, geometry.a_batch, batch));
     Input b_data = element_at(FACTOR_B, START(b), batch_offset(&geometry, geometry.b_batch, batch));
@@ -56,11 +47,11 @@ GROUP_KERNEL void gemm(INPUT(a), INPUT(b), OUTPUT(dst), Geometry geometry
     cursor_in_matrix(&b, B_TILE, b_data, geometry.b_pitch, n, geometry.n);
     Sums sums, carried;
     BEGIN_SUMS(sums, carried, extent);
-    multiply(&sums, &carried, A_TILE, &a, false, stages, B_TILE, &b, extent, k, min(k + geometry.k_per_split, geometry.k), stages);
+    multiply(&sums, &carried, A_TILE, &a, false, stages, B_TILE, &b, extent, share.k_begin, share.k_end, stages);
     END_SUMS(sums, carried, extent);
 
     SHARED float *slab = (SHARED float *)stages;
-    long start = batch_offset(&geometry, geometry.dst_batch, batch) + split * geometry.dst_split;
+    long start = batch_offset(&geometry, geometry.dst_batch, batch) + share.split * geometry.dst_split;
     ROLLED for (int first = 0; first < (SLAB_ROWS == TILE_M ? 1 : extent.x); first += SLAB_ROWS) {
         if (first > 0) group_barrier();
         sums_write_rows(&sums, slab, first, SLAB_ROWS, extent);

@@ -24,11 +24,16 @@ INLINE void copy_through_registers(TileCopy *copy, Tile tile, local tile_t *data
     copy_begin(copy, tile, data, cursor, k + TILE_K, k_end, 0, 1);
 }
 
-// Ends a run of a long sum. `volatile` keeps `carried` in memory: it is seldom used, and the
-// registers are full.
-INLINE void sums_carry(volatile Sums *carried, Sums *sums, int2 extent) {
+// Ends a run of a long sum. `carried` is seldom used, so `volatile` keeps it in memory, unless the
+// family leaves room for it in the registers.
+#if CARRY_IN_REGISTERS
+#define CARRIED
+#else
+#define CARRIED volatile
+#endif
+INLINE void sums_carry(CARRIED Sums *carried, Sums *sums, int2 extent) {
     UNROLL for (int i = 0; i < sizeof(Sums) / sizeof(float); i++)
-        CARRY(float, ((volatile float *)carried)[i], ((float *)sums)[i]);
+        CARRY(float, ((CARRIED float *)carried)[i], ((float *)sums)[i]);
 }
 
 // Adds A times B over k_begin..k_end to the first `extent` rows and columns of `sums`. With

@@ -10,6 +10,7 @@
 //   tile_copy.cl   copies a tile to local memory, on a GPU
 //   pipeline*.cl   the loop over k, `multiply`
 //   output.cl      bias, post-ops and the store
+//   share.cl       which tile a work-group has
 //   gemm.cl        the kernel
 //
 // A family that uses this loop defines:
@@ -25,6 +26,7 @@
 //   Slice, slice_read    on a GPU: the registers that hold SLICE_K values of k from both tiles
 //   sums_add             on a GPU: adds a slice's product to the sums
 //   sums_carry           on a CPU: ends a run of a long sum (see runs.rs)
+//   CARRY_IN_REGISTERS   on a GPU, optionally: 1 if the registers have room for such a sum
 
 // Describes one factor's tile. It is always a constant, so it costs nothing after inlining.
 typedef struct {

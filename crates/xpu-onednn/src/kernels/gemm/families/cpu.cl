@@ -1,14 +1,14 @@
 // Multiply-adds on explicit vectors, for CPUs, on the shared main loop (see tile.cl).
 //
 // One work-item owns the whole tile, which is sized for the level 2 cache. It computes one block
-// (register tile) at a time: BLOCK_M rows by two vectors of SIMD floats. It visits only the blocks
-// within `extent`, so a small problem does not pay for a large tile.
+// (register tile) at a time: BLOCK_M rows by two vectors of VECTOR_LANES floats. It visits only the
+// blocks within `extent`, so a small problem does not pay for a large tile.
 
 #define MATRIX_INSTRUCTION 0
 typedef float tile_t;
-#define vector_t PASTE(float, SIMD)
-#define BLOCK_M (SIMD == 16 ? 12 : 6)
-#define BLOCK_N (2 * SIMD)
+#define vector_t PASTE(float, VECTOR_LANES)
+#define BLOCK_M (VECTOR_LANES == 16 ? 12 : 6)
+#define BLOCK_N (2 * VECTOR_LANES)
 
 // A keeps the orientation that it has in global memory, with its lines padded so that they do not
 // share a cache set. B is packed into panels, [k][BLOCK_N] each, which a block reads in order.
@@ -80,6 +80,6 @@ INLINE void sums_write_rows(const Sums *sums, float *slab, int first_row, int ro
     for (int row = 0; row < min(rows, extent.x - first_row); row++)
         for (int panel = 0; panel < DIV_CEIL(extent.y, BLOCK_N); panel++)
             UNROLL for (int side = 0; side < 2; side++)
-                PASTE(vstore, SIMD)(sums->at[panel][first_row + row][side], 2 * panel + side,
-                                     slab + row * SLAB_PITCH);
+                PASTE(vstore, VECTOR_LANES)(sums->at[panel][first_row + row][side], 2 * panel + side,
+                                            slab + row * SLAB_PITCH);
 }

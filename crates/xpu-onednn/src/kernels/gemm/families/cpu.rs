@@ -89,12 +89,12 @@ unsafe impl Variant for Cpu {
         }))
     }
 
-    fn source(&self) -> &'static Source {
+    fn source(&self, _: &Tiling) -> &'static Source {
         program_on_shared_loop!("gemm_cpu", CL, CPU_PIPELINE)
     }
 
     fn define(&self, _: &Target, _: [Loader; 2], defines: Defines) -> Defines {
-        defines.set("SIMD", self.lanes)
+        defines.set("VECTOR_LANES", self.lanes)
     }
 
     fn stores(&self, _: &Destination, _: [Loader; 2]) -> Stores {

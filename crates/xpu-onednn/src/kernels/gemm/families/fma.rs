@@ -1,12 +1,13 @@
 //! Plain multiply-adds, which run on every device and for every type. This module has the variant
-//! for GPUs, and `cpu` has those for CPUs.
+//! for GPUs, `broadcast` has its tilings for Intel's, and `cpu` has the variants for CPUs.
 
-use super::cpu;
+use super::{broadcast, cpu};
 use crate::framework::{Planned, Target, require};
 use crate::kernels::gemm::family::{Family, Stores, Variant};
 use crate::kernels::gemm::loader::Loader;
 use crate::kernels::gemm::pipeline;
 use crate::kernels::gemm::product::{Destination, Gemm};
+use crate::kernels::gemm::runs;
 use crate::kernels::gemm::schedule::{self, Estimate};
 use crate::kernels::gemm::sources::{GPU_PIPELINE, program_on_shared_loop};
 use crate::kernels::gemm::tiling::Tiling;
@@ -45,17 +46,18 @@ unsafe impl Variant for Fma {
     }
 
     fn tilings(&self) -> Vec<Tiling> {
-        vec![
+        let for_any_gpu = [
             Tiling::new([64, 128, 16], 2, [8, 16]).rated(370, 3),
             Tiling::new([128, 64, 16], 2, [16, 8]).rated(360, 3),
             Tiling::new([64, 64, 16], 2, [8, 8]).rated(340, 6),
             Tiling::new([16, 64, 16], 2, [4, 16]).rated(200, 12),
             Tiling::new([32, 32, 16], 2, [8, 8]).rated(210, 12),
-        ]
+        ];
+        [&for_any_gpu[..], broadcast::TILINGS].concat()
     }
 
     fn group_size(&self, tiling: &Tiling) -> usize {
-        tiling.part_count()
+        tiling.part_count() * broadcast::lanes(tiling).unwrap_or(1)
     }
 
     fn fits(&self, target: &Target, tiling: &Tiling) -> bool {
@@ -64,18 +66,28 @@ unsafe impl Variant for Fma {
         let floats = tiling.stages * tiling.k * (tiling.m + tiling.n + 2 * PADDING);
         (floats * size_of::<f32>()) as u64 <= target.architecture.local_memory
             && self.group_size(tiling) <= target.architecture.max_group_size
+            && broadcast::suits(target, tiling)
     }
 
     fn estimate(&self, target: &Target, gemm: &Gemm, tiling: Tiling) -> Option<Estimate> {
-        schedule::fastest_split(target, gemm, tiling)
+        let has_runs = gemm.extents[2] > runs::PLAIN_SUM_LIMIT;
+        let estimate = schedule::fastest_split(target, gemm, tiling)?;
+        broadcast::adjust(target, estimate, has_runs)
     }
 
-    fn source(&self) -> &'static Source {
-        program_on_shared_loop!("gemm_fma", CL, GPU_PIPELINE)
+    fn source(&self, tiling: &Tiling) -> &'static Source {
+        match broadcast::lanes(tiling) {
+            Some(_) => broadcast::SOURCE,
+            None => program_on_shared_loop!("gemm_fma", CL, GPU_PIPELINE),
+        }
+    }
+
+    fn needs_large_registers(&self, tiling: &Tiling, has_runs: bool) -> bool {
+        broadcast::needs_large_registers(tiling, has_runs)
     }
 
     fn define(&self, target: &Target, _: [Loader; 2], defines: Defines) -> Defines {
-        pipeline::define(target, defines)
+        pipeline::define_smallest_sub_groups(target, pipeline::define(target, defines))
     }
 
     fn stores(&self, dst: &Destination, _: [Loader; 2]) -> Stores {

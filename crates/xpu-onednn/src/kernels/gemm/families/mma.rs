@@ -72,7 +72,7 @@ unsafe impl Variant for Mma {
         runs::MATRIX_PLAIN_SUM_LIMIT
     }
 
-    fn source(&self) -> &'static Source {
+    fn source(&self, _: &Tiling) -> &'static Source {
         program_on_shared_loop!("gemm_mma", CL, GPU_PIPELINE)
     }
 

@@ -1,5 +1,6 @@
 //! The families of GEMM kernels. Each is a module and a `.cl` file here, and a line in one list.
 
+mod broadcast;
 pub(crate) mod cpu;
 pub(crate) mod fma;
 pub(crate) mod mma;
@@ -31,7 +32,8 @@ macro_rules! families {
 families! {
     skinny::FAMILY,
     mma::FAMILY,
-    xmx::FAMILY,
+    xmx::blocks::FAMILY,
+    xmx::staged::FAMILY,
     fma::FAMILY,
 }
 

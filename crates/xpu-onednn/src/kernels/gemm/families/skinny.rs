@@ -5,12 +5,13 @@ use crate::framework::{Planned, Target, require};
 use crate::hardware::Processor;
 use crate::kernels::gemm::family::{Family, Stores, Variant};
 use crate::kernels::gemm::loader::Loader;
+use crate::kernels::gemm::pipeline;
 use crate::kernels::gemm::product::{Destination, Gemm};
 use crate::kernels::gemm::runs;
 use crate::kernels::gemm::schedule::{Estimate, Schedule};
 use crate::kernels::gemm::sources::{LOADERS, OUTPUT, program};
 use crate::kernels::gemm::tiling::Tiling;
-use crate::runtime::program::Source;
+use crate::runtime::program::{Defines, Source};
 
 pub(super) const FAMILY: Family = Family {
     implementation: "ocl:gemv",
@@ -141,8 +142,12 @@ unsafe impl Variant for Skinny {
         runs::PLAIN_SUM_LIMIT.max(runs::RUN_K * tiling.parts[0] * splits)
     }
 
-    fn source(&self) -> &'static Source {
+    fn source(&self, _: &Tiling) -> &'static Source {
         program!("gemm_skinny", LOADERS, OUTPUT, include_str!("skinny.cl"))
+    }
+
+    fn define(&self, target: &Target, _: [Loader; 2], defines: Defines) -> Defines {
+        pipeline::define_smallest_sub_groups(target, defines)
     }
 
     fn stores(&self, _: &Destination, _: [Loader; 2]) -> Stores {
