@@ -12,6 +12,7 @@ pub(crate) fn cases() -> Vec<Case> {
         a_team_without_barriers_stores_its_row.large(),
         a_sum_of_the_least_integer_wraps,
         a_long_row_of_two_repeated_elements_is_read_in_bounds.large(),
+        a_sum_of_no_elements_reads_nothing,
     ]
 }
 
@@ -76,6 +77,16 @@ fn a_long_row_of_two_repeated_elements_is_read_in_bounds(device: &Device) -> Res
     for compiled in both_ways(&graph, device)? {
         let mut outputs = run(&compiled, &[], &[("x", &[1.0, 2.0, 4.0, 3.0])])?;
         close(&fetch(&mut outputs, "y")?, &[2.0, 4.0], 0.0)?;
+    }
+    Ok(())
+}
+
+/// An empty buffer is a null pointer, and llvmpipe would run the loop's first load all the same.
+fn a_sum_of_no_elements_reads_nothing(device: &Device) -> Result<()> {
+    let graph = graph(|g| g.input("x", DataType::F32, [g.symbol("n")]).sum_keepdim(0));
+    for compiled in both_ways(&graph, device)? {
+        let mut outputs = run(&compiled, &[("n", 0)], &[("x", &[])])?;
+        close(&fetch(&mut outputs, "y")?, &[0.0], 0.0)?;
     }
     Ok(())
 }

@@ -322,7 +322,7 @@ impl<'a> Accessor<'a> {
         let load = |index: InstId| {
             let load = Inst::Load {
                 buffer,
-                index,
+                index: b.index_of_load(index),
                 aligned,
             };
             let Some(bound) = bound else {

@@ -197,7 +197,10 @@ pub(super) struct BufferParam {
 #[derive(Debug, Default)]
 pub(super) struct Function {
     pub name: String,
-    pub group_size: usize,
+    /// The work-group size that the kernel declares, unless a driver must not be told.
+    pub group_size: Option<usize>,
+    /// The sub-group size that it must be compiled for.
+    pub sub_group: Option<usize>,
     /// Tells a CPU driver that the kernel is vectorised already, with this many lanes.
     pub vector_hint: Option<usize>,
     pub buffers: IdVec<BufferId, BufferParam>,

@@ -31,7 +31,8 @@ pub(super) fn function(
     };
     b.function = Function {
         name,
-        group_size: kernel.group_size(),
+        group_size: Some(kernel.group_size()).filter(|&size| !b.hides_group_size(size)),
+        sub_group: kernel.sub_group,
         vector_hint: match (kernel.processor, kernel.lanes) {
             (Processor::Cpu, lanes @ 2..) => Some(lanes),
             _ => b.hint_against_vectorising(kernel.group_size()),

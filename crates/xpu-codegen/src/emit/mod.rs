@@ -23,9 +23,10 @@ use crate::plan::steps::Plan;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Emitter {
-    /// Kernel-flavour SPIR-V 1.0, which Level Zero takes with no other compiler present.
+    /// Kernel-flavour SPIR-V 1.0, which Level Zero takes with no other compiler present. It is 1.1
+    /// where a kernel for an Intel GPU names its sub-group size.
     SpirV,
-    /// OpenCL C 1.2 with no extension.
+    /// OpenCL C 1.2 with no extension, but for that sub-group size.
     OpenClC,
 }
 
@@ -63,4 +64,43 @@ pub(crate) fn spirv(
             format!("cannot write SPIR-V: {error}"),
         )
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use rspirv::binary::Disassemble;
+    use spirv_tools::TargetEnv;
+    use spirv_tools::val::{self, Validator};
+    use xpu_onednn::hardware::XeThread;
+
+    use super::*;
+    use crate::dtype::DataType;
+    use crate::graph::Graph;
+    use crate::plan::{Target, plan};
+
+    #[test]
+    fn both_languages_name_a_sub_group_only_where_it_is_asked_for() {
+        let graph = Graph::new();
+        graph.output("y", graph.input("x", DataType::F32, [8, 512]).softmax(1));
+        for (lanes, asks, environment) in [
+            (8, false, TargetEnv::OpenCL_1_2),
+            (16, true, TargetEnv::Universal_1_1),
+        ] {
+            let mut target = Target::GPU;
+            target.architecture.xe_thread = Some(XeThread {
+                lanes,
+                large_registers: true,
+            });
+            let plan = plan(&graph, target).unwrap();
+            let source = opencl_c(&plan, plan.kernels.ids(), Addressing::Fast);
+            assert_eq!(source.contains("intel_reqd_sub_group_size(16)"), asks);
+
+            let words = spirv(&plan, plan.kernels.ids(), Addressing::Fast).unwrap();
+            val::create(Some(environment))
+                .validate(&words, None)
+                .unwrap();
+            let listing = rspirv::dr::load_words(&words).unwrap().disassemble();
+            assert_eq!(listing.contains("SubgroupSize 16"), asks);
+        }
+    }
 }

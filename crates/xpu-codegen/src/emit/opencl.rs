@@ -120,13 +120,19 @@ impl Printer<'_> {
         let parameters: Vec<String> = parameters
             .chain((0..function.symbols).map(|i| format!("ulong size{i}")))
             .collect();
+        let size = function
+            .group_size
+            .map(|size| format!("reqd_work_group_size({size}, 1, 1)"));
         let hint = function
             .vector_hint
-            .map(|lanes| format!(", vec_type_hint(float{lanes})"));
+            .map(|lanes| format!("vec_type_hint(float{lanes})"));
+        let sub_group = function
+            .sub_group
+            .map(|lanes| format!("intel_reqd_sub_group_size({lanes})"));
+        let attributes: Vec<String> = size.into_iter().chain(sub_group).chain(hint).collect();
         self.text = format!(
-            "\nkernel __attribute__((reqd_work_group_size({}, 1, 1){}))\nvoid {}(\n    {})\n{{\n",
-            function.group_size,
-            hint.unwrap_or_default(),
+            "\nkernel __attribute__(({}))\nvoid {}(\n    {})\n{{\n",
+            attributes.join(", "),
             function.name,
             parameters.join(",\n    ")
         );

@@ -64,17 +64,7 @@ impl<'a> RowWriter<'a> {
 
     pub(super) fn write(&mut self) {
         let body = &self.kernel.body;
-        // A value's level is the number of passes that must come before it.
-        let mut levels: IdVec<ValueId, usize> = IdVec::new();
-        for value in &body.values {
-            let below = value
-                .expr
-                .operands()
-                .iter()
-                .map(|&operand| levels[operand])
-                .max();
-            levels.push(below.unwrap_or(0) + usize::from(matches!(value.expr, Expr::Reduce(..))));
-        }
+        let levels = body.levels();
         self.place_resident();
         for level in 0..=levels.iter().copied().max().unwrap_or(0) {
             let at_level = || levels.ids().filter(|&id| levels[id] == level);

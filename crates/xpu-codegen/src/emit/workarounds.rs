@@ -89,6 +89,26 @@ impl IrBuilder {
         x
     }
 
+    /// The index of a load from a buffer. A zero is added that the compiler must assume to differ
+    /// between work-items, so that it does not take the address to be the same in all.
+    pub(super) fn index_of_load(&mut self, index: InstId) -> InstId {
+        if !self.quirks.has(Quirk::UnguardedUniformLoad) {
+            return index;
+        }
+        let offset = self.value(Inst::FirstOffset, Scalar::U64);
+        let local = self.value(Inst::LocalId, Scalar::U64);
+        let zero = self.op_int(IrOp::ShiftRight, offset, 63);
+        let zero = self.op(IrOp::And, local, zero);
+        let zero = self.resize(zero, self.ty(index).scalar);
+        self.op(IrOp::Add, index, zero)
+    }
+
+    /// Whether a kernel must not declare its work-group's size. Told that it is 1, the compiler
+    /// knows the local id, and [`index_of_load`](Self::index_of_load) hides nothing.
+    pub(super) fn hides_group_size(&self, group_size: usize) -> bool {
+        group_size == 1 && self.quirks.has(Quirk::UnguardedUniformLoad)
+    }
+
     /// Flips the sign of a float.
     pub(super) fn negate(&mut self, x: InstId) -> InstId {
         if !(self.has_barriers && self.quirks.has(Quirk::NegationAcrossBarrier)) {

@@ -117,6 +117,16 @@ impl Body {
         varies
     }
 
+    /// For each value, the number of passes over the row that must come before it.
+    pub(crate) fn levels(&self) -> IdVec<ValueId, usize> {
+        let mut levels: IdVec<ValueId, usize> = IdVec::new();
+        for Value { expr, .. } in &self.values {
+            let below = expr.operands().iter().map(|&operand| levels[operand]).max();
+            levels.push(below.unwrap_or(0) + usize::from(matches!(expr, Expr::Reduce(..))));
+        }
+        levels
+    }
+
     /// The buffer and index of every load and store.
     pub(crate) fn accesses(&self) -> impl Iterator<Item = (BufferId, &Index)> {
         let loads = self.values.iter().filter_map(|value| match &value.expr {

@@ -5,6 +5,7 @@ mod calls;
 mod explain;
 mod memory;
 pub(crate) mod packing;
+mod pressure;
 pub(crate) mod schedule;
 pub(crate) mod stacking;
 pub(crate) mod steps;

@@ -2,6 +2,7 @@
 
 use xpu_onednn::hardware::{Architecture, Processor};
 
+use super::pressure::registers_for_a_vector;
 use super::tiles::tile;
 use crate::fuse::body::{Body, Expr};
 use crate::id::{BufferId, KernelId};
@@ -58,6 +59,8 @@ pub(crate) struct ScheduledKernel {
     /// How many vectors of its row each work-item keeps in registers. `None` if the row is too long
     /// or symbolic, and each pass loads it again.
     pub resident: Option<usize>,
+    /// The sub-group size that it must be compiled for, where that is not left to the compiler.
+    pub sub_group: Option<usize>,
     pub processor: Processor,
 }
 
@@ -140,6 +143,7 @@ pub(super) fn schedule(
         items_per_group: 1,
         team: 1,
         resident: None,
+        sub_group: None,
         processor: architecture.processor,
     };
     vectorise(&mut kernel, architecture, symbols);
@@ -243,5 +247,19 @@ fn share_rows(kernel: &mut ScheduledKernel, architecture: &Architecture) {
         .as_fixed()
         .map(|row| (row as usize).div_ceil(kernel.team));
     let most = (architecture.register_vectors).min(MAX_UNROLLED / kernel.body.values.len());
-    kernel.resident = vectors.filter(|&vectors| vectors <= most);
+    kernel.resident =
+        vectors.filter(|&vectors| vectors <= most && fits_registers(kernel, vectors, architecture));
+    // Where the choice is between 16 lanes and 32, the compiler may take 32 and spill, as it does
+    // for Data Center GPU Max. Where 8 is possible too, it takes the widest that fits.
+    kernel.sub_group = (architecture.xe_thread.map(|thread| thread.lanes))
+        .filter(|&lanes| lanes == 16 && !kernel.body.inner.is_empty());
+}
+
+/// Whether so many vectors of a row leave half of the registers for the arithmetic on them, in the
+/// smallest sub-group.
+fn fits_registers(kernel: &ScheduledKernel, vectors: usize, architecture: &Architecture) -> bool {
+    architecture.xe_thread.is_none_or(|thread| {
+        let held = vectors * registers_for_a_vector(&kernel.body, kernel.lanes);
+        held <= thread.floats_for_an_item(thread.lanes) / 2
+    })
 }

@@ -112,12 +112,13 @@ impl SpirvWriter<'_> {
         m.b.ret()?;
         m.b.end_function()?;
         m.b.entry_point(ExecutionModel::Kernel, entry, &function.name, m.built_ins);
-        m.b.execution_mode(
-            entry,
-            ExecutionMode::LocalSize,
-            [function.group_size as u32, 1, 1],
-        );
+        if let Some(size) = function.group_size {
+            m.b.execution_mode(entry, ExecutionMode::LocalSize, [size as u32, 1, 1]);
+        }
         m.b.execution_mode(entry, ExecutionMode::ContractionOff, []);
+        if let Some(lanes) = function.sub_group {
+            m.require_sub_group(entry, lanes);
+        }
         if let Some(lanes) = function.vector_hint {
             // The hint has the lanes in its upper half, and the element type in its lower.
             const FLOAT: u32 = 5;

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use rspirv::binary::Assemble;
 use rspirv::dr::{Builder, Error, InsertPoint, Instruction, Operand};
 use rspirv::spirv::{
-    AddressingModel, BuiltIn, Capability, Decoration, MemoryAccess, MemoryModel, Op as Code,
-    OpenclStd100Op as Std, StorageClass, Word,
+    AddressingModel, BuiltIn, Capability, Decoration, ExecutionMode, MemoryAccess, MemoryModel,
+    Op as Code, OpenclStd100Op as Std, StorageClass, Word,
 };
 
 use crate::emit::ir::{Scalar, Type};
@@ -60,6 +60,14 @@ impl Module {
             .iter()
             .for_each(|&capability| self.b.capability(capability));
         self.b.module().assemble()
+    }
+
+    /// This is all that needs SPIR-V 1.1, so other modules stay at 1.0.
+    pub(super) fn require_sub_group(&mut self, entry: Word, lanes: usize) {
+        self.b.set_version(1, 1);
+        self.need(Capability::SubgroupDispatch);
+        self.b
+            .execution_mode(entry, ExecutionMode::SubgroupSize, [lanes as u32]);
     }
 
     fn need(&mut self, capability: Capability) {
