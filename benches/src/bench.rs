@@ -5,6 +5,7 @@ use serde_json::Value;
 use xpu_core::{Device, DeviceType};
 use xpu_onednn::Stream;
 
+use crate::dry_run;
 use crate::filter::Filter;
 use crate::peers::PyTorch;
 use crate::report::{Row, Work};
@@ -52,6 +53,22 @@ impl Bench {
         }
     }
 
+    /// As [`Self::run`], for a row that launches no kernel, which a dry run leaves out.
+    pub(crate) fn run_without_kernels(
+        &mut self,
+        name: &str,
+        body: impl FnOnce(&mut Self) -> Result<()>,
+    ) {
+        if !dry_run::is_enabled() {
+            self.run(name, body);
+        }
+    }
+
+    /// The names given to [`Self::run`] so far, whether or not the filter allowed them.
+    pub(crate) fn names(&self) -> &[String] {
+        &self.names
+    }
+
     /// Median seconds per call of `work`, which queues on the stream. Check its result first.
     pub(crate) fn time<T, E>(&self, mut work: impl FnMut() -> Result<T, E>) -> Result<f64>
     where
@@ -84,7 +101,7 @@ impl Bench {
         peer_name: &str,
         peer: impl FnOnce(&Self) -> Result<f64>,
     ) {
-        if self.filter.allows(name) {
+        if self.filter.allows(name) && !dry_run::is_enabled() {
             let peer = peer(self)
                 .inspect_err(|error| eprintln!("{name}: {peer_name} is missing: {error:#}"));
             self.rows.push(Row::new(
@@ -100,7 +117,7 @@ impl Bench {
 
     /// The rows, and the names of the benchmarks that failed.
     pub(crate) fn finish(self) -> Result<(Vec<Row>, Vec<String>)> {
-        let ran = !self.rows.is_empty() || !self.failures.is_empty();
+        let ran = self.names.iter().any(|name| self.filter.allows(name));
         ensure!(ran, "the filter matches none of: {}", self.names.join(", "));
         Ok((self.rows, self.failures))
     }

@@ -3,11 +3,16 @@
 use anyhow::{Result, ensure};
 use xpu_onednn::{DataType, Memory, MemoryDesc, Stream, bf16};
 
+use crate::dry_run;
+
 /// How many results a check recomputes on the host.
 const SAMPLES: usize = 256;
 
-/// Uniform in -1..1.
+/// Uniform in -1..1, or zeros in a dry run.
 pub(crate) fn random(count: usize) -> Vec<f32> {
+    if dry_run::is_enabled() {
+        return vec![0.0; count];
+    }
     let mut generator = fastrand::Rng::new();
     (0..count).map(|_| generator.f32() * 2.0 - 1.0).collect()
 }
@@ -20,6 +25,10 @@ pub(crate) struct Tensor {
 
 impl Tensor {
     pub(crate) fn random(stream: &Stream, desc: &MemoryDesc) -> Result<Self> {
+        if dry_run::is_enabled() {
+            let (memory, values) = (Memory::zeros(stream, desc)?, Vec::new());
+            return Ok(Self { memory, values });
+        }
         let mut values = random(desc.element_count());
         let memory = if desc.data_type() == DataType::Bf16 {
             let rounded: Vec<_> = values.iter().map(|&value| bf16::from_f32(value)).collect();
@@ -48,12 +57,21 @@ impl Tensor {
     }
 }
 
+/// Fails unless `is_right`, which downloads a result and compares it, says so.
+pub(crate) fn check_that(is_right: impl FnOnce() -> Result<bool>) -> Result<()> {
+    ensure!(dry_run::is_enabled() || is_right()?, "the result is wrong");
+    Ok(())
+}
+
 /// Compares the first, the last and some random elements of `result` with `expected`.
 pub(crate) fn check(
     stream: &Stream,
     result: &Memory<'_>,
     expected: impl Fn(&[usize]) -> f64,
 ) -> Result<()> {
+    if dry_run::is_enabled() {
+        return Ok(());
+    }
     let desc = result.desc();
     let (values, tolerance) = match desc.data_type() {
         DataType::Bf16 => (
@@ -80,6 +98,9 @@ pub(crate) fn check_samples(
     actual: impl Fn(&[usize]) -> f64,
     expected: impl Fn(&[usize]) -> f64,
 ) -> Result<()> {
+    if dry_run::is_enabled() {
+        return Ok(());
+    }
     let (mut difference, mut norm) = (0.0, 0.0);
     for sample in 0..SAMPLES {
         let position = |&dim: &usize| {

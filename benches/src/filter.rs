@@ -17,9 +17,18 @@ impl Filter {
         Self { wanted, unwanted }
     }
 
+    pub(crate) fn nothing() -> Self {
+        // Every name contains the empty text.
+        Self::new(&["!".to_owned()])
+    }
+
     pub(crate) fn allows(&self, name: &str) -> bool {
         let name = name.to_lowercase();
-        let matches = |term: &String| name.contains(term.as_str());
+        let matches = |term: &String| match term.strip_prefix('=') {
+            // A benchmark names its further rows `name/peer`.
+            Some(whole) => name == whole || name.split('/').next() == Some(whole),
+            None => name.contains(term.as_str()),
+        };
         (self.wanted.is_empty() || self.wanted.iter().any(matches))
             && !self.unwanted.iter().any(matches)
     }
@@ -35,5 +44,8 @@ mod tests {
         let allowed = ["sgemm", "conv", "sgemm/clblast", "gemv"].map(|name| filter.allows(name));
         assert_eq!(allowed, [true, true, false, false]);
         assert!(Filter::new(&[]).allows("gemv"));
+        let whole = Filter::new(&["=gemv".to_owned()]);
+        assert!(whole.allows("gemv") && whole.allows("gemv/copy") && !whole.allows("gemv-bt"));
+        assert!(!Filter::nothing().allows("gemv"));
     }
 }

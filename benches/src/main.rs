@@ -2,6 +2,7 @@
 
 mod bench;
 mod data;
+mod dry_run;
 mod filter;
 mod peers;
 mod report;
@@ -21,7 +22,14 @@ struct Arguments {
     /// Print only a JSON list of the rows
     #[arg(long)]
     json: bool,
-    /// Run the rows whose names contain one of these, and none of those that start with `!`
+    /// Only queue each row's kernels once, for a driver that executes nothing
+    #[arg(long, conflicts_with = "json")]
+    dry_run: bool,
+    /// Print the names of the rows, and run none
+    #[arg(long, conflicts_with_all = ["json", "filter"])]
+    list: bool,
+    /// Run the rows whose names contain one of these, and none of those that start with `!`.
+    /// `=name` is a whole name
     #[arg(value_delimiter = ',')]
     filter: Vec<String>,
 }
@@ -29,15 +37,26 @@ struct Arguments {
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
     let device = Device::current()?;
-    let mut bench = Bench::new(&device, Filter::new(&arguments.filter))?;
+    if arguments.dry_run {
+        dry_run::enable();
+    }
+    let filter = match arguments.list {
+        true => Filter::nothing(),
+        false => Filter::new(&arguments.filter),
+    };
+    let mut bench = Bench::new(&device, filter)?;
     eprintln!("{} through {}", device.name(), device.backend());
     for group in rows::GROUPS {
         group(&mut bench);
     }
+    if arguments.list {
+        println!("{}", bench.names().join("\n"));
+        return Ok(());
+    }
     let (rows, failures) = bench.finish()?;
     if arguments.json {
         println!("{}", serde_json::to_string_pretty(&rows)?);
-    } else {
+    } else if !arguments.dry_run {
         print!("{}", report::table(&rows));
     }
     ensure!(failures.is_empty(), "failed: {}", failures.join(", "));

@@ -4,6 +4,8 @@ use std::time::Instant;
 
 use anyhow::Result;
 
+use crate::dry_run;
+
 const ROUNDS: usize = 9;
 /// A round lasts about this long, so that the wait at its end hardly counts.
 const ROUND_SECONDS: f64 = 0.005;
@@ -21,7 +23,10 @@ pub(crate) fn median_seconds(
         Ok(started.elapsed().as_secs_f64() / calls as f64)
     };
     // The first call may compile or allocate.
-    round(1)?;
+    let first = round(1)?;
+    if dry_run::is_enabled() {
+        return Ok(first);
+    }
     let calls = (ROUND_SECONDS / round(2)?).clamp(1.0, MAX_CALLS).ceil() as usize;
     Ok(median(
         (0..ROUNDS).map(|_| round(calls)).collect::<Result<_>>()?,

@@ -4,6 +4,7 @@ mod api;
 mod bindings;
 mod ci;
 mod environment;
+mod hardware;
 mod install;
 mod package;
 mod paths;
@@ -12,6 +13,7 @@ mod profile;
 mod programs;
 mod soak;
 mod wrappers;
+mod xe;
 
 use std::env;
 use std::ffi::OsString;
@@ -45,13 +47,19 @@ enum Task {
         /// Run only the tests, on only these profiles
         profiles: Vec<Profile>,
     },
-    /// Run the device tests and then the benchmarks on this machine's own devices
-    Hardware,
+    /// Run the tests and benchmarks on this machine's own devices, and write a report to send
+    Hardware(hardware::Options),
     /// Run eight threads under memory pressure and injected faults, and fail if anything grows
     Soak {
         /// How long to run
         #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..))]
         minutes: u32,
+    },
+    /// Count what Intel's compiler makes of the benchmark's and the examples' kernels
+    Xe {
+        /// Families, parts of rows' names or parts of kernels' names, as in `bmg,hgemm`
+        #[arg(value_delimiter = ',')]
+        filter: Vec<String>,
     },
     /// Check the order of the crates, and that no modules form a cycle
     Layering,
@@ -100,10 +108,11 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Check(passed) => return programs::check(&passed.arguments),
         Task::With { profile, command } => return programs::with(profile, &command),
         Task::Ci { profiles } => return ci::run(&profiles),
-        Task::Hardware => return ci::on_own_devices(),
+        Task::Hardware(options) => return hardware::run(&options),
         Task::Package => package::run()?,
         Task::Api => api::write(&api::build_lister()?)?,
         Task::Soak { minutes } => return soak::run(minutes),
+        Task::Xe { filter } => xe::run(&filter)?,
         Task::Layering => ci::layering::check()?,
         Task::Bindgen { check: true } => bindings::check(&bindings::build_generator()?)?,
         Task::Bindgen { check: false } => bindings::write(&bindings::build_generator()?)?,

@@ -1,7 +1,7 @@
 //! Running other programs.
 
 use std::path::{Component, Path, PathBuf};
-use std::process::{Command, ExitCode, ExitStatus, Stdio};
+use std::process::{Child, Command, ExitCode, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, io, thread};
 
@@ -42,13 +42,9 @@ impl Run for Command {
 
     fn run_within(&mut self, limit: Duration) -> Result<()> {
         let mut child = self.spawn().with_context(|| cannot_start(self))?;
-        let start = Instant::now();
-        while start.elapsed() < limit {
-            if let Some(status) = child.try_wait()? {
-                ensure!(status.success(), "{status}");
-                return Ok(());
-            }
-            thread::sleep(Duration::from_millis(20));
+        if let Some(status) = wait_within(&mut child, limit)? {
+            ensure!(status.success(), "{status}");
+            return Ok(());
         }
         child.kill()?;
         child.wait()?;
@@ -81,6 +77,18 @@ impl Run for Command {
     }
 }
 
+/// `None` if the process still runs after `limit`.
+pub(crate) fn wait_within(child: &mut Child, limit: Duration) -> Result<Option<ExitStatus>> {
+    let start = Instant::now();
+    loop {
+        let status = child.try_wait()?;
+        if status.is_some() || start.elapsed() > limit {
+            return Ok(status);
+        }
+        thread::sleep(Duration::from_millis(5));
+    }
+}
+
 pub(crate) fn cannot_start(command: &Command) -> String {
     format!("cannot start `{}`", command.get_program().display())
 }
@@ -107,15 +115,32 @@ pub(crate) struct Artifact {
     pub(crate) path: PathBuf,
 }
 
+impl Artifact {
+    /// Whether this is one of the suites, whose cases run on every device.
+    pub(crate) fn is_suite(&self) -> bool {
+        let suites = paths::root().join("tests/suite");
+        self.is_test && self.source.starts_with(suites)
+    }
+
+    /// Whether this tests the demo's model.
+    pub(crate) fn is_model(&self) -> bool {
+        let tests = paths::root().join("examples/embed/tests");
+        self.is_test && self.source.starts_with(tests)
+    }
+}
+
 /// What one `cargo build` made.
 pub(crate) struct Build(pub(crate) Vec<Artifact>);
 
 impl Build {
     pub(crate) fn run(arguments: &str) -> Result<Self> {
         let build = format!("build --message-format=json-render-diagnostics {arguments}");
-        Ok(Self(
-            cargo(&build).read()?.lines().filter_map(artifact).collect(),
-        ))
+        Ok(Self::from_messages(&cargo(&build).read()?))
+    }
+
+    /// From what cargo prints with `--message-format=json`.
+    pub(crate) fn from_messages(messages: &str) -> Self {
+        Self(messages.lines().filter_map(artifact).collect())
     }
 
     /// The program or library of this name.

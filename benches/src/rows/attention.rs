@@ -6,6 +6,7 @@ use xpu_onednn::{Args, Attention, Causal, DataType, Memory, MemoryDesc};
 
 use crate::bench::Bench;
 use crate::data::{Tensor, check};
+use crate::dry_run;
 use crate::report::Work;
 
 const DEPTH: usize = 64;
@@ -32,7 +33,32 @@ fn measure(bench: &mut Bench, name: &str, causal: bool) -> Result<()> {
     } else {
         [8, 16, 2048, DEPTH]
     };
-    let (stream, desc) = (&bench.stream, MemoryDesc::contiguous(dims, DataType::Bf16)?);
+    let ours = time(bench, dims, DataType::Bf16, causal)?;
+
+    let work = Work::Flops(
+        (dims.iter().product::<usize>() * dims[2]) as f64 * if causal { 2.0 } else { 4.0 },
+    );
+    // The peer's name comes from timing it, so this cannot wait for `compare` to pass it over.
+    if dry_run::is_enabled() {
+        return Ok(());
+    }
+    let (peer_name, peer) = fastest_backend(|backend| {
+        let arguments = json!({"dims": dims, "causal": causal, "backend": backend});
+        bench.time_pytorch("sdpa", arguments)
+    });
+    bench.compare(name, work, ours, peer_name, |_| peer);
+    Ok(())
+}
+
+/// `dims` are the batch, the heads, the length and the depth.
+pub(super) fn time(
+    bench: &Bench,
+    dims: [usize; 4],
+    data_type: DataType,
+    causal: bool,
+) -> Result<f64> {
+    let depth = dims[3];
+    let (stream, desc) = (&bench.stream, MemoryDesc::contiguous(dims, data_type)?);
     let random = || Tensor::random(stream, &desc);
     let (query, key, value) = (random()?, random()?, random()?);
     let mut dst = Memory::zeros(stream, &desc)?;
@@ -55,29 +81,20 @@ fn measure(bench: &mut Bench, name: &str, causal: bool) -> Result<()> {
     };
     execute(&mut dst)?;
     check(stream, &dst, |at| {
-        let start = |row: usize| ((at[0] * dims[1] + at[1]) * dims[2] + row) * DEPTH;
+        let start = |row: usize| ((at[0] * dims[1] + at[1]) * dims[2] + row) * depth;
         let (mut total, mut sum) = (0.0, 0.0);
         for row in 0..if causal { at[2] + 1 } else { dims[2] } {
-            let pairs = query.values()[start(at[2])..][..DEPTH]
+            let pairs = query.values()[start(at[2])..][..depth]
                 .iter()
                 .zip(&key.values()[start(row)..]);
             let weight =
-                (pairs.map(|(q, k)| f64::from(q * k)).sum::<f64>() / (DEPTH as f64).sqrt()).exp();
+                (pairs.map(|(q, k)| f64::from(q * k)).sum::<f64>() / (depth as f64).sqrt()).exp();
             total += weight;
             sum += weight * f64::from(value.values()[start(row) + at[3]]);
         }
         sum / total
     })?;
-    let ours = bench.time(|| execute(&mut dst))?;
-
-    let work =
-        Work::Flops((desc.element_count() * dims[2]) as f64 * if causal { 2.0 } else { 4.0 });
-    let (peer_name, peer) = fastest_backend(|backend| {
-        let arguments = json!({"dims": dims, "causal": causal, "backend": backend});
-        bench.time_pytorch("sdpa", arguments)
-    });
-    bench.compare(name, work, ours, peer_name, |_| peer);
-    Ok(())
+    bench.time(|| execute(&mut dst))
 }
 
 /// The name and seconds of PyTorch's fastest backend. Each device has only some of them, so a

@@ -1,10 +1,9 @@
 //! Graphs through `xpu-codegen`: a fused kernel, a whole model, and the compiler itself.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use safetensors::tensor::{Dtype, TensorView};
+use model_files::stand_in::{self, MINI_LM_WIDTH, MINI_LM_WORDS};
 use serde_json::json;
 use xpu_codegen::{DataType, Graph, Inputs};
 use xpu_core::bytemuck;
@@ -12,14 +11,10 @@ use xpu_embed::{Checkpoint, Model};
 
 use crate::bench::Bench;
 use crate::data::{check_samples, random};
+use crate::dry_run;
 use crate::report::Work;
 use crate::timing::median_seconds;
 
-/// The sizes of all-MiniLM-L6-v2.
-const WIDTH: usize = 384;
-const WIDE: usize = 1536;
-const LAYERS: usize = 6;
-const WORDS: usize = 30522;
 const TOKENS: usize = 128;
 
 pub(crate) fn all(bench: &mut Bench) {
@@ -28,7 +23,7 @@ pub(crate) fn all(bench: &mut Bench) {
         let name = format!("embed-{batch}");
         bench.run(&name, |bench| embed(bench, &name, batch));
     }
-    bench.run("passes", compile);
+    bench.run_without_kernels("passes", compile);
 }
 
 /// An RMS norm, a residual and a SiLU gate.
@@ -104,7 +99,7 @@ fn embed(bench: &mut Bench, name: &str, batch: usize) -> Result<()> {
         bench.stream.runtime().clone(),
     );
     let ids: Vec<i32> = (0..batch * TOKENS)
-        .map(|_| fastrand::i32(0..WORDS as i32))
+        .map(|_| fastrand::i32(0..MINI_LM_WORDS as i32))
         .collect();
     let (ids, lengths) = (
         stream.upload(&ids)?,
@@ -118,7 +113,7 @@ fn embed(bench: &mut Bench, name: &str, batch: usize) -> Result<()> {
     let (exact, rounded) = (stream.download(&exact)?, stream.download(&rounded)?);
     // Rows have unit length, so this is a cosine similarity of 0.999.
     check_samples(
-        &[batch * WIDTH],
+        &[batch * MINI_LM_WIDTH],
         0.045,
         |at| rounded[at[0]].into(),
         |at| exact[at[0]].into(),
@@ -154,53 +149,16 @@ fn embed(bench: &mut Bench, name: &str, batch: usize) -> Result<()> {
 }
 
 fn write_random_model(folder: &Path) -> Result<()> {
-    let mut modules: Vec<(String, Vec<usize>)> = vec![("embeddings.LayerNorm".into(), vec![WIDTH])];
-    for (table, rows) in [("word", WORDS), ("position", 512), ("token_type", 2)] {
-        modules.push((format!("embeddings.{table}_embeddings"), vec![rows, WIDTH]));
-    }
-    for layer in 0..LAYERS {
-        let mut add = |name: &str, shape: &[usize]| {
-            modules.push((format!("encoder.layer.{layer}.{name}"), shape.into()))
-        };
-        for name in ["self.query", "self.key", "self.value", "output.dense"] {
-            add(&format!("attention.{name}"), &[WIDTH, WIDTH]);
+    stand_in::write_mini_lm(folder, |name, count| {
+        let centre = f32::from(name.ends_with("LayerNorm.weight"));
+        let mut values = random(count);
+        if !dry_run::is_enabled() {
+            values
+                .iter_mut()
+                .for_each(|value| *value = centre + 0.05 * *value);
         }
-        add("attention.output.LayerNorm", &[WIDTH]);
-        add("intermediate.dense", &[WIDE, WIDTH]);
-        add("output.dense", &[WIDTH, WIDE]);
-        add("output.LayerNorm", &[WIDTH]);
-    }
-    let mut weights = BTreeMap::new();
-    for (name, shape) in modules {
-        let around = |centre: f32, shape: Vec<usize>| {
-            let values: Vec<f32> = random(shape.iter().product())
-                .iter()
-                .map(|value| centre + 0.05 * value)
-                .collect();
-            (shape, values)
-        };
-        weights.insert(format!("{name}.bias"), around(0.0, shape[..1].into()));
-        weights.insert(
-            format!("{name}.weight"),
-            around(f32::from(name.ends_with("LayerNorm")), shape),
-        );
-    }
-    let mut views = Vec::new();
-    for (name, (shape, values)) in &weights {
-        views.push((
-            name,
-            TensorView::new(Dtype::F32, shape.clone(), bytemuck::cast_slice(values))?,
-        ));
-    }
-    safetensors::serialize_to_file(views, &None, &folder.join("model.safetensors"))?;
-    let config = json!({
-        "model_type": "bert", "hidden_act": "gelu", "hidden_size": WIDTH, "num_hidden_layers": LAYERS,
-        "num_attention_heads": 12, "max_position_embeddings": 512, "layer_norm_eps": 1e-12,
-    });
-    Ok(std::fs::write(
-        folder.join("config.json"),
-        config.to_string(),
-    )?)
+        values
+    })
 }
 
 /// Writing a chain of operations and compiling it to SPIR-V, without the driver's part.

@@ -10,11 +10,11 @@ use crate::peers::{clblast_sgemm, dnnl_sgemm};
 use crate::report::Work;
 
 #[derive(Clone, Copy)]
-struct Product {
+pub(super) struct Product {
     /// M, N and K.
-    extents: [usize; 3],
-    data_type: DataType,
-    transposed: [bool; 2],
+    pub extents: [usize; 3],
+    pub data_type: DataType,
+    pub transposed: [bool; 2],
 }
 
 pub(super) fn all(bench: &mut Bench) {
@@ -97,7 +97,7 @@ impl Product {
         Work::Flops(2.0 * self.extents.iter().product::<usize>() as f64)
     }
 
-    fn time(self, bench: &Bench) -> Result<f64> {
+    pub(super) fn time(self, bench: &Bench) -> Result<f64> {
         let ([m, n, k], stream) = (self.extents, &bench.stream);
         let matrix = |dims, transposed| {
             MemoryDesc::new(dims, self.data_type, if transposed { "ba" } else { "ab" })

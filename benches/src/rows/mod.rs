@@ -3,9 +3,11 @@
 mod attention;
 mod bandwidth;
 mod convolution;
+mod counted;
 mod graphs;
 mod matmul;
 mod overhead;
+mod peaks;
 mod runtime;
 mod streaming;
 mod transfers;
@@ -13,6 +15,7 @@ mod transfers;
 use crate::bench::Bench;
 
 pub(crate) const GROUPS: &[fn(&mut Bench)] = &[
+    peaks::all,
     runtime::all,
     transfers::all,
     streaming::all,
@@ -20,6 +23,7 @@ pub(crate) const GROUPS: &[fn(&mut Bench)] = &[
     overhead::all,
     matmul::all,
     attention::all,
+    counted::all,
     convolution::all,
     graphs::all,
 ];

@@ -2,10 +2,11 @@
 
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use xpu_core::{Buffer, Grid, Kernel, Stream};
 
 use crate::bench::Bench;
+use crate::data::check_that;
 use crate::peers::RawOpenCl;
 use crate::report::Work;
 use crate::timing::{median, median_seconds};
@@ -22,8 +23,8 @@ const SOURCE: &str = "
 pub(super) fn all(bench: &mut Bench) {
     bench.run("launch", launch);
     bench.run("replay", replay);
-    bench.run("allocate", allocate);
-    bench.run("allocate-crowded", allocate_crowded);
+    bench.run_without_kernels("allocate", allocate);
+    bench.run_without_kernels("allocate-crowded", allocate_crowded);
     bench.run("first-launch", first_launch);
 }
 
@@ -46,10 +47,7 @@ impl Saxpy {
             kernel,
         };
         saxpy.launch()?;
-        ensure!(
-            saxpy.stream.download(&saxpy.y)? == [6.0; ITEMS],
-            "the result is wrong"
-        );
+        check_that(|| Ok(saxpy.stream.download(&saxpy.y)? == [6.0; ITEMS]))?;
         Ok(saxpy)
     }
 

@@ -4,11 +4,12 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 
 use crate::bench::Bench;
+use crate::data::check_that;
 use crate::report::Work;
 
 pub(super) fn all(bench: &mut Bench) {
-    bench.run("upload", |bench| pageable(bench, "upload"));
-    bench.run("download", |bench| pageable(bench, "download"));
+    bench.run_without_kernels("upload", |bench| pageable(bench, "upload"));
+    bench.run_without_kernels("download", |bench| pageable(bench, "download"));
     bench.run("fill", fill);
 }
 
@@ -41,12 +42,11 @@ fn fill(bench: &mut Bench) -> Result<()> {
     let mut buffer = stream.zeros::<u8>(size + 2)?;
     let value = fastrand::u8(1..);
     stream.fill(&mut buffer.slice_mut(1..=size)?, value)?;
-    let found = stream.download(&buffer)?;
-    let filled = found[1..=size].iter().all(|&byte| byte == value);
-    ensure!(
-        filled && [found[0], found[size + 1]] == [0, 0],
-        "the fill is wrong"
-    );
+    check_that(|| {
+        let found = stream.download(&buffer)?;
+        let filled = found[1..=size].iter().all(|&byte| byte == value);
+        Ok(filled && [found[0], found[size + 1]] == [0, 0])
+    })?;
 
     let mut view = buffer.slice_mut(1..=size)?;
     let ours = bench.time(|| stream.fill(&mut view, value))?;

@@ -2,6 +2,7 @@
 
 #[cfg(feature = "hub")]
 mod hub;
+pub mod stand_in;
 mod weights;
 
 #[cfg(feature = "hub")]

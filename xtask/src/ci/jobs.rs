@@ -29,22 +29,22 @@ const OCLGRIND_REPORTS: [&str; 7] = [
     "Oclgrind - ",
 ];
 
-/// One test binary under one profile, or under the machine's own drivers.
+/// One test binary under one profile.
 pub(super) struct Job {
-    profile: Option<Profile>,
+    profile: Profile,
     name: String,
     command: Command,
 }
 
 impl Job {
     pub(super) fn new(
-        profile: Option<Profile>,
+        profile: Profile,
         name: &str,
         mut command: Command,
         environment: &Environment,
     ) -> Self {
         environment.apply(&mut command);
-        let name = profile.map_or(name.to_owned(), |profile| format!("{profile} {name}"));
+        let name = format!("{profile} {name}");
         Self {
             profile,
             name,
@@ -53,11 +53,7 @@ impl Job {
     }
 
     /// Runs `test` as cargo would.
-    pub(super) fn test(
-        profile: Option<Profile>,
-        test: &Artifact,
-        environment: &Environment,
-    ) -> Self {
+    pub(super) fn test(profile: Profile, test: &Artifact, environment: &Environment) -> Self {
         let mut command = Command::new(&test.path);
         command
             .current_dir(&test.package)
@@ -83,7 +79,7 @@ impl Job {
         self.command.run_within(TIME_LIMIT)
     }
 
-    fn run(mut self, logs: &Path, report: &Mutex<&mut Report>) -> (Option<Profile>, Tally) {
+    fn run(mut self, logs: &Path, report: &Mutex<&mut Report>) -> (Profile, Tally) {
         let log = logs.join(self.name.replace([' ', '/', '\\'], "-") + ".log");
         let start = Instant::now();
         let result = self.execute(&log);
@@ -92,7 +88,7 @@ impl Job {
         let fault = match result {
             Err(error) => Some(format!("{error:#}")),
             Ok(()) if tally.is_none() => Some("it ended without a result".to_owned()),
-            Ok(()) if self.profile == Some(Profile::Oclgrind) => {
+            Ok(()) if self.profile == Profile::Oclgrind => {
                 oclgrind_report(&output).map(|line| format!("oclgrind reports `{}`", line.trim()))
             }
             Ok(()) => None,
@@ -126,7 +122,7 @@ pub(super) fn run(
     workers: usize,
     logs: &Path,
     report: &mut Report,
-) -> Vec<(Option<Profile>, Tally)> {
+) -> Vec<(Profile, Tally)> {
     let (queue, report) = (Mutex::new(jobs.into_iter()), Mutex::new(report));
     let next = || queue.lock().expect("taking a job does not panic").next();
     let work = || {

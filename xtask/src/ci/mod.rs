@@ -1,4 +1,4 @@
-//! `cargo xtask ci` and `cargo xtask hardware`.
+//! `cargo xtask ci`.
 
 mod cycles;
 mod jobs;
@@ -17,7 +17,7 @@ use self::report::Report;
 use crate::environment::Environment;
 use crate::process::{Artifact, Build, Run, cargo};
 use crate::profile::Profile;
-use crate::{api, bindings, install, paths, programs};
+use crate::{api, bindings, install, paths, xe};
 
 /// One selection for every cargo command, so that nothing compiles twice.
 const EVERYTHING: &str = "--workspace --all-features --locked";
@@ -50,15 +50,21 @@ pub(crate) fn run(only: &[Profile]) -> Result<ExitCode> {
     } else {
         only
     };
+    // A profile without the twin shares a kernel cache with its sibling, which then builds only what
+    // differs. It goes first, since it builds by the route that users of today's driver get.
+    let mut profiles = profiles.to_vec();
+    profiles.sort_by_key(|profile| profile.with_twin().is_none());
     let mut jobs = Vec::new();
-    for &profile in profiles {
+    for &profile in &profiles {
         let set_up = || {
-            let caches = scratch.join("cache").join(profile.to_string());
+            let owner = profile.with_twin().unwrap_or(profile);
+            let caches = scratch.join("cache").join(owner.to_string());
             let mut environment = Environment::outside_profiles()?;
             environment
                 .add_debian(&install::references()?)?
                 .remove("ONEAPI_DEVICE_SELECTOR")
                 .set("XPU_CACHE_DIR", caches.join("xpu"))
+                .set("MESA_SHADER_CACHE_DIR", caches.join("mesa"))
                 .set("POCL_CACHE_DIR", caches.join("pocl"));
             profile.enter(&mut environment, Some(&build))?;
             Ok(environment)
@@ -68,49 +74,30 @@ pub(crate) fn run(only: &[Profile]) -> Result<ExitCode> {
         };
         if profile == Profile::IntelCpu {
             let doctests = cargo(&format!("test {EVERYTHING} --doc --no-fail-fast"));
-            jobs.push(Job::new(Some(profile), "doctests", doctests, &environment));
+            jobs.push(Job::new(profile, "doctests", doctests, &environment));
         }
         let tests = build
             .0
             .iter()
             .filter(|test| test.is_test && runs_on(test, profile));
-        jobs.extend(tests.map(|test| Job::test(Some(profile), test, &environment)));
+        jobs.extend(tests.map(|test| Job::test(profile, test, &environment)));
     }
 
     let workers = thread::available_parallelism()?.get().min(4);
     let outcomes = jobs::run(jobs, workers, &scratch, &mut report);
-    for &profile in profiles {
+    if only.is_empty() {
+        // After the suites, which must find the kernel caches empty.
+        report.step("xe", || xe::check(&build, &scratch));
+    }
+    for profile in profiles {
         if !outcomes
             .iter()
-            .any(|(on, tally)| *on == Some(profile) && tally.passed > 0)
+            .any(|(on, tally)| *on == profile && tally.passed > 0)
         {
             report.fail(&profile.to_string(), "no test passed on this profile");
         }
     }
     Ok(report.finish())
-}
-
-/// Runs the device tests with the machine's own drivers and, if they pass, the benchmarks.
-pub(crate) fn on_own_devices() -> Result<ExitCode> {
-    let mut report = Report::new();
-    let build = Build::run("--workspace --all-features --all-targets --exclude xtask")?;
-    let environment = programs::with_references(Environment::default());
-    environment
-        .apply(&mut Command::new(build.path("info")?))
-        .run()?;
-    let tests = build
-        .0
-        .iter()
-        .filter(|test| test.is_test && (is_suite(test) || is_model(test)));
-    let jobs = tests
-        .map(|test| Job::test(None, test, &environment))
-        .collect();
-    jobs::run(jobs, 1, &fresh_scratch_folder()?, &mut report);
-    ensure!(
-        report.finish() == ExitCode::SUCCESS,
-        "tests failed, so the benchmarks were not run"
-    );
-    programs::bench(&[])
 }
 
 fn lint(report: &mut Report, build: &Build) {
@@ -158,26 +145,15 @@ fn lint_python() -> Result<()> {
         .run()
 }
 
-fn is_suite(test: &Artifact) -> bool {
-    // The conformance suite is named from its own package, as `check/../suite`.
-    let inside = test.source.strip_prefix(paths::root().join("tests"));
-    inside.is_ok_and(|path| path.iter().any(|part| part == "suite"))
-}
-
-fn is_model(test: &Artifact) -> bool {
-    test.source
-        .starts_with(paths::root().join("examples/embed/tests"))
-}
-
 /// Tests that do not depend on the driver run once.
 fn runs_on(test: &Artifact, profile: Profile) -> bool {
     let is_of_shim = test
         .source
         .starts_with(paths::root().join("tests/ze-shim/tests"));
-    is_suite(test)
+    test.is_suite()
         || profile == Profile::IntelCpu
         || (is_of_shim && matches!(profile, Profile::ZeShim | Profile::ZeShimOld))
-        || (is_model(test) && MODEL_PROFILES.contains(&profile))
+        || (test.is_model() && MODEL_PROFILES.contains(&profile))
 }
 
 /// A suite without its `[[test]]` entry would otherwise never run, and nobody would know.

@@ -1,20 +1,23 @@
 //! The drivers and tools that xtask installs. Each function installs on first use, without root,
 //! and returns the folder.
 //!
-//! The drivers are Debian 12's on every system. Programs built for it also run on later systems,
-//! so a profile means the same versions everywhere.
+//! The old drivers are Debian 12's on every system, since programs built for it also run on later
+//! ones. The current drivers are those of Debian's `forky`, relinked to load on older systems.
 
 mod backport;
 mod debian;
 mod folder;
+mod mesa;
 mod system_libraries;
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-pub(crate) use self::debian::DEBIAN_LIBRARIES;
+pub(crate) use self::debian::{DEBIAN_LIBRARIES, version};
+pub(crate) use self::mesa::{PACKAGE as MESA_PACKAGE, PRELOAD as MESA_PRELOAD};
 use self::system_libraries::{FOR_LLVM, HWLOC, Library, OPENCL_LOADER, OPENMP};
 use crate::paths;
 use crate::process::Run;
@@ -43,8 +46,34 @@ pub(crate) fn oclgrind() -> Result<PathBuf> {
     )
 }
 
-/// Intel's GPU driver for both APIs, with its compiler, `ocloc` and the disassembler.
-pub(crate) fn intel_gpu() -> Result<PathBuf> {
+/// Whichever Intel GPU driver Debian's `forky` has today, for both APIs, with its Level Zero
+/// loader, its compiler, `ocloc` and the disassembler.
+pub(crate) fn new_intel_gpu() -> Result<PathBuf> {
+    let driver = [
+        "libze1",
+        "libze-intel-gpu1",
+        "intel-opencl-icd",
+        "libigdgmm12",
+    ];
+    let compiler = ["libigc2", "libigdfcl2", "intel-ocloc"];
+    let missing = system_libraries::missing(&[OPENCL_LOADER]);
+    let packages = [&driver[..], &compiler, &missing].concat();
+    forky("intel-gpu-forky", &packages, |folder| {
+        // The package names it after its version, as in `ocloc-26.27.1`.
+        let programs = folder.join("usr/bin");
+        for entry in fs::read_dir(&programs)? {
+            let entry = entry?;
+            if entry.file_name().to_string_lossy().starts_with("ocloc-") {
+                return Ok(fs::rename(entry.path(), programs.join("ocloc"))?);
+            }
+        }
+        ensure!(programs.join("ocloc").exists(), "intel-ocloc has no ocloc");
+        Ok(())
+    })
+}
+
+/// The same in version 22.43, without a loader.
+pub(crate) fn old_intel_gpu() -> Result<PathBuf> {
     let driver = ["intel-opencl-icd", "libigdgmm12"];
     let compiler = ["libigc1", "libigc-tools", "libigdfcl1", "libopencl-clang14"];
     let llvm = ["libclang-cpp14", "libllvm14", "libllvmspirvlib14"];
@@ -54,11 +83,30 @@ pub(crate) fn intel_gpu() -> Result<PathBuf> {
         debian::unpack(folder, "bookworm", &packages)?;
         // `ocloc disasm` opens the disassembler by its unversioned name.
         let libraries = folder.join(DEBIAN_LIBRARIES);
-        Ok(std::fs::hard_link(
+        Ok(fs::hard_link(
             libraries.join("libiga64.so.1"),
             libraries.join("libiga64.so"),
         )?)
     })
+}
+
+/// Whichever Mesa OpenCL driver Debian's `forky` has today, with the LLVM that it was built for.
+pub(crate) fn rusticl() -> Result<PathBuf> {
+    let recipe = format!("{} with its dependencies", mesa::PACKAGE);
+    install(
+        "rusticl-forky",
+        &from("Debian forky", &[&recipe]),
+        |folder| {
+            let packages = debian::with_dependencies("forky", mesa::PACKAGE)?;
+            let packages: Vec<_> = packages
+                .iter()
+                .map(String::as_str)
+                .filter(|package| !system_libraries::is_on_every_system(package))
+                .collect();
+            unpack_from_forky(folder, &packages)?;
+            mesa::relocate(folder)
+        },
+    )
 }
 
 /// Level Zero loader 1.8, for version 1.4 of the specification.
@@ -68,12 +116,7 @@ pub(crate) fn old_loader() -> Result<PathBuf> {
 
 /// Whichever Level Zero loader Debian's `forky` has today. It has `zeInitDrivers`.
 pub(crate) fn new_loader() -> Result<PathBuf> {
-    let patchelf = debian_12("patchelf", &["patchelf"], &[])?.join("usr/bin/patchelf");
-    let recipe = from("Debian forky", &["libze1"]);
-    install("ze-loader-forky", &recipe, |folder| {
-        debian::unpack(folder, "forky", &["libze1"])?;
-        backport::relink(&folder.join(DEBIAN_LIBRARIES), &patchelf)
-    })
+    forky("ze-loader-forky", &["libze1"], |_| Ok(()))
 }
 
 /// A sysroot with the standard library of `target`: the toolchain's own if it has that target, or
@@ -130,7 +173,16 @@ pub(crate) fn libclang() -> Result<PathBuf> {
 
 /// Installs everything that CI needs, up to the first failure.
 pub(crate) fn everything() -> Result<()> {
-    let drivers = [intel_cpu, pocl, oclgrind, intel_gpu, old_loader, new_loader];
+    let drivers = [
+        intel_cpu,
+        pocl,
+        oclgrind,
+        rusticl,
+        new_intel_gpu,
+        old_intel_gpu,
+        old_loader,
+        new_loader,
+    ];
     let tools = [references, python_linters, level_zero_headers, libclang];
     drivers
         .iter()
@@ -160,7 +212,7 @@ pub(crate) fn torch_interfaces() -> Result<PathBuf> {
             .args(["-c", include_str!("unpack_interfaces.py")])
             .current_dir(folder)
             .run()?;
-        Ok(std::fs::remove_dir_all(wheels)?)
+        Ok(fs::remove_dir_all(wheels)?)
     })
 }
 
@@ -170,6 +222,24 @@ fn debian_12(name: &str, packages: &[&str], libraries: &[Library]) -> Result<Pat
     install(name, &from("Debian 12", &packages), |folder| {
         debian::unpack(folder, "bookworm", &packages)
     })
+}
+
+/// Unpacks `packages` as Debian's `forky` has them today, and makes them load on this system.
+fn forky(
+    name: &str,
+    packages: &[&str],
+    finish: impl FnOnce(&Path) -> Result<()>,
+) -> Result<PathBuf> {
+    install(name, &from("Debian forky", packages), |folder| {
+        unpack_from_forky(folder, packages)?;
+        finish(folder)
+    })
+}
+
+fn unpack_from_forky(folder: &Path, packages: &[&str]) -> Result<()> {
+    let patchelf = debian_12("patchelf", &["patchelf"], &[])?.join("usr/bin/patchelf");
+    debian::unpack(folder, "forky", packages)?;
+    backport::relink(&folder.join(DEBIAN_LIBRARIES), &patchelf)
 }
 
 /// A virtual environment, because `pip --target` drops the libraries that wheels carry as data.

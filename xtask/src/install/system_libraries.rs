@@ -23,6 +23,22 @@ pub(super) const FOR_LLVM: [Library; 5] = [
     ("libz3-4", "libz3.so.4"),
 ];
 
+/// Whether `package` is part of the C and C++ run time, or a library that apt itself needs.
+pub(super) fn is_on_every_system(package: &str) -> bool {
+    let starts = [
+        "gcc-",
+        "libc-",
+        "libc6",
+        "libgcc-",
+        "libmd",
+        "libstdc++",
+        "libtinfo",
+        "libzstd",
+        "zlib",
+    ];
+    starts.iter().any(|start| package.starts_with(start))
+}
+
 /// The packages of those `libraries` that this system lacks.
 pub(super) fn missing(libraries: &[Library]) -> Vec<&'static str> {
     let system = Path::new("/").join(DEBIAN_LIBRARIES);

@@ -13,6 +13,9 @@ use crate::process::Run;
 pub(super) const HOW_TO_NAME_A_MIRROR: &str = "set XPU_DEBIAN_MIRROR to an address from Debian's \
     list of mirrors: the URL of the folder that holds `dists` and `pool`";
 
+/// The file that has each unpacked package, a tab and its version, on a line.
+pub(super) const VERSIONS: &str = "versions";
+
 const KEYRING: &str = "usr/share/keyrings/debian-archive-keyring.gpg";
 
 /// What a Debian system's own sources may call its release.
@@ -76,7 +79,7 @@ pub(super) fn keyring() -> Result<PathBuf> {
     Ok(folder.join(KEYRING))
 }
 
-/// `apt` checks each file against the hash in its signed lists, and prints the version.
+/// `apt` checks each file against the hash in its signed lists. The versions go to [`VERSIONS`].
 pub(super) fn download_and_unpack(mut apt: Command, packages: &[&str], into: &Path) -> Result<()> {
     let downloads = into.join("downloads");
     fs::create_dir(&downloads)?;
@@ -84,13 +87,16 @@ pub(super) fn download_and_unpack(mut apt: Command, packages: &[&str], into: &Pa
         .args(packages)
         .current_dir(&downloads)
         .run()?;
+    let mut versions = String::new();
     for entry in fs::read_dir(&downloads)? {
+        let file = entry?.path();
+        versions += &Command::new("dpkg-deb").arg("--show").arg(&file).read()?;
         Command::new("dpkg-deb")
             .arg("--extract")
-            .arg(entry?.path())
-            .arg(into)
+            .args([&file, into])
             .run()?;
     }
+    fs::write(into.join(VERSIONS), versions)?;
     Ok(fs::remove_dir_all(downloads)?)
 }
 

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::UNIX_EPOCH;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 
 use super::folder;
 use crate::paths;
@@ -20,6 +20,26 @@ pub(crate) const DEBIAN_LIBRARIES: &str = "usr/lib/x86_64-linux-gnu";
 /// Unpacks `packages` of `release`, without their dependencies.
 pub(super) fn unpack(into: &Path, release: &str, packages: &[&str]) -> Result<()> {
     archive::download_and_unpack(private_apt(&package_lists(release)?), packages, into)
+}
+
+/// `package` of `release` and all that it depends on, directly or not.
+pub(super) fn with_dependencies(release: &str, package: &str) -> Result<Vec<String>> {
+    let plan = private_apt(&package_lists(release)?)
+        .args(["install", "--simulate", "--no-install-recommends", package])
+        .read()?;
+    let name = |line: &str| Some(line.strip_prefix("Inst ")?.split(' ').next()?.to_owned());
+    Ok(plan.lines().filter_map(name).collect())
+}
+
+/// The version of `package` that was unpacked into `folder`.
+pub(crate) fn version(folder: &Path, package: &str) -> Result<String> {
+    let versions = fs::read_to_string(folder.join(archive::VERSIONS))?;
+    versions
+        .lines()
+        .filter_map(|line| line.split_once('\t'))
+        .find(|(name, _)| name.split(':').next() == Some(package))
+        .map(|(_, version)| version.to_owned())
+        .with_context(|| format!("{} does not hold {package}", folder.display()))
 }
 
 /// The folder of apt's state, with the package lists of `release`.

@@ -1,0 +1,135 @@
+//! `cargo xtask xe`: what Intel's compiler makes of the kernels that the benchmark and the examples
+//! run. `docs/intel.md` says how to read it.
+
+mod bounds;
+mod family;
+mod filter;
+mod instruction;
+mod kernel;
+mod loops;
+mod rows;
+mod table;
+
+use std::path::Path;
+use std::sync::Mutex;
+use std::{fs, thread};
+
+use anyhow::{Context, Result, ensure};
+
+use self::family::{FAMILIES, Family};
+use self::filter::Filter;
+use self::kernel::Kernel;
+use self::rows::Rows;
+use crate::paths;
+use crate::process::Build;
+
+/// Prints the kernels that `terms` select, and fails if one of them breaks a bound.
+pub(crate) fn run(terms: &[String]) -> Result<()> {
+    let build = rows::build()?;
+    let outcome = survey(terms, &build, &paths::target().join("cache"))?;
+    print!("{}", outcome.tables);
+    outcome.verdict()
+}
+
+/// The same for every kernel, with the tables in `scratch`, whose kernel caches it shares.
+pub(crate) fn check(build: &Build, scratch: &Path) -> Result<()> {
+    let outcome = survey(&[], build, &scratch.join("cache"))?;
+    fs::write(scratch.join("xe.log"), &outcome.tables)?;
+    outcome.verdict()
+}
+
+#[derive(Default)]
+struct Outcome {
+    tables: String,
+    broken_bounds: Vec<String>,
+}
+
+impl Outcome {
+    fn verdict(self) -> Result<()> {
+        let broken = self.broken_bounds;
+        ensure!(broken.is_empty(), "out of bounds:\n{}", broken.join("\n"));
+        Ok(())
+    }
+}
+
+fn survey(terms: &[String], build: &Build, caches: &Path) -> Result<Outcome> {
+    let rows = Rows::list(build, &FAMILIES[0].environment(build, caches)?)?;
+    let filter = Filter::new(terms, &rows.names())?;
+    let families = filter.families();
+    let found = in_parallel(&families, |family| {
+        kernels_of(family, &rows, &filter, build, caches)
+            .with_context(|| format!("on {}", family.name))
+    })?;
+    let kernel_names = found.iter().flatten().map(|kernel| kernel.name.as_str());
+    filter.ensure_kernels_exist(&kernel_names.collect::<Vec<_>>(), &rows.names())?;
+
+    let mut outcome = Outcome::default();
+    for (family, mut kernels) in families.into_iter().zip(found) {
+        kernels.retain(|kernel| filter.shows(&kernel.name, &kernel.rows));
+        let broken = bounds::broken(family, &kernels, |row| filter.shows_all_of(row));
+        outcome.broken_bounds.extend(broken);
+        if !kernels.is_empty() {
+            outcome.tables += &table::of(family, &kernels);
+        }
+    }
+    ensure!(
+        !outcome.tables.is_empty(),
+        "those rows launch no kernel: {}",
+        terms.join(",")
+    );
+    Ok(outcome)
+}
+
+/// Runs the rows as on `family`, and reads each kernel that they launch.
+fn kernels_of(
+    family: &Family,
+    rows: &Rows,
+    filter: &Filter,
+    build: &Build,
+    caches: &Path,
+) -> Result<Vec<Kernel>> {
+    let folder = family.folder();
+    if folder.exists() {
+        fs::remove_dir_all(&folder)?;
+    }
+    let mut environment = family.environment(build, caches)?;
+    environment.set("XPU_DUMP_DIR", &folder);
+    // Without the OpenCL twin only the choice of XMX is in doubt, so the other rows are not built twice.
+    let is_worth_it = |row: &str| family.has_twin || filter.names_families() || bounds::is_xmx(row);
+    let launches = rows.run(&environment, |row| filter.runs(row) && is_worth_it(row))?;
+
+    let mut kernels = Vec::<Kernel>::new();
+    for launch in launches {
+        let is_same = |known: &Kernel| known.name == launch.kernel && known.binary == launch.binary;
+        match kernels.iter_mut().find(|known| is_same(known)) {
+            Some(known) if known.rows.contains(&launch.row) => {}
+            Some(known) => known.rows.push(launch.row),
+            None => kernels.push(Kernel::read(launch, &environment)?),
+        }
+    }
+    Ok(kernels)
+}
+
+/// The results of `work`, in the order of `items`, or its first error.
+fn in_parallel<T: Sync, R: Send>(
+    items: &[T],
+    work: impl Fn(&T) -> Result<R> + Sync,
+) -> Result<Vec<R>> {
+    let mut results: Vec<_> = items.iter().map(|_| None).collect();
+    let queue = Mutex::new(items.iter().zip(&mut results));
+    let next = || queue.lock().expect("taking an item does not panic").next();
+    let workers = thread::available_parallelism()?.get().min(4);
+    thread::scope(|scope| {
+        for _ in 0..workers {
+            scope.spawn(|| {
+                while let Some((item, result)) = next() {
+                    if result.insert(work(item)).is_err() {
+                        // The other items would most likely fail in the same way.
+                        while next().is_some() {}
+                    }
+                }
+            });
+        }
+    });
+    results.into_iter().flatten().collect()
+}
