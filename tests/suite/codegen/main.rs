@@ -2,6 +2,7 @@
 
 mod accuracy;
 mod builds;
+mod decoding;
 mod footprint;
 #[path = "../../../crates/xpu-codegen/tests/compiler/graphs.rs"]
 mod graphs;
@@ -10,9 +11,12 @@ mod library;
 mod miscompiles;
 mod names;
 mod numerics;
+mod operations;
 mod peaks;
 mod running;
 mod sizes;
+mod small_products;
+mod state;
 mod support;
 mod variance;
 mod views;
@@ -35,6 +39,10 @@ fn main() -> std::process::ExitCode {
         running::cases(),
         sizes::cases(),
         variance::cases(),
+        state::cases(),
+        small_products::cases(),
+        operations::cases(),
+        decoding::cases(),
         views::cases(),
         weights::cases(),
     ])

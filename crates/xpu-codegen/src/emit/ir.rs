@@ -70,6 +70,7 @@ pub(super) enum IrOp {
     Xor,
     ShiftLeft,
     ShiftRight,
+    SignedShiftRight,
     Eq,
     /// True if either is NaN.
     Ne,
@@ -84,8 +85,10 @@ pub(super) enum IrOp {
     Resize,
     SignExtend,
     SignedToFloat,
+    UnsignedToFloat,
     /// The result is unspecified if it is out of range.
     FloatToSigned,
+    FloatToUnsigned,
     /// From the bits of an `f16`.
     HalfToFloat,
     FloatToHalf,

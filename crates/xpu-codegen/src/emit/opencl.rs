@@ -275,6 +275,9 @@ impl Printer<'_> {
             IrOp::Xor => infix("^"),
             IrOp::ShiftLeft => infix("<<"),
             IrOp::ShiftRight => infix(">>"),
+            IrOp::SignedShiftRight => {
+                unsigned(format!("({})({})", signed_name(ty), signed_infix(">>")))
+            }
             IrOp::Eq => mask(infix("==")),
             IrOp::Ne if operands[0] == operands[1] && from.scalar == Scalar::F32 => {
                 format!("isnan({})", n(0))
@@ -295,7 +298,9 @@ impl Printer<'_> {
             IrOp::Select => format!("select({}, {}, {})", n(2), n(1), n(0)),
             IrOp::Math(function) => format!("{function:?}({})", all()),
             IrOp::Bitcast => unsigned(all()),
-            IrOp::Resize => format!("convert_{}({})", name(ty), n(0)),
+            IrOp::Resize | IrOp::UnsignedToFloat | IrOp::FloatToUnsigned => {
+                format!("convert_{}({})", name(ty), n(0))
+            }
             IrOp::SignExtend | IrOp::SignedToFloat => {
                 format!("convert_{}({})", name(ty), signed(0))
             }

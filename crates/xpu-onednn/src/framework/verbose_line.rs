@@ -24,7 +24,11 @@ fn label(arg: Arg) -> Option<String> {
     match arg {
         Arg::Weights => Some("wei".to_owned()),
         Arg::Bias => Some("bia".to_owned()),
-        Arg::PostOp(_) | Arg::SrcScales | Arg::DstScales => None,
+        Arg::PostOp(_)
+        | Arg::SrcScales
+        | Arg::DstScales
+        | Arg::WeightsScales
+        | Arg::WeightsZeroPoints => None,
         Arg::Src(_)
         | Arg::Scale
         | Arg::Shift
@@ -33,6 +37,8 @@ fn label(arg: Arg) -> Option<String> {
         | Arg::Key
         | Arg::Value
         | Arg::Mask
+        | Arg::Lengths
+        | Arg::PageTable
         | Arg::Dst => Some(arg.to_string()),
     }
 }

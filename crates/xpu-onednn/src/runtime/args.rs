@@ -36,6 +36,14 @@ pub enum Arg {
     PostOp(usize),
     /// The destination.
     Dst,
+    /// What each group of a matmul's quantised weights is multiplied by.
+    WeightsScales,
+    /// What is subtracted from each group of a matmul's quantised weights, before the scale.
+    WeightsZeroPoints,
+    /// How many keys each of attention's sequences has.
+    Lengths,
+    /// The pages that hold the keys and values of each of attention's sequences.
+    PageTable,
 }
 
 impl fmt::Display for Arg {
@@ -56,6 +64,10 @@ impl fmt::Display for Arg {
             Self::Mask => "mask",
             Self::PostOp(index) => return write!(f, "post_op_{index}"),
             Self::Dst => "dst",
+            Self::WeightsScales => "weights_scales",
+            Self::WeightsZeroPoints => "weights_zero_points",
+            Self::Lengths => "lengths",
+            Self::PageTable => "page_table",
         })
     }
 }
@@ -163,7 +175,9 @@ impl<'a> Args<'a> {
     inputs!(
         weights => Weights, bias => Bias, scale => Scale, shift => Shift,
         src_scales => SrcScales, dst_scales => DstScales, condition => Condition,
-        query => Query, key => Key, value => Value, mask => Mask
+        query => Query, key => Key, value => Value, mask => Mask,
+        weights_scales => WeightsScales, weights_zero_points => WeightsZeroPoints,
+        lengths => Lengths, page_table => PageTable
     );
 
     /// Passes the destination.

@@ -39,7 +39,7 @@ macro_rules! drivers {
 }
 
 pub(crate) const ALL: &[Driver] = drivers! {
-    "matmul" matmul check random ["wtag", "bia-dt", "bia-mask", "attr-post-ops", "tiling"]
+    "matmul" matmul check random ["wtag", "bia-dt", "bia-mask", "attr-post-ops", "attr-scales", "attr-zero-points", "tiling"]
     "conv" windows convolution random_convolution ["wtag", "bia-dt", "alg", "attr-post-ops", "tiling"]
     "pool" windows pooling random_pooling ["alg"]
     "softmax" rows softmax random_softmax ["alg", "axis", "inplace"]
@@ -49,7 +49,7 @@ pub(crate) const ALL: &[Driver] = drivers! {
     "reduction" reduction check random ["alg", "p", "eps"]
     "reorder" copies reorder random_reorder ["attr-scales"]
     "concat" copies concat random_concat ["axis"]
-    "sdpa" attention check random ["qtag", "ktag", "vtag", "mask-type", "mask-dims", "scale-type", "scale", "kv-head-number", "tiling"]
+    "sdpa" attention check random ["qtag", "ktag", "vtag", "mask-type", "mask-dims", "scale-type", "scale", "kv-head-number", "lengths", "page-size", "window", "tiling"]
 };
 
 impl Driver {

@@ -4,12 +4,14 @@ mod attention;
 mod chain;
 mod convolution;
 mod cost;
+mod decoding;
 mod edges;
 mod extreme_attention;
 mod instructions;
 mod long_sums;
 mod matmul;
 mod mixed_types;
+mod quantized;
 mod self_checks;
 mod tilings;
 mod tuning;
@@ -38,6 +40,8 @@ pub(crate) fn cases() -> Vec<Case> {
         tilings::cases(),
         tuning::cases(),
         undefined::cases(),
+        quantized::cases(),
+        decoding::cases(),
         xmx::cases(),
     ]
     .concat()
