@@ -22,6 +22,10 @@ pub enum DataType {
     U8,
     /// Held in buffers of `u8`: any byte but 0 reads as true, and true is written as 1.
     Bool,
+    /// Signed, 8 bits.
+    I8,
+    /// Unsigned, 32 bits.
+    U32,
 }
 
 impl DataType {
@@ -29,9 +33,9 @@ impl DataType {
     pub fn size_in_bytes(self) -> usize {
         match self {
             Self::I64 => 8,
-            Self::F32 | Self::I32 => 4,
+            Self::F32 | Self::I32 | Self::U32 => 4,
             Self::F16 | Self::Bf16 => 2,
-            Self::U8 | Self::Bool => 1,
+            Self::I8 | Self::U8 | Self::Bool => 1,
         }
     }
 
@@ -40,7 +44,7 @@ impl DataType {
         self.category() == Category::Float
     }
 
-    /// Whether this is `I32`, `I64` or `U8`.
+    /// Whether this is `I8`, `I32`, `I64`, `U8` or `U32`.
     pub fn is_integer(self) -> bool {
         self.category() == Category::Integer
     }
@@ -48,7 +52,7 @@ impl DataType {
     pub(crate) fn category(self) -> Category {
         match self {
             Self::F32 | Self::F16 | Self::Bf16 => Category::Float,
-            Self::I32 | Self::I64 | Self::U8 => Category::Integer,
+            Self::I8 | Self::I32 | Self::I64 | Self::U8 | Self::U32 => Category::Integer,
             Self::Bool => Category::Bool,
         }
     }
@@ -92,7 +96,9 @@ macro_rules! elements {
         }
     )*};
 }
-elements!(f32 => F32, f16 => F16, bf16 => Bf16, i32 => I32, i64 => I64, u8 => U8);
+elements!(
+    f32 => F32, f16 => F16, bf16 => Bf16, i8 => I8, i32 => I32, i64 => I64, u8 => U8, u32 => U32
+);
 
 /// One value of any type. A float is kept as the bits of an `f32`, so that values can be hashed;
 /// `Bool` is the integer 0 or 1.
@@ -129,9 +135,24 @@ impl Literal {
             (Self::Float(_), DataType::I32) => Self::Int((float as i32).into()),
             (Self::Float(_), DataType::I64) => Self::Int(float as i64),
             (Self::Float(_), DataType::U8) => Self::Int((float as u8).into()),
+            (Self::Float(_), DataType::I8) => Self::Int((float as i8).into()),
+            (Self::Float(_), DataType::U32) => Self::Int((float as u32).into()),
             (Self::Int(value), DataType::I32) => Self::Int((value as i32).into()),
             (Self::Int(_), DataType::I64) => self,
             (Self::Int(value), DataType::U8) => Self::Int((value as u8).into()),
+            (Self::Int(value), DataType::I8) => Self::Int((value as i8).into()),
+            (Self::Int(value), DataType::U32) => Self::Int((value as u32).into()),
+        }
+    }
+
+    /// The value of type `dtype` that is stored as the low bits of `bits`.
+    pub(crate) fn from_bits(bits: i64, dtype: DataType) -> Self {
+        use DataType::{Bf16, Bool, F16, F32, I8, I32, I64, U8, U32};
+        match dtype {
+            F32 => Self::Float(bits as u32),
+            F16 => Self::float(f16::from_bits(bits as u16).to_f32()),
+            Bf16 => Self::float(bf16::from_bits(bits as u16).to_f32()),
+            I8 | I32 | I64 | U8 | U32 | Bool => Self::Int(bits).cast(dtype),
         }
     }
 }

@@ -30,6 +30,8 @@ pub(crate) enum Unary {
     Silu,
     Gelu,
     GeluTanh,
+    /// Between a float and the `U32` whose low bits store it: the only one that changes the type.
+    Bitcast,
 }
 
 #[deny(dead_code)]
@@ -46,6 +48,8 @@ pub(crate) enum Binary {
     And,
     Or,
     Xor,
+    Shl,
+    Shr,
 }
 
 /// A row of the tables of pointwise functions.
@@ -67,13 +71,14 @@ enum Cost {
 const ANY: &[Category] = &[Category::Float, Category::Integer, Category::Bool];
 const BITS: &[Category] = &[Category::Integer, Category::Bool];
 const FLOATS: &[Category] = &[Category::Float];
+const INTEGERS: &[Category] = &[Category::Integer];
 const NUMBERS: &[Category] = &[Category::Float, Category::Integer];
 
 impl Unary {
     fn row(self) -> Row<EltwiseOp> {
         use Cost::{Cheap, Costly};
         let (takes, cost, post_op) = match self {
-            Self::Neg | Self::Abs => (NUMBERS, Cheap, None),
+            Self::Neg | Self::Abs | Self::Bitcast => (NUMBERS, Cheap, None),
             Self::Not => (BITS, Cheap, None),
             Self::Relu => (NUMBERS, Cheap, Some(EltwiseOp::Relu)),
             Self::Floor | Self::Ceil | Self::Round => (FLOATS, Cheap, None),
@@ -97,9 +102,15 @@ impl Unary {
         self.row().post_op
     }
 
-    /// Its value on the host, for constant folding. `None` leaves the function to the device.
-    pub(crate) fn of_literal(self, a: Literal) -> Option<Literal> {
+    /// Its value on the host, as type `to`, for constant folding. `None` leaves the function to the
+    /// device.
+    pub(crate) fn of_literal(self, a: Literal, to: DataType) -> Option<Literal> {
         match self {
+            Self::Bitcast => match a {
+                Literal::Int(bits) => Some(Literal::from_bits(bits, to)),
+                // A literal does not say which of the float types it has.
+                Literal::Float(_) => None,
+            },
             Self::Neg => Some(match a {
                 Literal::Int(a) => Literal::Int(a.wrapping_neg()),
                 Literal::Float(_) => Literal::float(-a.to_f32()),
@@ -123,6 +134,7 @@ impl Binary {
             Self::Pow => (FLOATS, Costly, None),
             Self::Min | Self::Max => (ANY, Cheap, None),
             Self::And | Self::Or | Self::Xor => (BITS, Cheap, None),
+            Self::Shl | Self::Shr => (INTEGERS, Cheap, None),
         };
         Row {
             takes,
@@ -151,6 +163,10 @@ impl Binary {
             Self::And => a & b,
             Self::Or => a | b,
             Self::Xor => a ^ b,
+            Self::Shl if (0..64).contains(&b) => a << b,
+            Self::Shr if (0..64).contains(&b) => a >> b,
+            Self::Shl => 0,
+            Self::Shr => a >> 63,
             Self::Pow => return None,
         })
     }
@@ -163,7 +179,7 @@ impl Binary {
             Self::Mul => Some(a * b),
             Self::Div => Some(a / b),
             Self::Rem | Self::Pow | Self::Min | Self::Max => None,
-            Self::And | Self::Or | Self::Xor => None,
+            Self::And | Self::Or | Self::Xor | Self::Shl | Self::Shr => None,
         }
     }
 
@@ -172,7 +188,7 @@ impl Binary {
         let (value, on_either_side) = match self {
             // Adding 0.0 would not do: it turns -0.0 into 0.0.
             Self::Add => (-0.0, true),
-            Self::Sub => (0.0, false),
+            Self::Sub | Self::Shl | Self::Shr => (0.0, false),
             Self::Mul => (1.0, true),
             Self::Div => (1.0, false),
             Self::Rem | Self::Pow | Self::Min | Self::Max => return None,

@@ -12,6 +12,7 @@ use crate::dtype::{DataType, Literal};
 pub(super) enum Arithmetic {
     Float,
     Signed,
+    Unsigned,
     Logical,
 }
 
@@ -19,7 +20,8 @@ pub(super) fn arithmetic(dtype: DataType) -> Arithmetic {
     match dtype {
         DataType::F32 | DataType::F16 | DataType::Bf16 => Arithmetic::Float,
         // A `u8` never reaches the sign bit of its 32-bit register.
-        DataType::I32 | DataType::I64 | DataType::U8 => Arithmetic::Signed,
+        DataType::I8 | DataType::I32 | DataType::I64 | DataType::U8 => Arithmetic::Signed,
+        DataType::U32 => Arithmetic::Unsigned,
         DataType::Bool => Arithmetic::Logical,
     }
 }
@@ -27,7 +29,7 @@ pub(super) fn arithmetic(dtype: DataType) -> Arithmetic {
 pub(super) fn in_registers(dtype: DataType) -> Scalar {
     match dtype {
         DataType::F32 | DataType::F16 | DataType::Bf16 => Scalar::F32,
-        DataType::I32 | DataType::U8 => Scalar::U32,
+        DataType::I8 | DataType::I32 | DataType::U8 | DataType::U32 => Scalar::U32,
         DataType::I64 => Scalar::U64,
         DataType::Bool => Scalar::Bool,
     }
@@ -37,9 +39,9 @@ pub(super) fn in_memory(dtype: DataType) -> Scalar {
     match dtype {
         DataType::F32 => Scalar::F32,
         DataType::F16 | DataType::Bf16 => Scalar::U16,
-        DataType::I32 => Scalar::U32,
+        DataType::I32 | DataType::U32 => Scalar::U32,
         DataType::I64 => Scalar::U64,
-        DataType::U8 | DataType::Bool => Scalar::U8,
+        DataType::I8 | DataType::U8 | DataType::Bool => Scalar::U8,
     }
 }
 
@@ -66,7 +68,8 @@ impl IrBuilder {
                 self.cast(byte, DataType::U8, DataType::Bool)
             }
             DataType::U8 => self.resize(raw, Scalar::U32),
-            DataType::F32 | DataType::I32 | DataType::I64 => raw,
+            DataType::I8 => self.apply(IrOp::SignExtend, &[raw], Scalar::U32),
+            DataType::F32 | DataType::I32 | DataType::I64 | DataType::U32 => raw,
         }
     }
 
@@ -86,7 +89,8 @@ impl IrBuilder {
                 self.op_int(IrOp::ShiftRight, bits, 16)
             }
             DataType::Bool => self.cast(value, DataType::Bool, DataType::U8),
-            DataType::F32 | DataType::I32 | DataType::I64 | DataType::U8 => value,
+            DataType::F32 | DataType::I32 | DataType::I64 | DataType::U32 => value,
+            DataType::I8 | DataType::U8 => value,
         };
         self.resize(wide, in_memory(dtype))
     }
@@ -116,12 +120,29 @@ impl IrBuilder {
                 self.apply(IrOp::Bitcast, &[bits], Scalar::F32)
             }
             DataType::U8 => self.op_int(IrOp::And, value, 0xff),
-            DataType::F32 | DataType::I32 | DataType::I64 | DataType::Bool => value,
+            DataType::I8 => {
+                let at_the_top = self.op_int(IrOp::ShiftLeft, value, 24);
+                self.op_int(IrOp::SignedShiftRight, at_the_top, 24)
+            }
+            DataType::F32 | DataType::I32 | DataType::I64 | DataType::U32 | DataType::Bool => value,
+        }
+    }
+
+    /// From a float to the `U32` whose low bits store it, or back.
+    pub(super) fn bitcast(&mut self, x: InstId, from: DataType, to: DataType) -> InstId {
+        if from == DataType::F32 || to == DataType::F32 {
+            self.apply(IrOp::Bitcast, &[x], in_registers(to))
+        } else if from.is_float() {
+            let stored = self.encode(x, from);
+            self.resize(stored, in_registers(to))
+        } else {
+            let stored = self.resize(x, in_memory(to));
+            self.decode(stored, to)
         }
     }
 
     pub(super) fn cast(&mut self, x: InstId, from: DataType, to: DataType) -> InstId {
-        use Arithmetic::{Float, Logical, Signed};
+        use Arithmetic::{Float, Logical, Signed, Unsigned};
         let register = in_registers(to);
         let wide = match (arithmetic(from), arithmetic(to)) {
             (Logical, _) => {
@@ -134,12 +155,13 @@ impl IrBuilder {
                 return self.compare(IrOp::Ne, x, zero);
             }
             (Float, Float) => x,
-            (Float, Signed) => return self.saturate(x, to),
+            (Float, Signed | Unsigned) => return self.saturate(x, to),
             (Signed, Float) => self.apply(IrOp::SignedToFloat, &[x], register),
+            (Unsigned, Float) => self.apply(IrOp::UnsignedToFloat, &[x], register),
             (Signed, Signed) if register.bytes() > in_registers(from).bytes() => {
                 self.apply(IrOp::SignExtend, &[x], register)
             }
-            (Signed, Signed) => self.resize(x, register),
+            (Signed | Unsigned, Signed | Unsigned) => self.resize(x, register),
         };
         self.narrow(wide, to)
     }
@@ -159,7 +181,12 @@ impl IrBuilder {
         );
         let inside = self.op(IrOp::And, above, below);
         let safe = self.select(inside, x, zero);
-        let mut result = self.apply(IrOp::FloatToSigned, &[safe], in_registers(to));
+        let convert = if arithmetic(to) == Arithmetic::Unsigned {
+            IrOp::FloatToUnsigned
+        } else {
+            IrOp::FloatToSigned
+        };
+        let mut result = self.apply(convert, &[safe], in_registers(to));
         for (end, a, b) in [(min, x, low), (max, high, x)] {
             let (beyond, end) = (self.compare(IrOp::Le, a, b), self.literal(end, to));
             result = self.select(beyond, end, result);

@@ -22,7 +22,7 @@ impl IrBuilder {
             self.keep_from_folding(&mut operands);
         }
         match op {
-            Pointwise::Unary(op) => self.unary(op, operands[0], to),
+            Pointwise::Unary(op) => self.unary(op, operands[0], from, to),
             Pointwise::Binary(op) => self.binary(op, operands[0], operands[1], to),
             Pointwise::Compare(op) => self.relation(op, operands[0], operands[1], from),
             Pointwise::Select => self.select(operands[0], operands[1], operands[2]),
@@ -40,9 +40,11 @@ impl IrBuilder {
     }
 
     /// An arm that returns early gives a value that its type holds exactly, and needs no rounding.
-    fn unary(&mut self, op: Unary, x: InstId, dtype: DataType) -> InstId {
+    fn unary(&mut self, op: Unary, x: InstId, from: DataType, dtype: DataType) -> InstId {
         let zero = self.literal(Literal::zero(dtype), dtype);
         let unrounded = match op {
+            Unary::Bitcast => return self.bitcast(x, from, dtype),
+            Unary::Abs if arithmetic(dtype) == Arithmetic::Unsigned => return x,
             Unary::Neg if dtype.is_float() => return self.negate(x),
             Unary::Abs if dtype.is_float() => return self.math(Math::fabs, x),
             Unary::Relu => return self.binary(Binary::Max, x, zero, dtype),
@@ -128,8 +130,10 @@ impl IrBuilder {
             Binary::Div | Binary::Rem => match arithmetic(dtype) {
                 Arithmetic::Float if op == Binary::Div => self.float_op(IrOp::Div, a, b),
                 Arithmetic::Float => self.op(IrOp::Math(Math::fmod), a, b),
-                Arithmetic::Signed | Arithmetic::Logical => return self.divide(op, a, b),
+                Arithmetic::Signed | Arithmetic::Logical => self.divide(op, a, b),
+                Arithmetic::Unsigned => self.divide_unsigned(op, a, b),
             },
+            Binary::Shl | Binary::Shr => self.shift(op, a, b, dtype),
             Binary::Pow => self.op(IrOp::Math(Math::pow), a, b),
         };
         self.narrow(unrounded, dtype)
@@ -156,6 +160,43 @@ impl IrBuilder {
         self.select(special, product, quotient)
     }
 
+    /// Unsigned division or remainder. A divisor of 0 is replaced by 1, and the result by 0.
+    fn divide_unsigned(&mut self, op: Binary, a: InstId, b: InstId) -> InstId {
+        let [zero, one] = [0, 1].map(|value| self.int_like(value, b));
+        let by_zero = self.compare(IrOp::Eq, b, zero);
+        let guarded = self.select(by_zero, one, b);
+        let divisor = self.guarded_divisor(guarded, b);
+        if op == Binary::Rem {
+            return self.op(IrOp::Rem, a, divisor);
+        }
+        let quotient = self.op(IrOp::Div, a, divisor);
+        self.select(by_zero, zero, quotient)
+    }
+
+    /// A shift by any count. SPIR-V leaves one by the width or more undefined, and OpenCL C takes
+    /// the count modulo the width, so neither is given such a count.
+    fn shift(&mut self, op: Binary, a: InstId, count: InstId, dtype: DataType) -> InstId {
+        let bits = 8 * dtype.size_in_bytes();
+        let instruction = match (op, arithmetic(dtype)) {
+            (Binary::Shl, _) => IrOp::ShiftLeft,
+            (_, Arithmetic::Signed) => IrOp::SignedShiftRight,
+            _ => IrOp::ShiftRight,
+        };
+        if self.bits(count).is_some_and(|count| count < bits as u64) {
+            return self.op(instruction, a, count);
+        }
+        let all_shifted_out = match instruction {
+            IrOp::SignedShiftRight => {
+                self.op_int(instruction, a, 8 * self.ty(a).scalar.bytes() - 1)
+            }
+            _ => self.int_like(0, a),
+        };
+        let safe_count = self.op_int(IrOp::And, count, bits - 1);
+        let in_range = self.compare(IrOp::Eq, safe_count, count);
+        let shifted = self.op(instruction, a, safe_count);
+        self.select(in_range, shifted, all_shifted_out)
+    }
+
     fn relation(&mut self, op: Compare, a: InstId, b: InstId, dtype: DataType) -> InstId {
         let [a, b] = [a, b].map(|x| {
             if dtype == DataType::Bool {
@@ -164,17 +205,16 @@ impl IrBuilder {
                 x
             }
         });
-        let is_float = match arithmetic(dtype) {
-            Arithmetic::Float => true,
-            Arithmetic::Signed | Arithmetic::Logical => false,
-        };
-        let (op, b) = match (op, is_float) {
+        use Arithmetic::{Float, Logical, Signed, Unsigned};
+        let (op, b) = match (op, arithmetic(dtype)) {
             (Compare::Eq, _) => (IrOp::Eq, b),
             (Compare::Ne, _) => (IrOp::Ne, b),
-            (Compare::Lt, true) => (IrOp::Lt, b),
-            (Compare::Le, true) => (IrOp::Le, b),
-            (Compare::Lt, false) => (IrOp::SignedLt, self.ordered_integer(b)),
-            (Compare::Le, false) => (IrOp::SignedLe, self.ordered_integer(b)),
+            (Compare::Lt, Float) => (IrOp::Lt, b),
+            (Compare::Le, Float) => (IrOp::Le, b),
+            (Compare::Lt, Unsigned) => (IrOp::Lt, self.ordered_integer(b)),
+            (Compare::Le, Unsigned) => (IrOp::Le, self.ordered_integer(b)),
+            (Compare::Lt, Signed | Logical) => (IrOp::SignedLt, self.ordered_integer(b)),
+            (Compare::Le, Signed | Logical) => (IrOp::SignedLe, self.ordered_integer(b)),
         };
         self.compare(op, a, b)
     }

@@ -81,8 +81,9 @@ fn as_strides(flat: Index, axes: &[Index], shape: &[Size]) -> Option<Layout> {
 fn is_lossless(from: DataType, to: DataType) -> bool {
     match from {
         DataType::F16 | DataType::Bf16 => to == DataType::F32,
-        DataType::U8 => to != DataType::Bool,
-        DataType::I32 => to == DataType::I64,
+        DataType::U8 => !matches!(to, DataType::I8 | DataType::Bool),
+        DataType::I8 => !matches!(to, DataType::U8 | DataType::U32 | DataType::Bool),
+        DataType::I32 | DataType::U32 => to == DataType::I64,
         // A library would read a true byte of 2 as 2.
         DataType::F32 | DataType::I64 | DataType::Bool => false,
     }

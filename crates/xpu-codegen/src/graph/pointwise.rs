@@ -1,5 +1,8 @@
 //! Operations on one element of each operand.
 
+#[path = "bitcast.rs"]
+mod bitcast;
+
 use std::ops;
 
 use super::node::GraphOp;
@@ -216,7 +219,7 @@ macro_rules! operators {
 }
 operators!(
     Add add Add, Sub sub Sub, Mul mul Mul, Div div Div, Rem rem Rem,
-    BitAnd bitand And, BitOr bitor Or, BitXor bitxor Xor
+    BitAnd bitand And, BitOr bitor Or, BitXor bitxor Xor, Shl shl Shl, Shr shr Shr
 );
 
 impl ops::Neg for Tensor<'_> {

@@ -25,6 +25,10 @@ use crate::id::GraphNodeId;
 /// | `/` | IEEE 754 | rounds towards zero; `x / 0` is 0; `MIN / -1` is `MIN` | no |
 /// | `%` | C's `fmod` | has the sign of the left side; `x % 0` and `MIN % -1` are 0 | no |
 /// | `&`, `\|`, `^`, `!` | no | bitwise | logical |
+/// | `<<`, `>>` | no | `>>` copies the sign of a signed type | no |
+///
+/// A shift by a negative count, or by the type's width or more, shifts every bit out: it gives 0,
+/// or -1 for `>>` of a negative number.
 ///
 /// # Floating point
 ///
@@ -92,6 +96,14 @@ impl<'g> Tensor<'g> {
         })
     }
 
+    /// [`Graph::arange`](crate::Graph::arange) in this tensor's graph.
+    #[track_caller]
+    pub(super) fn positions(self, len: Dim<'g>) -> Self {
+        Self::record(self.recorder, "arange", |edit| {
+            edit.push(GraphOp::Arange, &[], DataType::I64, [len.size(edit)?])
+        })
+    }
+
     pub(super) fn node(self, edit: &Edit<'_>) -> Result<GraphNodeId> {
         edit.check_owner(self.recorder)?;
         self.id
@@ -126,6 +138,16 @@ impl<'g> Tensor<'g> {
             .map(|axis| self.dim(axis))
             .collect()
     }
+}
+
+/// The number of elements in a shape.
+#[track_caller]
+pub(super) fn product<'g>(shape: &[Dim<'g>]) -> Dim<'g> {
+    let mut elements = Dim::from(1);
+    for &size in shape {
+        elements = elements * size;
+    }
+    elements
 }
 
 impl fmt::Debug for Tensor<'_> {
@@ -212,5 +234,5 @@ macro_rules! operands {
 }
 operands!(
     Tensor<'g> => Tensor, Dim<'g> => Dim, usize => Dim, f32 => Float, f64 => Float,
-    i32 => Int, i64 => Int, u8 => Int, bool => Int
+    i8 => Int, i32 => Int, i64 => Int, u8 => Int, u32 => Int, bool => Int
 );

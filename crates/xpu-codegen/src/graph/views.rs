@@ -133,7 +133,7 @@ impl<'g> Tensor<'g> {
     }
 
     /// Looks positions up along an axis, as NumPy's `take` does: the axis is replaced by the axes
-    /// of `indices`, which are `I32`, `I64` or `U8`.
+    /// of `indices`, which have any integer type.
     ///
     /// An index that is negative or past the end reads nothing and gives zero (or false).
     #[track_caller]

@@ -13,7 +13,7 @@ pub(super) fn evaluate(op: Pointwise, operands: &[Literal], dtype: DataType) -> 
     use Literal::Int;
     let result = match op {
         Pointwise::Cast => operands[0],
-        Pointwise::Unary(op) => op.of_literal(operands[0])?,
+        Pointwise::Unary(op) => op.of_literal(operands[0], dtype)?,
         Pointwise::Binary(op) => match (operands[0], operands[1]) {
             (Int(a), Int(b)) => Int(op.of_integers(a, b)?),
             (a, b) => Literal::float(op.of_floats(a.to_f32(), b.to_f32())?),

@@ -48,7 +48,8 @@ pub(crate) fn library_type(dtype: DataType) -> Result<xpu_onednn::DataType> {
         DataType::Bf16 => xpu_onednn::DataType::Bf16,
         DataType::I32 => xpu_onednn::DataType::I32,
         DataType::U8 | DataType::Bool => xpu_onednn::DataType::U8,
-        DataType::I64 => {
+        DataType::I8 => xpu_onednn::DataType::I8,
+        DataType::I64 | DataType::U32 => {
             let message = format!("a library call cannot take a tensor of {dtype}");
             return Err(Error::new(ErrorKind::Unsupported, message));
         }

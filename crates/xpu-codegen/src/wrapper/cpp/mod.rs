@@ -26,6 +26,8 @@ const SYNTAX: Syntax = Syntax {
         DataType::I32 => "at::kInt",
         DataType::I64 => "at::kLong",
         DataType::U8 => "at::kByte",
+        DataType::I8 => "at::kChar",
+        DataType::U32 => "at::kUInt32",
         DataType::Bool => "at::kBool",
     },
     booleans: ["false", "true"],

@@ -29,6 +29,8 @@ const SYNTAX: Syntax = Syntax {
         DataType::I32 => "torch.int32",
         DataType::I64 => "torch.int64",
         DataType::U8 => "torch.uint8",
+        DataType::I8 => "torch.int8",
+        DataType::U32 => "torch.uint32",
         DataType::Bool => "torch.bool",
     },
     booleans: ["False", "True"],

@@ -155,7 +155,8 @@ impl Fields {
 fn element(dtype: DataType) -> String {
     let path = match dtype {
         DataType::F16 | DataType::Bf16 => "half::",
-        DataType::F32 | DataType::I32 | DataType::I64 | DataType::U8 | DataType::Bool => "",
+        DataType::F32 | DataType::I8 | DataType::I32 | DataType::I64 => "",
+        DataType::U8 | DataType::U32 | DataType::Bool => "",
     };
     format!("{path}{}", dtype.stored_as())
 }
