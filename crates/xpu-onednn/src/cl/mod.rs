@@ -11,6 +11,7 @@ pub(crate) use nest::{Loops, Nest};
 
 /// Every source starts with this.
 pub(crate) const TYPES: &str = concat!(include_str!("prelude.cl"), include_str!("types.cl"));
+pub(crate) const PACKED: &str = include_str!("packed.cl");
 pub(crate) const LAYOUT: &str = include_str!("layout.cl");
 pub(crate) const LOOPS: &str = include_str!("loops.cl");
 pub(crate) const MATHS: &str = include_str!("maths.cl");

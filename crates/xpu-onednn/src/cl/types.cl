@@ -14,8 +14,8 @@
 #endif
 
 // The values of `DataType::code`. U16 is no `DataType`: a copy of f16 or bf16 uses it so that every
-// bit survives, a NaN's payload too.
-enum { F32, F16, BF16, S32, S8, U8, U16 };
+// bit survives, a NaN's payload too. Only packed.cl handles S4 and U4.
+enum { F32, F16, BF16, S32, S8, U8, U16, S4, U4 };
 
 INLINE uint size_of(int type) { return type == F32 || type == S32 ? 4 : type == S8 || type == U8 ? 1 : 2; }
 

@@ -28,32 +28,50 @@ pub enum DataType {
     I8,
     /// Unsigned 8-bit integer.
     U8,
+    /// Signed 4-bit integer, which is written `s4`, as in oneDNN. It is stored as [`U4`](Self::U4) is.
+    I4,
+    /// Unsigned 4-bit integer. A byte holds two elements, the even one in its low four bits, and a
+    /// memory is read and written as those bytes. Only matmul and reorder take 4-bit tensors.
+    U4,
 }
 
 impl DataType {
-    pub(crate) const ALL: [Self; 6] = [
+    pub(crate) const ALL: [Self; 8] = [
         Self::F32,
         Self::F16,
         Self::Bf16,
         Self::I32,
         Self::I8,
         Self::U8,
+        Self::I4,
+        Self::U4,
     ];
 
-    /// The size of one element.
+    /// The size of one element, rounded up to a whole byte.
     pub const fn size_in_bytes(self) -> usize {
+        self.size_in_bits().div_ceil(8)
+    }
+
+    /// The size of one element.
+    pub const fn size_in_bits(self) -> usize {
         match self {
-            Self::F32 | Self::I32 => 4,
-            Self::F16 | Self::Bf16 => 2,
-            Self::I8 | Self::U8 => 1,
+            Self::F32 | Self::I32 => 32,
+            Self::F16 | Self::Bf16 => 16,
+            Self::I8 | Self::U8 => 8,
+            Self::I4 | Self::U4 => 4,
         }
+    }
+
+    /// Whether two elements share a byte.
+    pub(crate) const fn is_packed(self) -> bool {
+        self.size_in_bits() == 4
     }
 
     /// Whether this is `F32`, `F16` or `Bf16`.
     pub const fn is_float(self) -> bool {
         match self {
             Self::F32 | Self::F16 | Self::Bf16 => true,
-            Self::I32 | Self::I8 | Self::U8 => false,
+            Self::I32 | Self::I8 | Self::U8 | Self::I4 | Self::U4 => false,
         }
     }
 
@@ -67,6 +85,8 @@ impl DataType {
             Self::I32 => 3,
             Self::I8 => 4,
             Self::U8 => 5,
+            Self::I4 => 7,
+            Self::U4 => 8,
         }
     }
 
@@ -78,6 +98,8 @@ impl DataType {
             Self::I32 => "s32",
             Self::I8 => "s8",
             Self::U8 => "u8",
+            Self::I4 => "s4",
+            Self::U4 => "u4",
         }
     }
 }

@@ -297,7 +297,7 @@ impl<'a> Memory<'a> {
     pub(crate) fn span(&self) -> Range<usize> {
         let (desc, end) = (&self.desc, self.desc.size_in_bytes());
         // An empty sub-view has size 0 but may have an offset, which must not pass the end.
-        end.min(desc.offset() * desc.data_type().size_in_bytes())..end
+        end.min(desc.offset_in_bytes())..end
     }
 
     /// The first `size` bytes of the span.
@@ -338,9 +338,11 @@ fn on_the_host() -> Error {
     Error::invalid("memory of the host engine has no runtime view: map it instead")
 }
 
+/// 4-bit elements have no Rust type, so they are held as bytes.
 pub(crate) fn check_type<T: Element>(desc: &MemoryDesc) -> Result<()> {
+    let is_packed = desc.data_type().is_packed() && T::DATA_TYPE == DataType::U8;
     ensure!(
-        desc.data_type() == T::DATA_TYPE,
+        desc.data_type() == T::DATA_TYPE || is_packed,
         "{desc} does not hold {} elements",
         T::DATA_TYPE
     );
@@ -360,9 +362,13 @@ fn check_type_or_bytes<T: Element>(desc: &MemoryDesc) -> Result<()> {
 pub(crate) fn check_slice<T: Element>(desc: &MemoryDesc, data: &[T], bytes: usize) -> Result<()> {
     check_type::<T>(desc)?;
     let (needed, given) = (bytes / size_of::<T>(), data.len());
+    let unit = match desc.data_type().is_packed() {
+        true => "bytes",
+        false => "elements",
+    };
     ensure!(
         desc.is_any() || needed == given,
-        "{desc} stores {needed} elements, not {given}"
+        "{desc} stores {needed} {unit}, not {given}"
     );
     Ok(())
 }

@@ -102,6 +102,11 @@ impl Unchecked {
         self.blocks.iter().map(|block| block.size).product()
     }
 
+    /// 2 for a 4-bit type, and 1 for any other.
+    fn elements_per_byte(&self) -> usize {
+        if self.data_type.is_packed() { 2 } else { 1 }
+    }
+
     fn too_large(&self) -> Error {
         let (dims, data_type) = (&self.dims, self.data_type);
         Error::invalid(format!(
@@ -134,6 +139,7 @@ impl Unchecked {
         }
         let size = end.checked_mul(self.data_type.size_in_bytes())?;
         isize::try_from(size.max(volume)).ok()?;
+        let size = size.div_ceil(self.elements_per_byte());
         Some((
             padded_dims,
             if self.any || self.dims.contains(&0) {
@@ -286,6 +292,11 @@ impl MemoryDesc {
     /// Where the first element lies, in elements: 0 except in a [sub-view](Self::sub_view).
     pub fn offset(&self) -> usize {
         self.0.parts.offset
+    }
+
+    /// The same in bytes. A view of 4-bit elements always starts at a whole byte.
+    pub(crate) fn offset_in_bytes(&self) -> usize {
+        self.offset() * self.data_type().size_in_bytes() / self.0.parts.elements_per_byte()
     }
 
     /// The number of logical elements.

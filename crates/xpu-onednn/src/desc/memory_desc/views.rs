@@ -7,7 +7,8 @@ impl MemoryDesc {
     /// The part of this tensor that has `dims` and starts at `origin`.
     ///
     /// # Errors
-    /// The part is not inside the tensor, it cuts through a block, or the layout is `any`.
+    /// The part is not inside the tensor, it cuts through a block, it starts in the middle of a
+    /// byte, or the layout is `any`.
     pub fn sub_view(&self, dims: impl AsRef<[usize]>, origin: impl AsRef<[usize]>) -> Result<Self> {
         let (dims, origin) = (dims.as_ref(), origin.as_ref());
         let refuse = |why: &str| {
@@ -41,6 +42,9 @@ impl MemoryDesc {
             if !dims.contains(&0) {
                 parts.offset += self.axis_offset(axis, start);
             }
+        }
+        if !parts.offset.is_multiple_of(parts.elements_per_byte()) {
+            return Err(refuse("it would start in the middle of a byte"));
         }
         parts.finish()
     }

@@ -13,6 +13,7 @@ const SOURCE: Source = Source {
     name: "matmul",
     files: &[
         cl::TYPES,
+        cl::PACKED,
         cl::LAYOUT,
         cl::MATHS,
         cl::POST_OPS,
@@ -32,15 +33,25 @@ struct Parameters {
     k: u64,
 }
 
-/// Appends the product of the `src` and `weights` arguments.
+/// `Grouped` of `cl/general.cl`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Grouped {
+    layout: Layout,
+    group: u64,
+}
+
+/// Appends the product of the `src` and `weights` arguments. `scaling` has the weights' scales and
+/// zero points, as far as they have any.
 ///
 /// # Safety
-/// The three descriptors must be those of the arguments, and make a matmul. The epilogue must be
+/// The descriptors must be those of the arguments, and make a matmul. The epilogue must be
 /// for `dst`, in groups of batch, row and column.
 pub(crate) unsafe fn general(
     plan: &mut Plan,
     target: &Target,
     [src, weights, dst]: [&MemoryDesc; 3],
+    scaling: &[Tensor],
     epilogue: &Epilogue,
 ) -> Planned<()> {
     let batch_axes = dst.rank() - 2;
@@ -59,13 +70,23 @@ pub(crate) unsafe fn general(
         dst: Layout::of(dst),
         k: src.dims()[batch_axes + 1] as u64,
     };
-    let kernel = target.kernel(&SOURCE, "matmul", &epilogue.define(Defines::new()))?;
+    let defines = Defines::new().set("SCALINGS", scaling.len());
+    let kernel = target.kernel(&SOURCE, "matmul", &epilogue.define(defines))?;
     let grid = target.looping_grid(&kernel, dst.element_count());
-    let launch = Launch::new(kernel, grid)
+    let mut launch = Launch::new(kernel, grid)
         .read(&Tensor::new(Arg::Src(0), src))
         .read(&Tensor::new(Arg::Weights, weights))
         .write(&Tensor::new(Arg::Dst, dst))
         .value(parameters);
+    for tensor in scaling {
+        let (k, dims) = (weights.dims()[batch_axes], tensor.desc.dims());
+        let mut spread = Dims::from(dst.dims());
+        spread[batch_axes] = dims[batch_axes];
+        launch = launch.read(tensor).value(Grouped {
+            layout: Layout::of(&tensor.desc.broadcast(&spread)?),
+            group: (k / dims[batch_axes].max(1)) as u64,
+        });
+    }
     // SAFETY: each item writes its own result, and reads its row and column by their layouts.
     unsafe { plan.push(epilogue.bind(launch)) };
     Ok(())

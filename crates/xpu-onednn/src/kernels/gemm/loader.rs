@@ -21,7 +21,7 @@ impl Loader {
             DataType::F32 => Ok(Self::F32),
             DataType::F16 => Ok(Self::F16),
             DataType::Bf16 => Ok(Self::Bf16),
-            DataType::I32 | DataType::I8 | DataType::U8 => {
+            DataType::I32 | DataType::I8 | DataType::U8 | DataType::I4 | DataType::U4 => {
                 Err(Error::invalid(format!("{desc} cannot be a factor")))
             }
         }

@@ -82,8 +82,14 @@ impl Pointwise {
         self.operands[1].desc.dims()
     }
 
+    /// Whether any operand has 4-bit elements.
+    pub(super) fn has_packed(&self) -> bool {
+        (self.operands.iter()).any(|operand| operand.desc.data_type().is_packed())
+    }
+
     /// The loops over all operands, for the fast kernels.
     pub(super) fn nest(&self) -> Planned<Nest> {
+        require!(!self.has_packed(), "an operand has 4-bit elements");
         require!(
             self.shift.is_none(),
             "the copy starts or ends inside a block"
@@ -172,5 +178,6 @@ fn bit_copy_code(data_type: DataType) -> u32 {
         DataType::F32 | DataType::I32 => DataType::F32.code(),
         DataType::F16 | DataType::Bf16 => cl::U16_CODE,
         DataType::I8 | DataType::U8 => DataType::U8.code(),
+        DataType::I4 | DataType::U4 => data_type.code(),
     }
 }

@@ -14,6 +14,7 @@ use crate::runtime::args::Arg;
 const TINY: usize = 2048;
 
 pub(super) fn plan(problem: &MatmulProblem, target: &Target, family: &Family) -> Planned {
+    require!(problem.scales.is_none(), "the weights are quantised");
     let (first_row, last_axis) = (first_row_axis(problem), problem.row_axis() + 1);
     let (dims, k) = (problem.dst.dims(), problem.src.dims()[last_axis]);
     require!(

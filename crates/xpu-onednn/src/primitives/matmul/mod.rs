@@ -1,4 +1,5 @@
 mod fast;
+mod quantized;
 mod shapes;
 
 use crate::desc::post_ops::PostOps;
@@ -16,7 +17,8 @@ primitive! {
     ///
     /// All descriptors have the same rank. The factors' batch dimensions and the bias broadcast
     /// where they are 1. A transposed factor is a matter of strides, such as the tag `ba`. The
-    /// factors are `f32`, `f16` or `bf16`, and sums are `f32`.
+    /// factors are `f32`, `f16` or `bf16`, and sums are `f32`. The weights may also be
+    /// [quantised](MatmulBuilder::weights_scales).
     ///
     /// Matrix instructions need both factors to be `f16`, or both `bf16`. A factor is read in place
     /// if its rows are a multiple of 16 bytes, or of 8 elements on a CPU. Others may be copied to
@@ -44,13 +46,16 @@ primitive! {
 }
 
 impl Matmul {
-    /// The product of `src` and `weights`. A descriptor of `any` becomes row-major.
+    /// The product of `src` and `weights`. A descriptor of `any` becomes row-major, but for quantised
+    /// weights, their scales and their zero points it becomes the fast layout, `ba`.
     pub fn builder(src: &MemoryDesc, weights: &MemoryDesc, dst: &MemoryDesc) -> MatmulBuilder {
         let [src, weights, dst] = [src, weights, dst].map(Clone::clone);
         MatmulBuilder(MatmulProblem {
             src,
             weights,
             dst,
+            scales: None,
+            zero_points: None,
             bias: None,
             post_ops: PostOps::new(),
             forced_tiling: None,
@@ -68,6 +73,48 @@ impl MatmulBuilder {
     /// Adds a bias, which broadcasts to the destination: `[1, N]` for one value per column.
     pub fn bias(mut self, bias: &MemoryDesc) -> Self {
         self.0.bias = Some(bias.clone());
+        self
+    }
+
+    /// Makes the weights quantised: each is `scale * (code - zero_point)`, where the codes are `u4`,
+    /// `s4`, `u8` or `s8`. The scales are `f32`, `f16` or `bf16`, passed as [`Arg::WeightsScales`].
+    ///
+    /// Their shape is `[.., K / group, N]`, and so says how many neighbours along K share one. A
+    /// dimension of 1 repeats. No float copy of the weights is made. With a 16-bit `src`, each weight
+    /// may be rounded to that type before it is multiplied.
+    ///
+    /// The fast kernels need K to be a multiple of 32, and the group one of 16. They read the codes
+    /// in place if those are contiguous along K: the tag `ba`, which suits the scales best too.
+    ///
+    /// ```
+    /// use xpu_onednn::{Args, DataType, Matmul, Memory, MemoryDesc, Stream};
+    ///
+    /// let stream = Stream::current()?;
+    /// let matrix = |dims: [usize; 2], data_type| MemoryDesc::new(dims, data_type, "ba");
+    /// let x = Memory::from_slice(&stream, &matrix([1, 4], DataType::F32)?, &[1.0f32; 4])?;
+    /// // One column of the codes 1, 2, 3 and -1, in two groups.
+    /// let w = Memory::from_slice(&stream, &matrix([4, 1], DataType::I4)?, &[0x21u8, 0xf3])?;
+    /// let scales = Memory::from_slice(&stream, &matrix([2, 1], DataType::F32)?, &[0.5f32, 10.0])?;
+    /// let mut y = Memory::zeros(&stream, &matrix([1, 1], DataType::F32)?)?;
+    ///
+    /// let layer = Matmul::builder(x.desc(), w.desc(), y.desc())
+    ///     .weights_scales(scales.desc())
+    ///     .build(stream.engine())?;
+    /// let args = Args::new().src(&x).weights(&w).weights_scales(&scales);
+    /// layer.execute(&stream, args.dst(&mut y))?;
+    /// assert_eq!(y.to_vec::<f32>(&stream)?, [21.5]);
+    /// # Ok::<(), xpu_onednn::Error>(())
+    /// ```
+    pub fn weights_scales(mut self, scales: &MemoryDesc) -> Self {
+        self.0.scales = Some(scales.clone());
+        self
+    }
+
+    /// Gives quantised weights zero points, passed as [`Arg::WeightsZeroPoints`]. They have any
+    /// integer or float type, and a shape that follows the same rule as
+    /// [the scales'](Self::weights_scales).
+    pub fn weights_zero_points(mut self, zero_points: &MemoryDesc) -> Self {
+        self.0.zero_points = Some(zero_points.clone());
         self
     }
 
@@ -121,13 +168,23 @@ impl Problem for MatmulProblem {
         Operands::new(&self.dst)
             .input(Arg::Src(0), &self.src)
             .input(Arg::Weights, &self.weights)
+            .input(Arg::WeightsScales, &self.scales)
+            .input(Arg::WeightsZeroPoints, &self.zero_points)
             .input(Arg::Bias, &self.bias)
             .post_ops(&self.post_ops)
     }
 
     fn describe(&self) -> Description {
+        let grouped = |name, desc: &Option<MemoryDesc>| {
+            (desc.as_ref()).map(|desc| quantized::verbose(name, &self.weights, desc))
+        };
+        let attributes = [
+            grouped("scales", &self.scales),
+            grouped("zero-points", &self.zero_points),
+            Some(self.post_ops.verbose()).filter(|text| !text.is_empty()),
+        ];
         Description {
-            attributes: self.post_ops.verbose(),
+            attributes: Vec::from_iter(attributes.into_iter().flatten()).join(" "),
             problem: format!(
                 "{}:{}",
                 shape_text(self.src.dims()),
@@ -148,6 +205,7 @@ fn general(problem: &MatmulProblem, target: &Target) -> Planned {
             &mut plan,
             target,
             [&problem.src, &problem.weights, &problem.dst],
+            &problem.scaling(),
             &epilogue,
         )?
     };

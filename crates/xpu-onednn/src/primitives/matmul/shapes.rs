@@ -1,5 +1,6 @@
 //! A matmul's descriptors, and the rules that they obey.
 
+use super::quantized;
 use crate::desc::post_ops::PostOps;
 use crate::desc::{Dims, MemoryDesc};
 use crate::error::{Result, ensure};
@@ -13,6 +14,9 @@ pub(super) struct MatmulProblem {
     pub src: MemoryDesc,
     pub weights: MemoryDesc,
     pub dst: MemoryDesc,
+    /// Both are `None` for float weights.
+    pub scales: Option<MemoryDesc>,
+    pub zero_points: Option<MemoryDesc>,
     pub bias: Option<MemoryDesc>,
     pub post_ops: PostOps,
     /// See [`gemm::forced`].
@@ -28,7 +32,8 @@ impl MatmulProblem {
             dst.rank() >= 2 && src.rank() == dst.rank() && weights.rank() == dst.rank(),
             "src ({src}), weights ({weights}) and dst ({dst}) need the same rank, of 2 or more"
         );
-        gemm::check_floats([(Arg::Src(0), src), (Arg::Weights, weights)])?;
+        gemm::check_floats([(Arg::Src(0), src)])?;
+        quantized::check(weights, self.scales.as_ref(), self.zero_points.as_ref())?;
         let row = self.row_axis();
         let (columns, rows) = (src.dims()[row + 1], weights.dims()[row]);
         ensure!(
@@ -55,14 +60,31 @@ impl MatmulProblem {
                 .and_then(|_| bias.or_tag("abx"))
                 .map_err(|e| e.context("bias"))
         };
+        let fast_layout = |desc: &Option<MemoryDesc>| desc.as_ref().map(quantized::or_along_k);
         Ok(Self {
             src: src.or_tag("abx")?,
-            weights: weights.or_tag("abx")?,
+            weights: match self.scales {
+                Some(_) => quantized::or_along_k(weights)?,
+                None => weights.or_tag("abx")?,
+            },
+            scales: fast_layout(&self.scales).transpose()?,
+            zero_points: fast_layout(&self.zero_points).transpose()?,
             bias: self.bias.as_ref().map(bias).transpose()?,
             post_ops: self.post_ops.resolve(&dst)?,
             forced_tiling: self.forced_tiling.clone(),
             dst,
         })
+    }
+
+    /// The weights' scales and then their zero points, as far as they have any.
+    pub(super) fn scaling(&self) -> Vec<Tensor> {
+        let operands = [
+            (Arg::WeightsScales, &self.scales),
+            (Arg::WeightsZeroPoints, &self.zero_points),
+        ];
+        (operands.into_iter())
+            .filter_map(|(arg, desc)| Some(Tensor::new(arg, desc.as_ref()?)))
+            .collect()
     }
 
     /// The axis of M. Those before it are the batch.

@@ -147,6 +147,7 @@ fn lowest(data_type: DataType) -> f32 {
         DataType::Bf16 => bf16::MIN.to_f32(),
         DataType::I32 => i32::MIN as f32,
         DataType::I8 => i8::MIN.into(),
-        DataType::U8 => 0.0,
+        DataType::I4 => -8.0,
+        DataType::U8 | DataType::U4 => 0.0,
     }
 }

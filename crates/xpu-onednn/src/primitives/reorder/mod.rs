@@ -13,6 +13,9 @@ primitive! {
     /// Conversion rounds to nearest even. Integers saturate, and take NaN as 0. With one type and
     /// no scales, every bit is kept.
     ///
+    /// Either side may be `u4` or `s4`. A 4-bit `dst` cannot be blocked, and each of its contiguous
+    /// lines must be whole bytes.
+    ///
     /// ```
     /// use xpu_onednn::{Args, DataType, Memory, MemoryDesc, Reorder, Stream};
     ///

@@ -1,4 +1,5 @@
-// One work-item per result, on any layouts and types. Needs layout.cl, post_ops.cl and sum.cl.
+// One work-item per result, on any layouts and types. Needs packed.cl, layout.cl, post_ops.cl and
+// sum.cl. SCALINGS is 0 for float weights, 1 for codes with scales, and 2 if they have zero points too.
 
 // Mirrors `Parameters`. The factors are broadcast to the destination's batch.
 typedef struct {
@@ -7,7 +8,34 @@ typedef struct {
     ulong k;
 } Parameters;
 
-kernel void matmul(INPUT(src), INPUT(weights), OUTPUT(dst), Parameters p POST_OP_PARAMETERS) {
+// Mirrors `Grouped`: scales or zero points, each of which serves `group` values of k.
+typedef struct {
+    Layout layout;
+    ulong group;
+} Grouped;
+
+// The one for row `k` of the weights, in the column that starts at element `start`.
+INLINE float load_grouped(const Grouped *grouped, Input data, ulong start, uint row_axis, ulong k) {
+    peel(&k, grouped->group);
+    return load_any(grouped->layout.type, data, start + axis_offset(&grouped->layout, row_axis, k));
+}
+
+#if SCALINGS == 0
+#define SCALING_PARAMETERS
+#elif SCALINGS == 1
+#define SCALING_PARAMETERS , INPUT(scales), Grouped scales
+#else
+#define SCALING_PARAMETERS , INPUT(scales), Grouped scales, INPUT(zero_points), Grouped zero_points
+#endif
+
+// Where a column of the weights' scales or zero points starts.
+INLINE ulong column_start(const Grouped *grouped, const Shape *shape, ulong batch, ulong column) {
+    ulong start = axis_offset(&grouped->layout, shape->rank - 1, column);
+    for (uint axis = shape->rank - 2; axis-- > 0;) start += axis_offset(&grouped->layout, axis, peel(&batch, shape->dims[axis]));
+    return start;
+}
+
+kernel void matmul(INPUT(src), INPUT(weights), OUTPUT(dst), Parameters p SCALING_PARAMETERS POST_OP_PARAMETERS) {
     uint row_axis = p.shape.rank - 2, column_axis = p.shape.rank - 1;
     FOR_EACH_ITEM(item, p.shape.count) {
         ulong batch = item, column = peel(&batch, p.shape.dims[column_axis]), row = peel(&batch, p.shape.dims[row_axis]);
@@ -18,10 +46,23 @@ kernel void matmul(INPUT(src), INPUT(weights), OUTPUT(dst), Parameters p POST_OP
             src_at += axis_offset(&p.src, axis, at);
             weights_at += axis_offset(&p.weights, axis, at);
         }
+#if SCALINGS >= 1
+        ulong scales_at = column_start(&scales, &p.shape, batch, column);
+#endif
+#if SCALINGS == 2
+        ulong zero_points_at = column_start(&zero_points, &p.shape, batch, column);
+#endif
         Sum sum = {0.0f, 0.0f};
-        for (ulong k = 0; k < p.k; k++)
-            add_compensated(&sum, load(p.src.type, START(src), src_at + axis_offset(&p.src, column_axis, k)) *
-                                  load(p.weights.type, START(weights), weights_at + axis_offset(&p.weights, row_axis, k)));
+        for (ulong k = 0; k < p.k; k++) {
+            float weight = load_any(p.weights.type, START(weights), weights_at + axis_offset(&p.weights, row_axis, k));
+#if SCALINGS == 2
+            weight -= load_grouped(&zero_points, START(zero_points), zero_points_at, row_axis, k);
+#endif
+#if SCALINGS >= 1
+            weight *= load_grouped(&scales, START(scales), scales_at, row_axis, k);
+#endif
+            add_compensated(&sum, load(p.src.type, START(src), src_at + axis_offset(&p.src, column_axis, k)) * weight);
+        }
         float x = sum.total;
         ulong dst_at = element_offset(&p.dst, &p.shape, item);
         float old = POST_OPS_READ_DST ? load(p.dst.type, START(dst), dst_at) : 0.0f;
