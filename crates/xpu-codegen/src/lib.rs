@@ -21,6 +21,7 @@
 //! # Ok::<(), xpu_codegen::Error>(())
 //! ```
 
+mod device_tensor;
 mod dtype;
 mod effort;
 mod emit;
@@ -43,6 +44,7 @@ mod size;
 mod symbols;
 mod wrapper;
 
+pub use device_tensor::DeviceTensor;
 pub use dtype::{DataType, Element};
 pub use emit::Emitter;
 pub use error::{Error, ErrorKind, Result};
@@ -52,7 +54,7 @@ pub use graph::{
 };
 pub use half::{self, bf16, f16};
 pub use plan::Schedule;
-pub use run::{CompileOptions, Compiled, Explanation, Inputs, Outputs};
+pub use run::{CompileOptions, Compiled, Destinations, Explanation, Inputs, Outputs};
 pub use wrapper::{Artifacts, Wrapper};
 pub use xpu_core::{self, AsView, Buffer, Device, Stream};
 pub use xpu_onednn::{self, Causal};

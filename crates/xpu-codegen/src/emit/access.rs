@@ -360,12 +360,34 @@ impl<'a> Accessor<'a> {
             } else {
                 b.extract(raw, lane)
             };
-            b.effect(Inst::Store {
-                buffer,
-                index,
-                value,
-                aligned,
+            let in_range = self.scatter_conditions(b, point, &store.index, lane);
+            b.when(&in_range, |b| {
+                b.effect(Inst::Store {
+                    buffer,
+                    index,
+                    value,
+                    aligned,
+                });
             });
         }
+    }
+
+    /// Whether the position that a scatter writes in this lane is in range.
+    fn scatter_conditions(
+        &self,
+        b: &mut IrBuilder,
+        point: &Point,
+        index: &Index,
+        lane: usize,
+    ) -> Vec<InstId> {
+        let mut conditions = Vec::new();
+        index.visit(&mut |atom| {
+            if let Atom::Data { value, size, .. } = atom {
+                let position = b.extract(point.values[*value], lane);
+                let size = self.size_as(b, size, b.ty(position).scalar);
+                conditions.push(b.compare(IrOp::Lt, position, size));
+            }
+        });
+        conditions
     }
 }

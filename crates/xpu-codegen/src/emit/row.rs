@@ -298,7 +298,10 @@ impl<'a> RowWriter<'a> {
             .partition(|store| body.uses_inner(&store.index));
         let mut conditions = std::mem::take(&mut self.store_if);
         if !each.is_empty() {
-            let (steps, values) = (self.own_steps(), each.iter().map(|store| store.value));
+            let (steps, values) = (
+                self.own_steps(),
+                each.iter().flat_map(|store| store.operands()),
+            );
             self.pass(steps, values, |b, access, place| {
                 let conditions: Vec<InstId> =
                     conditions.iter().copied().chain(place.inside).collect();

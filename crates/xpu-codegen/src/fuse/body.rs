@@ -57,14 +57,19 @@ impl Expr {
             | Self::IsWithin(..) => SmallVec::new(),
         };
         if let Some(index) = self.index() {
-            index.visit(&mut |atom| {
-                if let Atom::Data { value, .. } = atom {
-                    operands.push(*value);
-                }
-            });
+            add_lookups(index, &mut operands);
         }
         operands
     }
+}
+
+/// Adds the values that an index depends on, as those of a gather or a scatter do.
+fn add_lookups(index: &Index, values: &mut SmallVec<[ValueId; 3]>) {
+    index.visit(&mut |atom| {
+        if let Atom::Data { value, .. } = atom {
+            values.push(*value);
+        }
+    });
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -73,11 +78,21 @@ pub(crate) struct Value {
     pub dtype: DataType,
 }
 
+/// Where a scatter's position, an [`Atom::Data`] of the index, is out of range, nothing is stored.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Store {
     pub buffer: BufferId,
     pub index: Index,
     pub value: ValueId,
+}
+
+impl Store {
+    /// The value, and those in the index.
+    pub(crate) fn operands(&self) -> SmallVec<[ValueId; 3]> {
+        let mut operands = [self.value][..].into();
+        add_lookups(&self.index, &mut operands);
+        operands
+    }
 }
 
 /// What one generated kernel computes, at every value of its variables.
@@ -151,13 +166,18 @@ impl Body {
 
     /// The names of the operations that were fused, in order.
     pub(crate) fn operations(&self) -> impl Iterator<Item = String> {
-        self.values.iter().filter_map(|value| match &value.expr {
+        let scatters = self
+            .stores
+            .iter()
+            .filter(|store| store.operands().len() > 1);
+        let computed = self.values.iter().filter_map(|value| match &value.expr {
             Expr::Pointwise(op, _) => Some(op.name()),
             Expr::Reduce(op, _) => Some(format!("reduce_{}", lowercase(op))),
             expr @ Expr::Load { .. } if !expr.operands().is_empty() => Some("gather".into()),
             Expr::IsWithin(..) => Some("concat".into()),
             Expr::Load { .. } | Expr::Literal(_) | Expr::Size(_) | Expr::Index(_) => None,
-        })
+        });
+        computed.chain(scatters.map(|_| "scatter".into()))
     }
 
     /// Lists the loops, values and stores for people.

@@ -9,9 +9,10 @@ use std::rc::Rc;
 use super::body::{Expr, Store, Value};
 use super::size_budget::SizeBudget;
 use crate::dtype::DataType;
+use crate::graph::node::Region;
 use crate::id::{BufferId, IdVec, NodeId, ValueId};
 use crate::index::{Atom, Extents, Index, MAX_INDEX_WEIGHT, Var, VarSet};
-use crate::lower::node::{Node, Nodes, Op};
+use crate::lower::node::{Node, Nodes, Op, ViewMap};
 use crate::ops::Pointwise;
 use crate::size::Size;
 
@@ -96,6 +97,52 @@ impl Draft {
         )
     }
 
+    /// A kernel that stores each of an update's values in its place. It has made its demands.
+    pub(super) fn updating(nodes: &Nodes, id: NodeId, region: &Region) -> Self {
+        let (node, mut draft) = (&nodes[id], Self::default());
+        let values = &nodes[node.operands[1]];
+        // Looping over the axes that the values had before a reshape spares their indices a division.
+        let shape = match values.op {
+            Op::View(ViewMap::Reshape) => &nodes[values.operands[0]].shape,
+            _ => &values.shape,
+        };
+        let axes = Index::over(shape, &mut draft.extents);
+        let own = ViewMap::Reshape.locate(&axes, shape, &values.shape, &draft.extents);
+        let mut indices = own.clone();
+        let at = |indices: Vec<Index>| {
+            Rc::new(Position {
+                indices,
+                speculative: false,
+            })
+        };
+        match region {
+            Region::Whole => {}
+            Region::Slice { axis, start } => indices[*axis].offset = &indices[*axis].offset + start,
+            Region::Scatter { axis } => {
+                let axes = *axis..axis + nodes[node.operands[2]].shape.len();
+                let lookup = at(indices[axes.clone()].into());
+                let target = Atom::Data {
+                    vars: lookup.vars(),
+                    value: draft.demand(nodes, node.operands[2], lookup),
+                    size: node.shape[*axis].clone(),
+                };
+                indices.splice(axes, [target.into()]);
+            }
+        }
+        let value = draft.demand(nodes, node.operands[1], at(own));
+        draft.store(
+            id,
+            node,
+            &Demand {
+                position: at(indices),
+                value,
+            },
+        );
+        draft.size_budget.spend(nodes, node);
+        draft.fused.push(id);
+        draft
+    }
+
     fn all_vars(&self) -> VarSet {
         self.extents.ids().collect()
     }
@@ -142,7 +189,10 @@ impl Draft {
             (Op::Reduce { .. }, _) => false,
             (Op::Pointwise(_) | Op::Concat { .. } | Op::Gather { .. }, _) => has_room,
             // These are always in memory, so they are loaded.
-            (Op::Input(_) | Op::Constant(_) | Op::Call(_) | Op::ExtraResult(_), _) => false,
+            (
+                Op::Input(_) | Op::Constant(_) | Op::Call(_) | Op::ExtraResult(_) | Op::Update(_),
+                _,
+            ) => false,
         }
     }
 
@@ -241,7 +291,7 @@ impl Draft {
             })
         };
         self.slots[demand.value] = match &node.op {
-            Op::Input(_) | Op::Constant(_) | Op::Call(_) | Op::ExtraResult(_) => {
+            Op::Input(_) | Op::Constant(_) | Op::Call(_) | Op::ExtraResult(_) | Op::Update(_) => {
                 return self.load(id, node, demand);
             }
             Op::Fill(value) => known(Expr::Literal(*value)),

@@ -25,6 +25,8 @@ pub(super) fn absorb(lowered: &mut Lowered, facts: &IdVec<NodeId, NodeFacts>) {
             // A call on constants runs once, at compile time. If it absorbed an operation that
             // depends on an input, the whole call would have to run every time.
             .filter(|&side| facts[id].constant || !facts[nodes[id].operands[side]].precomputed)
+            // The call would move to this node's place, which may be past an update of its operands.
+            .filter(|&side| !reads_overwritten(nodes, nodes[id].operands[side], facts))
             .filter_map(|side| call_including(nodes, id, side, &uses, &in_memory))
             .map(|call| (awaited(nodes, &call, &uses), call))
             .filter(|&(awaited, _)| awaited <= MAX_AWAITED)
@@ -35,7 +37,9 @@ pub(super) fn absorb(lowered: &mut Lowered, facts: &IdVec<NodeId, NodeFacts>) {
         }
         let node = &nodes[id];
         in_memory[id] = match node.op {
-            Op::Input(_) | Op::Constant(_) | Op::Call(_) | Op::ExtraResult(_) => true,
+            Op::Input(_) | Op::Constant(_) | Op::Call(_) | Op::ExtraResult(_) | Op::Update(_) => {
+                true
+            }
             Op::View(_) => in_memory[node.operands[0]],
             Op::Fill(_) => false,
             Op::Size(_)
@@ -48,10 +52,14 @@ pub(super) fn absorb(lowered: &mut Lowered, facts: &IdVec<NodeId, NodeFacts>) {
     }
 }
 
+fn reads_overwritten(nodes: &Nodes, id: NodeId, facts: &IdVec<NodeId, NodeFacts>) -> bool {
+    (nodes[id].operands.iter()).any(|&operand| facts[operand].overwritten_by.is_some())
+}
+
 /// How often each node is an output, or an operand of a node that is itself used.
 fn count_uses(lowered: &Lowered) -> IdVec<NodeId, usize> {
     let mut uses = lowered.nodes.map(|_| 0usize);
-    lowered.outputs.iter().for_each(|&output| uses[output] += 1);
+    lowered.results().for_each(|result| uses[result] += 1);
     for (id, node) in lowered.nodes.entries().rev() {
         if uses[id] > 0 {
             node.operands.iter().for_each(|&operand| uses[operand] += 1);

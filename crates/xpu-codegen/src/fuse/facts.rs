@@ -25,6 +25,10 @@ pub(super) struct NodeFacts {
     reads: usize,
     /// The length of the chain of views that ends in it.
     pub views: usize,
+    /// The first update that overwrites what it is computed from. No later launch may compute it.
+    pub deadline: Option<NodeId>,
+    /// The update that takes over its buffer.
+    pub overwritten_by: Option<NodeId>,
 }
 
 impl NodeFacts {
@@ -62,6 +66,7 @@ pub(super) fn gather(lowered: &Lowered, fold_constants: bool) -> IdVec<NodeId, N
             | Op::Constant(_)
             | Op::Call(_)
             | Op::ExtraResult(_)
+            | Op::Update(_)
             | Op::Reduce { .. } => (own.cost, own.reads) = (0, 1),
             Op::Fill(_) | Op::Size(_) | Op::Arange => {}
             Op::View(_) => own.views = all[node.operands[0]].views + 1,
@@ -77,17 +82,39 @@ pub(super) fn gather(lowered: &Lowered, fold_constants: bool) -> IdVec<NodeId, N
         }
         all.push(own);
     }
+    set_deadlines(lowered, &mut all);
     all
 }
 
+fn set_deadlines(lowered: &Lowered, all: &mut IdVec<NodeId, NodeFacts>) {
+    for (id, node) in lowered.nodes.entries() {
+        if let Some(base) = node.base() {
+            all[base].overwritten_by = Some(id);
+        }
+    }
+    for (id, node) in lowered.nodes.entries() {
+        // These are always stored, so their users read nothing that they read.
+        if matches!(node.op, Op::Call(_) | Op::ExtraResult(_) | Op::Update(_)) {
+            continue;
+        }
+        let operands = node.operands.iter().map(|&operand| all[operand]);
+        let updates = operands.flat_map(|operand| [operand.deadline, operand.overwritten_by]);
+        // An operand whose deadline has passed here is stored, and so is safe to read.
+        all[id].deadline = updates.flatten().filter(|&update| update > id).min();
+    }
+}
+
 /// The nodes that each run must compute, even from constants: the outputs, whose buffers are new,
-/// and tensors of symbolic size. One such result of a call is enough to make the call one of them.
+/// what an update overwrites, and tensors of symbolic size. One such result of a call is enough to make the call one of them.
 fn needed_in_every_run(lowered: &Lowered) -> IdVec<NodeId, bool> {
     let mut every_run = lowered.nodes.map(|node| node.fixed_elements().is_none());
     for &output in &lowered.outputs {
         every_run[output] = true;
     }
     for (id, node) in lowered.nodes.entries() {
+        if let Some(base) = node.base() {
+            every_run[base] = true;
+        }
         if every_run[id] && matches!(node.op, Op::ExtraResult(_)) {
             every_run[node.operands[0]] = true;
         }
@@ -98,7 +125,7 @@ fn needed_in_every_run(lowered: &Lowered) -> IdVec<NodeId, bool> {
 /// Whether the operation itself, whatever its operands are, reads an input or a symbol.
 fn depends_on_run(node: &Node) -> bool {
     match &node.op {
-        Op::Input(_) | Op::Size(_) => true,
+        Op::Input(_) | Op::Size(_) | Op::Update(_) => true,
         Op::View(view) => view.sizes().any(|size| size.as_fixed().is_none()),
         Op::Constant(_)
         | Op::Fill(_)

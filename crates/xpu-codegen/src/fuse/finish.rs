@@ -49,7 +49,8 @@ pub(super) fn finish(mut draft: Draft, nodes: &Nodes, setup: bool) -> Group {
     }
     let reads: Vec<NodeId> = buffers.iter().copied().collect();
     let mut writes = Vec::new();
-    for store in draft.stores {
+    for mut store in draft.stores {
+        renumber_index(&mut store.index, |slot| numbers[slot].unwrap_or_default());
         let node = draft.buffers[store.buffer];
         writes.push(node);
         body.stores.push(Store {
@@ -64,6 +65,7 @@ pub(super) fn finish(mut draft: Draft, nodes: &Nodes, setup: bool) -> Group {
     Group {
         work: GroupWork::Kernel(body),
         reads,
+        overwrites: writes.iter().filter_map(|&id| nodes[id].base()).collect(),
         writes,
         fused: draft.fused,
         setup,
@@ -78,7 +80,7 @@ fn order_values(
 ) -> IdVec<ValueId, Option<ValueId>> {
     let mut numbers = slots.map(|_| None);
     let mut numbered: HashMap<Value, ValueId> = HashMap::with_capacity(slots.len());
-    let mut stack: Vec<ValueId> = stores.iter().rev().map(|store| store.value).collect();
+    let mut stack: Vec<ValueId> = stores.iter().rev().flat_map(Store::operands).collect();
     while let Some(&slot) = stack.last() {
         let operands = match &slots[slot] {
             Slot::Known(value) => value.expr.operands(),
@@ -118,9 +120,12 @@ fn renumber(expr: &mut Expr, number: impl Fn(ValueId) -> ValueId) {
         | Expr::Index(_)
         | Expr::IsWithin(..) => {}
     }
-    let Some(index) = expr.index_mut() else {
-        return;
-    };
+    if let Some(index) = expr.index_mut() {
+        renumber_index(index, number);
+    }
+}
+
+fn renumber_index(index: &mut Index, number: impl Fn(ValueId) -> ValueId) {
     index.rewrite(&mut |index| {
         for (atom, _) in &mut index.terms {
             if let Atom::Data { value, .. } = atom {

@@ -12,6 +12,8 @@ pub(crate) struct Group {
     /// The tensors in memory, in the order of the kernel's buffers or of the call's layouts.
     pub reads: Vec<NodeId>,
     pub writes: Vec<NodeId>,
+    /// The tensors whose buffers it updates. It runs after all that write or read them.
+    pub overwrites: Vec<NodeId>,
     /// The nodes that a generated kernel computes, operands first. Empty for a call.
     pub fused: Vec<NodeId>,
     /// It depends on constants only, and runs once.

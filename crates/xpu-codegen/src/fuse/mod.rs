@@ -61,6 +61,13 @@ struct Turn {
     root: NodeId,
 }
 
+impl Turn {
+    /// Whether it comes before this update, if there is one.
+    fn is_before(self, update: Option<NodeId>) -> bool {
+        update.is_none_or(|update| self.root < update)
+    }
+}
+
 /// The launches, in the order that they run.
 pub(crate) fn fuse(lowered: &mut Lowered, rewrites: Rewrites) -> Vec<Group> {
     let facts = facts::gather(lowered, rewrites.fold_constants);
@@ -120,8 +127,8 @@ fn group_nodes(
         every_run: true,
         root: nodes.next_id(),
     };
-    for &output in lowered.outputs.iter().filter(|&&id| !nodes[id].is_empty()) {
-        fuser.needed_by[output] = Some(after_last_launch);
+    for result in lowered.results().filter(|&id| !nodes[id].is_empty()) {
+        fuser.needed_by[result] = Some(after_last_launch);
     }
     nodes.ids().rev().for_each(|id| fuser.visit(id));
     let mut groups = fuser.groups;
@@ -166,6 +173,12 @@ impl Fuser<'_> {
         match &node.op {
             Op::Input(_) | Op::Constant(_) => {}
             Op::Call(call) => self.add_call(own, call),
+            Op::Update(region) => {
+                self.need(node.operands[0], own);
+                self.drafts
+                    .insert(own, Draft::updating(self.nodes, id, region));
+                self.pass_on_demands(own);
+            }
             Op::ExtraResult(_) => {
                 self.has_used_result.insert(node.operands[0]);
             }
@@ -214,7 +227,9 @@ impl Fuser<'_> {
             && demands.iter().all(|(turn, demands)| {
                 let draft = &self.drafts[turn];
                 let is_wasteful = |demand| self.repeats.is_wasteful(self.nodes, id, draft, demand);
-                draft.can_compute(self.nodes, node, demands) && !demands.iter().any(is_wasteful)
+                turn.is_before(facts.deadline)
+                    && draft.can_compute(self.nodes, node, demands)
+                    && !demands.iter().any(is_wasteful)
             })
     }
 
@@ -240,6 +255,7 @@ impl Fuser<'_> {
         let (node, draft) = (&self.nodes[own.root], &self.drafts[&user]);
         user.every_run == own.every_run
             && !self.cuts.contains(&own.root)
+            && user.is_before(self.facts[own.root].deadline)
             && self.needed_by[own.root].is_none_or(|needed| user < needed)
             && matches!(demands, [only] if draft.can_store(node, &only.position))
             && draft.can_compute(self.nodes, node, demands)
@@ -252,6 +268,16 @@ impl Fuser<'_> {
         for demand in demands {
             draft.compute(self.nodes, id, demand);
         }
+        self.pass_on_demands(turn);
+    }
+
+    /// Records that the launch at `turn` needs the node in memory.
+    fn need(&mut self, id: NodeId, turn: Turn) {
+        self.needed_by[id] = Some(self.needed_by[id].map_or(turn, |other| other.min(turn)));
+    }
+
+    fn pass_on_demands(&mut self, turn: Turn) {
+        let draft = self.drafts.entry(turn).or_default();
         for (operand, demand) in draft.new_demands.drain(..) {
             self.demands[operand].entry(turn).or_default().push(demand);
         }
@@ -270,8 +296,9 @@ impl Fuser<'_> {
                     .filter(|_| self.rewrites.absorb_into_calls)
                     .map_or(&[], |spec| spec.casts_from),
             };
-            let (read, layout) = operands::in_place(self.nodes, operand, reader);
-            self.needed_by[read] = Some(self.needed_by[read].map_or(turn, |other| other.min(turn)));
+            let is_intact = |id: NodeId| turn.is_before(self.facts[id].overwritten_by);
+            let (read, layout) = operands::in_place(self.nodes, operand, reader, is_intact);
+            self.need(read, turn);
             reads.push(read);
             operands.push(layout);
         }
@@ -292,6 +319,7 @@ impl Fuser<'_> {
             },
             reads,
             writes,
+            overwrites: Vec::new(),
             fused: Vec::new(),
             setup: !turn.every_run,
         };

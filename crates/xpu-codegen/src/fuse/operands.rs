@@ -23,7 +23,13 @@ pub(super) struct Reader {
 ///
 /// It looks through views and casts for as long as the reader can do them itself. For
 /// `w.transpose(0, 1)` that gives `w` with its strides swapped. At worst it gives `operand`.
-pub(super) fn in_place(nodes: &Nodes, operand: NodeId, reader: Reader) -> (NodeId, Layout) {
+/// `is_intact` says whether the call runs before any update of a node.
+pub(super) fn in_place(
+    nodes: &Nodes,
+    operand: NodeId,
+    reader: Reader,
+    is_intact: impl Fn(NodeId) -> bool,
+) -> (NodeId, Layout) {
     let shape = &nodes[operand].shape;
     let mut found = (operand, Layout::row_major(shape));
     let mut extents = Extents::new();
@@ -32,7 +38,7 @@ pub(super) fn in_place(nodes: &Nodes, operand: NodeId, reader: Reader) -> (NodeI
     let (mut id, mut indices) = (operand, axes.clone());
     for _ in 0..MAX_VIEWS {
         let node = &nodes[id];
-        let Some(&below) = node.operands.first() else {
+        let Some(&below) = node.operands.first().filter(|&&below| is_intact(below)) else {
             break;
         };
         if let Op::View(view) = &node.op {

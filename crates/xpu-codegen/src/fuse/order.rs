@@ -34,7 +34,7 @@ pub(super) fn for_least_memory(groups: Vec<Group>, sizes: &Temporaries) -> (Vec<
 
 #[derive(Default)]
 struct Task {
-    /// The launches that write what it reads, the one to run first in front.
+    /// The launches that write what it reads, or use what it overwrites. The first to run is in front.
     producers: Vec<GroupId>,
     consumers: Vec<GroupId>,
     /// What it reads of the run's own results, each once.
@@ -60,9 +60,13 @@ impl<'a> Scheduler<'a> {
     fn new(groups: &IdVec<GroupId, Group>, sizes: &'a Temporaries) -> Self {
         let mut tasks: IdVec<GroupId, Task> = IdVec::new();
         let (mut writers, mut readers) = (HashMap::new(), HashMap::<_, (Vec<_>, _)>::new());
+        let overwritten = groups.iter().flat_map(|group| &group.overwrites);
+        let mut awaited: HashMap<_, Vec<GroupId>> =
+            overwritten.map(|&base| (base, Vec::new())).collect();
         for (id, group) in groups.entries() {
             let mut task = Task::default();
             for read in &group.reads {
+                awaited.entry(*read).and_modify(|readers| readers.push(id));
                 let Some(&writer) = writers.get(read).filter(|_| !task.reads.contains(read)) else {
                     continue;
                 };
@@ -73,6 +77,14 @@ impl<'a> Scheduler<'a> {
                 if !task.producers.contains(&writer) {
                     task.producers.push(writer);
                     tasks[writer].consumers.push(id);
+                }
+            }
+            for base in &group.overwrites {
+                for &earlier in writers.get(base).into_iter().chain(&awaited[base]) {
+                    if earlier != id && tasks[earlier].consumers.last() != Some(&id) {
+                        task.producers.push(earlier);
+                        tasks[earlier].consumers.push(id);
+                    }
                 }
             }
             // As with registers for an expression (Sethi and Ullman), the operand that takes most

@@ -51,6 +51,7 @@ impl Repeats {
                 | Op::Fill(_)
                 | Op::Size(_)
                 | Op::Arange
+                | Op::Update(_)
                 | Op::Call(_)
                 | Op::ExtraResult(_) => (0, None),
             };

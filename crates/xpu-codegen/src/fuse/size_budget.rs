@@ -5,6 +5,7 @@
 
 use std::collections::HashSet;
 
+use crate::graph::node::Region;
 use crate::id::SymbolId;
 use crate::lower::node::{Node, Nodes, Op, ViewMap};
 use crate::size::Size;
@@ -41,7 +42,7 @@ impl SizeBudget {
 
     fn new_sizes<'a>(&self, nodes: &'a Nodes, node: &'a Node) -> impl Iterator<Item = &'a Size> {
         let (value, view) = match &node.op {
-            Op::Size(size) => (Some(size), None),
+            Op::Size(size) | Op::Update(Region::Slice { start: size, .. }) => (Some(size), None),
             Op::View(view) => (None, Some(view)),
             Op::Input(_)
             | Op::Constant(_)
@@ -51,6 +52,7 @@ impl SizeBudget {
             | Op::Concat { .. }
             | Op::Gather { .. }
             | Op::Reduce { .. }
+            | Op::Update(Region::Whole | Region::Scatter { .. })
             | Op::Call(_)
             | Op::ExtraResult(_) => (None, None),
         };

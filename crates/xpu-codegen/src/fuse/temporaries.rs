@@ -17,6 +17,8 @@ impl Temporaries {
         for output in &lowered.outputs {
             all.remove(output);
         }
+        // An update takes no memory of its own.
+        all.retain(|&id, _| lowered.nodes[id].base().is_none());
         Self(all)
     }
 

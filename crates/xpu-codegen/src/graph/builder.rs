@@ -9,11 +9,13 @@ use xpu_core::Buffer;
 use super::constant::{Constant, LazyConstant};
 use super::dim::{Dim, Shape};
 use super::node::{GraphOp, Port, Recording};
-use super::recorder::Recorder;
+use super::recorder::{Edit, Recorder};
 use super::tensor::{Operand, Tensor};
 use super::views;
+use crate::device_tensor::DeviceTensor;
 use crate::dtype::{DataType, Element};
 use crate::error::{Error, Result, ensure, shorten};
+use crate::id::GraphNodeId;
 use crate::size::Size;
 
 /// A computation on tensors, written once and then [compiled](Self::compile).
@@ -60,20 +62,7 @@ impl Graph {
     ) -> Tensor<'g> {
         let shape = shape.into();
         Tensor::record(&self.recorder, "input", |edit| {
-            ensure!(
-                edit.state.input_names.insert(name.into()),
-                "the name {:?} is taken",
-                shorten(name)
-            );
-            let op = GraphOp::Input(edit.state.recording.inputs.next_id());
-            let id = edit.push(op, &[], dtype, shape.sizes(edit)?)?;
-            let port = Port {
-                name: name.into(),
-                dtype,
-                shape: edit.shape(id),
-            };
-            edit.state.recording.inputs.push(port);
-            Ok(id)
+            edit.input(name, dtype, &shape)
         })
     }
 
@@ -153,6 +142,19 @@ impl Graph {
             T::DATA_TYPE,
             len,
             &shape.into(),
+        )
+    }
+
+    /// A [weight](Self::weight) whose type and shape are known only at run time.
+    #[track_caller]
+    pub fn shared_weight(&self, tensor: &Arc<DeviceTensor>) -> Tensor<'_> {
+        let data = Constant::Device(tensor.clone());
+        self.hold(
+            "shared_weight",
+            data,
+            tensor.data_type(),
+            tensor.len(),
+            &tensor.shape().into(),
         )
     }
 
@@ -243,16 +245,41 @@ impl Graph {
         self.recorder.lock().error.clone().map_or(Ok(()), Err)
     }
 
-    /// Reads the recording of a graph that is valid and has an output.
+    /// Reads the recording of a graph that is valid, and has an output or updates a state.
     pub(crate) fn read<T>(&self, read: impl FnOnce(&Recording) -> T) -> Result<T> {
         let state = self.recorder.lock();
+        let has_updates = state.recording.updates().next().is_some();
         match &state.error {
             Some(error) => Err(error.clone()),
-            None if state.recording.outputs.is_empty() => Err(Error::graph(
+            None if state.recording.outputs.is_empty() && !has_updates => Err(Error::graph(
                 "the graph has no output; name one with `Graph::output`",
             )),
             None => Ok(read(&state.recording)),
         }
+    }
+}
+
+impl Edit<'_> {
+    pub(super) fn input(
+        &mut self,
+        name: &str,
+        dtype: DataType,
+        shape: &Shape<'_>,
+    ) -> Result<GraphNodeId> {
+        ensure!(
+            self.state.input_names.insert(name.into()),
+            "the name {:?} is taken",
+            shorten(name)
+        );
+        let op = GraphOp::Input(self.state.recording.inputs.next_id());
+        let id = self.push(op, &[], dtype, shape.sizes(self)?)?;
+        let port = Port {
+            name: name.into(),
+            dtype,
+            shape: self.shape(id),
+        };
+        self.state.recording.inputs.push(port);
+        Ok(id)
     }
 }
 

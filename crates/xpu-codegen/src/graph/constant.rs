@@ -6,6 +6,7 @@ use std::{fmt, io};
 
 use xpu_core::{AsView, Buffer, View};
 
+use crate::device_tensor::DeviceTensor;
 use crate::dtype::Element;
 use crate::error::{Error, ErrorKind, Result};
 
@@ -38,6 +39,12 @@ pub(crate) trait DeviceBytes: fmt::Debug + Send + Sync {
 impl<T: Element> DeviceBytes for Buffer<T> {
     fn bytes(&self) -> View<'_, u8> {
         self.as_view().into_bytes()
+    }
+}
+
+impl DeviceBytes for DeviceTensor {
+    fn bytes(&self) -> View<'_, u8> {
+        self.as_bytes()
     }
 }
 

@@ -10,6 +10,7 @@ mod products;
 mod recorder;
 mod reduce;
 mod specialize;
+mod state;
 mod tensor;
 mod views;
 mod windows;

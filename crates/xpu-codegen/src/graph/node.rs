@@ -1,5 +1,6 @@
 //! A graph as the user wrote it: the first stage's data.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use smallvec::SmallVec;
@@ -36,6 +37,8 @@ pub(crate) enum GraphOp {
     Gather {
         axis: usize,
     },
+    /// The first operand, with a region replaced by the second.
+    Update(Region),
     /// There is no `keepdim` flag here, in `Mean` or in `Arg`: the node's shape says it.
     Reduce {
         op: Reduction,
@@ -67,6 +70,20 @@ pub(crate) enum GraphOp {
     Call(GraphCall),
     /// The result at this position, from 1, of the call that is its only operand.
     ExtraResult(usize),
+}
+
+/// The elements of a tensor that an update replaces.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Region {
+    Whole,
+    Slice {
+        axis: usize,
+        start: Size,
+    },
+    /// The positions along the axis that a third operand gives, as for a gather.
+    Scatter {
+        axis: usize,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -108,8 +125,17 @@ pub(crate) struct Recording {
     pub symbols: Symbols,
     pub requirements: Vec<Requirement>,
     pub inputs: IdVec<InputId, Port>,
+    /// The inputs that are states, each with its value after a run, if it is updated.
+    pub states: BTreeMap<InputId, Option<GraphNodeId>>,
     pub constants: IdVec<ConstantId, Constant>,
     pub outputs: IdVec<OutputId, (Port, GraphNodeId)>,
+}
+
+impl Recording {
+    /// Each state that a run updates, with its new value.
+    pub(crate) fn updates(&self) -> impl Iterator<Item = (InputId, GraphNodeId)> {
+        (self.states.iter()).filter_map(|(&state, &value)| Some((state, value?)))
+    }
 }
 
 impl fmt::Display for Recording {
@@ -122,6 +148,18 @@ impl fmt::Display for Recording {
                 self.symbols.show_shape(&node.shape)
             )?;
             match &node.op {
+                GraphOp::Input(input) if self.states.contains_key(input) => {
+                    write!(f, "state {:?}", self.inputs[*input].name)?;
+                }
+                GraphOp::Update(Region::Whole) => f.write_str("replace")?,
+                GraphOp::Update(Region::Scatter { axis }) => write!(f, "scatter axis {axis}")?,
+                GraphOp::Update(Region::Slice { axis, start }) => {
+                    write!(
+                        f,
+                        "with_slice axis {axis} from {}",
+                        self.symbols.show(start)
+                    )?;
+                }
                 GraphOp::Input(input) => write!(f, "input {:?}", self.inputs[*input].name)?,
                 GraphOp::Fill(value) => write!(f, "{value}")?,
                 GraphOp::Size(size) => write!(f, "{}", self.symbols.show(size))?,
@@ -153,6 +191,9 @@ impl fmt::Display for Recording {
                 .iter()
                 .try_for_each(|operand| write!(f, " %{operand}"))?;
             writeln!(f)?;
+        }
+        for (state, id) in self.updates() {
+            writeln!(f, "update {:?} = %{id}", self.inputs[state].name)?;
         }
         self.outputs
             .iter()

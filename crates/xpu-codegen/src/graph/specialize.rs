@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::panic::Location;
 
 use super::builder::Graph;
-use super::node::{GraphNode, GraphOp, Port, Recording};
+use super::node::{GraphNode, GraphOp, Port, Recording, Region};
 use super::recorder::{Edit, MAX_ELEMENTS};
 use crate::error::{Error, Result, shorten};
 use crate::id::{IdVec, SymbolId};
@@ -73,6 +73,11 @@ fn copy_into(edit: &mut Edit<'_>, from: &Recording, given: &[(&str, usize)]) -> 
         edit.state.output_names.insert(output.name.clone());
         edit.state.recording.outputs.push((output, *node));
     }
+    for &state in from.states.keys() {
+        let name = from.inputs[state].name.clone();
+        edit.state.output_names.insert(name);
+    }
+    edit.state.recording.states = from.states.clone();
     edit.state.recording.constants = from.constants.clone();
     Ok(())
 }
@@ -135,7 +140,9 @@ impl Substitution {
     fn op(&self, edit: &Edit<'_>, op: &GraphOp) -> Result<GraphOp> {
         let mut op = op.clone();
         match &mut op {
-            GraphOp::Size(size) | GraphOp::Slice { start: size, .. } => {
+            GraphOp::Size(size)
+            | GraphOp::Slice { start: size, .. }
+            | GraphOp::Update(Region::Slice { start: size, .. }) => {
                 *size = self.size(edit, size)?;
             }
             GraphOp::Call(call) => {
@@ -153,6 +160,7 @@ impl Substitution {
             | GraphOp::Permute(_)
             | GraphOp::Concat { .. }
             | GraphOp::Gather { .. }
+            | GraphOp::Update(Region::Whole | Region::Scatter { .. })
             | GraphOp::Reduce { .. }
             | GraphOp::Mean { .. }
             | GraphOp::Arg { .. }

@@ -96,6 +96,12 @@ impl NodeBuilder {
                 let spatial: Vec<usize> = (2..own.len()).collect();
                 operands[0] = self.along(&spatial, &cores[0], &mut shape);
             }
+            GraphOp::Update(_) => {
+                operands = cores
+                    .iter()
+                    .map(|core| self.widen(core, |_| true))
+                    .collect();
+            }
             GraphOp::Call(call) => operands = self.narrow_call(call, cores, &mut shape),
             GraphOp::Input(_)
             | GraphOp::Constant(_)

@@ -7,14 +7,16 @@ mod call;
 mod compose;
 mod composite;
 mod fold;
+mod in_place;
 pub(crate) mod node;
 mod stacks;
+mod update;
 
 use std::collections::{HashMap, HashSet};
 
 use broadcast::{Core, Operands};
 use builder::NodeBuilder;
-use node::{AxisMap, Lowered, Node, Op, ViewMap};
+use node::{AxisMap, Lowered, Op, ViewMap};
 use smallvec::SmallVec;
 use stacks::Stack;
 
@@ -32,6 +34,9 @@ pub(crate) fn lower(recording: &Recording) -> Lowered {
     };
     for &(_, output) in &recording.outputs {
         uses[output] += 1;
+    }
+    for (_, value) in recording.updates() {
+        uses[value] += 1;
     }
     for (id, node) in recording.nodes.entries().rev() {
         if uses[id] == 0 {
@@ -73,9 +78,16 @@ pub(crate) fn lower(recording: &Recording) -> Lowered {
         ..
     } = lowering;
 
-    // Each output gets a buffer of its own. So an input, a constant, or a tensor that is already
-    // another output is copied, by a reshape to its own shape.
     let mut taken = HashSet::new();
+    let update = |(state, value): (_, GraphNodeId)| {
+        let value = builder.expand(lowered[value], &recording.nodes[value].shape);
+        builder.update_state(state, value, &mut taken)
+    };
+    let states = recording.updates().filter_map(update).collect();
+    let on_states = taken.clone();
+
+    // Each output gets a buffer of its own. So an input, a constant, a state's new value, or a
+    // tensor that is already another output is copied.
     let output = |&(_, id): &(_, GraphNodeId)| {
         let whole = builder.expand(lowered[id], &recording.nodes[id].shape);
         let base = builder.before_reshape(whole);
@@ -83,19 +95,16 @@ pub(crate) fn lower(recording: &Recording) -> Lowered {
         if !node.is_source() && taken.insert(base) {
             return base;
         }
-        let copy = Node {
-            op: Op::View(ViewMap::Reshape),
-            operands: [base][..].into(),
-            ..node.clone()
-        };
-        builder.nodes.push(copy)
+        builder.nodes.push(node.copy(base))
     };
     let outputs = recording.outputs.map(output);
-    Lowered {
+    let lowered = Lowered {
         nodes: builder.nodes,
         outputs,
+        states,
         symbols: builder.symbols,
-    }
+    };
+    in_place::add_copies(lowered, &on_states)
 }
 
 struct Lowering {
@@ -139,6 +148,7 @@ impl Lowering {
             }
             GraphOp::Concat { axis } => b.concat(operands, *axis),
             GraphOp::Gather { axis } => b.gather(operands[0], operands[1], *axis, shape),
+            GraphOp::Update(region) => b.update(region, operands),
             GraphOp::Reduce { op, axes } => b.reduce(*op, operands[0], axes, shape.is_empty()),
             GraphOp::Mean { axes } => b.mean(operands[0], axes, shape.is_empty()),
             GraphOp::Arg { op, axis } => b.arg(*op, operands[0], *axis),

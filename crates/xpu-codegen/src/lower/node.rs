@@ -6,6 +6,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use crate::dtype::{DataType, Literal};
+use crate::graph::node::Region;
 use crate::id::{ConstantId, Id, IdVec, InputId, NodeId, OutputId};
 use crate::index::{Extents, Index, Var};
 use crate::ops::{Pointwise, Reduction, lowercase};
@@ -32,6 +33,11 @@ pub(crate) enum Op {
     Gather {
         axis: usize,
     },
+    /// Overwrites a region of its first operand, the *base*, with its second. The base may have
+    /// another shape. A scatter's third operand is `I64` indices, of which no two in range are equal.
+    ///
+    /// The result takes over the base's buffer, which [`in_place`](super::in_place) makes safe.
+    Update(Region),
     /// The reduced axes stay, with size 1.
     Reduce {
         op: Reduction,
@@ -217,6 +223,20 @@ impl Node {
         self.shape.iter().any(|size| size.is(0))
     }
 
+    /// The node whose buffer it overwrites, if it is an update.
+    pub(crate) fn base(&self) -> Option<NodeId> {
+        matches!(self.op, Op::Update(_)).then(|| self.operands[0])
+    }
+
+    /// The same elements, as a node that can be stored apart from `id`, which is this one's.
+    pub(super) fn copy(&self, id: NodeId) -> Self {
+        Self {
+            op: Op::View(ViewMap::Reshape),
+            operands: [id][..].into(),
+            ..self.clone()
+        }
+    }
+
     /// Whether it is in memory before any step runs.
     pub(crate) fn is_source(&self) -> bool {
         matches!(self.op, Op::Input(_) | Op::Constant(_))
@@ -227,11 +247,20 @@ pub(crate) type Nodes = IdVec<NodeId, Node>;
 
 #[derive(Debug)]
 pub(crate) struct Lowered {
-    /// Operands come before their users. No two are equal, except the copies made for outputs.
+    /// Operands come before their users. No two are equal, except the copies made for outputs and updates.
     pub nodes: Nodes,
     /// For each output, a distinct computed node that has its elements in row-major order.
     pub outputs: IdVec<OutputId, NodeId>,
+    /// The last update of each state that changes.
+    pub states: Vec<NodeId>,
     pub symbols: Symbols,
+}
+
+impl Lowered {
+    /// The nodes that a run must leave in the caller's buffers.
+    pub(crate) fn results(&self) -> impl Iterator<Item = NodeId> {
+        self.outputs.iter().chain(&self.states).copied()
+    }
 }
 
 impl fmt::Display for Lowered {
@@ -262,6 +291,7 @@ impl fmt::Display for Lowered {
                 op @ (Op::Input(_)
                 | Op::Constant(_)
                 | Op::Arange
+                | Op::Update(_)
                 | Op::Concat { .. }
                 | Op::Gather { .. }) => lowercase(op),
             };

@@ -19,12 +19,18 @@ pub(super) struct Placement {
 impl Placement {
     pub(super) fn assign(lowered: &Lowered, groups: &[Group]) -> Self {
         let mut memory = Self::default();
-        let outputs = lowered.outputs.entries();
-        (memory.places).extend(outputs.map(|(output, &id)| (id, Place::Output(output))));
+        for (output, &id) in lowered.outputs.entries() {
+            // An update is in its base's buffer, so the base must be in the output's.
+            let versions = std::iter::successors(Some(id), |&id| lowered.nodes[id].base());
+            (memory.places).extend(versions.map(|id| (id, Place::Output(output))));
+        }
         let setup = groups.iter().filter(|group| group.setup);
         let steps = groups.iter().filter(|group| !group.setup);
         for (step, group) in setup.enumerate().chain(steps.enumerate()) {
-            for &id in group.reads.iter().chain(&group.writes) {
+            for &id in (group.reads.iter())
+                .chain(&group.overwrites)
+                .chain(&group.writes)
+            {
                 match memory.places.get(&id) {
                     Some(&Place::Scratch(tensor)) => memory.scratch[tensor].life.last = step,
                     Some(
@@ -45,6 +51,7 @@ impl Placement {
         match node.op {
             Op::Input(input) => Place::Input(input),
             Op::Constant(constant) => Place::Constant(constant),
+            Op::Update(_) => self.places[&node.operands[0]],
             Op::Fill(_)
             | Op::Size(_)
             | Op::Arange

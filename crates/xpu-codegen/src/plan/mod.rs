@@ -30,7 +30,7 @@ use crate::id::{BufferId, IdVec, KernelId, NodeId};
 use crate::index::VarSet;
 use crate::layout::Layout;
 use crate::lower::lower;
-use crate::lower::node::{Lowered, Node};
+use crate::lower::node::{Lowered, Node, Nodes};
 use crate::size::Size;
 
 /// What a plan is made for.
@@ -84,10 +84,15 @@ fn assemble(recording: &Recording, lowered: &Lowered, groups: Vec<Group>, target
             dtype: lowered.nodes[node].dtype,
             elements: lowered.nodes[node].elements(),
         };
-        let [needs, makes] =
-            [&group.reads, &group.writes].map(|ids| ids.iter().map(stored).collect());
+        let [needs, makes, overwrites] = [&group.reads, &group.writes, &group.overwrites]
+            .map(|ids| ids.iter().map(stored).collect());
         let sources = group.reads.iter().map(|&id| &lowered.nodes[id]);
-        let written = total(group.writes.iter().map(|&id| lowered.nodes[id].bytes()));
+        let written = total(
+            group
+                .writes
+                .iter()
+                .map(|&id| bytes_written(&lowered.nodes, id)),
+        );
         let (work, read) = match group.work {
             GroupWork::Kernel(body) => {
                 let read = total(
@@ -131,6 +136,7 @@ fn assemble(recording: &Recording, lowered: &Lowered, groups: Vec<Group>, target
             work,
             needs,
             makes,
+            overwrites,
             read,
             written,
         });
@@ -143,6 +149,7 @@ fn assemble(recording: &Recording, lowered: &Lowered, groups: Vec<Group>, target
         requirements: recording.requirements.clone(),
         counts: counts.into_iter().collect(),
         inputs: recording.inputs.clone(),
+        states: recording.states.keys().copied().collect(),
         outputs,
         constants: recording.constants.clone(),
         folded,
@@ -156,6 +163,13 @@ fn assemble(recording: &Recording, lowered: &Lowered, groups: Vec<Group>, target
 
 fn total(sizes: impl Iterator<Item = Size>) -> Size {
     sizes.fold(Size::ZERO, |sum, size| &sum + &size)
+}
+
+fn bytes_written(nodes: &Nodes, id: NodeId) -> Size {
+    match nodes[id].base() {
+        Some(_) => nodes[nodes[id].operands[1]].bytes(),
+        None => nodes[id].bytes(),
+    }
 }
 
 /// The bytes of `node` that a kernel reads: all of it, unless its loads are known to reach less.

@@ -1,6 +1,6 @@
 //! Estimates the registers that a kernel needs to keep its row resident.
 
-use crate::fuse::body::{Body, Expr};
+use crate::fuse::body::{Body, Expr, Store};
 use crate::id::{IdVec, ValueId};
 use crate::ops::Reduction;
 
@@ -18,8 +18,8 @@ pub(super) fn registers_for_a_vector(body: &Body, lanes: usize) -> usize {
             (first.min(pass), last.max(pass))
         }))
     };
-    for store in &body.stores {
-        lives[store.value] = with_use(lives[store.value], storing_pass);
+    for id in body.stores.iter().flat_map(Store::operands) {
+        lives[id] = with_use(lives[id], storing_pass);
     }
     for id in varies.ids().rev() {
         let expr = &body.values[id].expr;

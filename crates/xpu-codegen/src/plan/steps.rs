@@ -1,5 +1,7 @@
 //! Launches and the memory that they use: the fourth stage's data. None of it needs a device.
 
+use std::collections::BTreeSet;
+
 use smallvec::SmallVec;
 use xpu_onednn::hardware::Quirks;
 
@@ -93,12 +95,19 @@ pub(crate) struct Step {
     /// The tensors that it is meant to read and to write. The validator holds `work` to these.
     pub needs: Vec<StoredTensor>,
     pub makes: Vec<StoredTensor>,
+    /// The tensors that it changes in place. Each becomes the one of `makes` in the same buffer.
+    pub overwrites: Vec<StoredTensor>,
     /// The bytes that it reads and writes, counting each once.
     pub read: Size,
     pub written: Size,
 }
 
 impl Step {
+    /// Whether it changes this buffer in place, so that it may leave elements as they were.
+    pub(crate) fn updates(&self, place: Place) -> bool {
+        self.overwrites.iter().any(|tensor| tensor.place == place)
+    }
+
     pub(crate) fn reads(&self) -> Vec<Place> {
         match &self.work {
             Work::Launch(launch) => launch.reads.clone(),
@@ -140,6 +149,8 @@ pub(crate) struct Plan {
     /// [`MAX_ELEMENTS`](crate::MAX_ELEMENTS), and the largest decides if indices are 32-bit.
     pub counts: Vec<Size>,
     pub inputs: IdVec<InputId, Port>,
+    /// The inputs that a run borrows mutably, and may update.
+    pub states: BTreeSet<InputId>,
     pub outputs: IdVec<OutputId, Port>,
     /// All of the graph's, even those that no step reads.
     pub constants: IdVec<ConstantId, Constant>,
@@ -167,12 +178,14 @@ impl Plan {
         })
     }
 
-    /// Each output, with the step that writes it. `bytes` gives its size in this run.
+    /// Each output, with the step that first writes it. `bytes` gives its size in this run.
     pub(crate) fn loans(&self, bytes: impl Fn(OutputId) -> u64) -> Vec<Loan> {
         let mut loans = Vec::new();
         for (until, step) in self.steps.iter().enumerate() {
             for tensor in &step.makes {
-                if let Place::Output(output) = tensor.place {
+                if let Place::Output(output) = tensor.place
+                    && !step.updates(tensor.place)
+                {
                     let bytes = bytes(output);
                     loans.push(Loan {
                         output,

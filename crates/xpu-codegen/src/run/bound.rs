@@ -49,7 +49,7 @@ impl BoundStep {
         })
     }
 
-    /// Queues the step, which writes every element of the tensors in `written`.
+    /// Queues the step, which writes every element of the tensors in `written`, unless it updates them.
     ///
     /// # Safety
     ///
@@ -107,7 +107,12 @@ pub(super) struct Bound {
 }
 
 impl Bound {
-    pub(super) fn new(plan: &Plan, values: &SymbolValues, device: &Device) -> Result<Self> {
+    pub(super) fn new(
+        plan: &Plan,
+        values: &SymbolValues,
+        device: &Device,
+        may_borrow: bool,
+    ) -> Result<Self> {
         validate_run(plan, &values.0)?;
         let extent = |port: &Port| {
             let bytes = &Size::product(&*port.shape) * &port.dtype.size_in_bytes().into();
@@ -121,7 +126,7 @@ impl Bound {
         let inputs = plan.inputs.iter().map(extent).collect::<Result<_>>()?;
         let outputs = plan.outputs.iter().map(extent).collect::<Result<_>>()?;
         Ok(Self {
-            scratch: pack_scratch(plan, values, &outputs, device)?,
+            scratch: pack_scratch(plan, values, may_borrow.then_some(&outputs), device)?,
             inputs,
             outputs,
             addressing: if is_huge {
@@ -141,7 +146,7 @@ impl Bound {
 fn pack_scratch(
     plan: &Plan,
     values: &SymbolValues,
-    outputs: &IdVec<OutputId, Extent>,
+    lenders: Option<&IdVec<OutputId, Extent>>,
     device: &Device,
 ) -> Result<Packing> {
     let request = |tensor: &ScratchTensor| {
@@ -151,7 +156,9 @@ fn pack_scratch(
         })
     };
     let requests = plan.scratch.iter().map(request).collect::<Result<_>>()?;
-    let offers = plan.loans(|output| outputs[output].bytes as u64);
+    let offers = lenders.map_or(Vec::new(), |outputs| {
+        plan.loans(|output| outputs[output].bytes as u64)
+    });
     let packing = Packing::borrowing(&requests, device.properties().max_allocation, offers);
     validate_packing(plan, &packing, &values.0)?;
     Ok(packing)

@@ -8,6 +8,7 @@ use lru::LruCache;
 use xpu_core::{Device, Stream, View};
 
 use super::bound::Bound;
+use super::destinations::Destinations;
 use super::explanation::Explanation;
 use super::names::PortNames;
 use super::options::CompileOptions;
@@ -141,14 +142,17 @@ impl Compiled {
             idle_scratch,
         }));
         if compiled.0.explanation.plan.symbols.list.is_empty() {
-            compiled.bind(&[])?;
+            compiled.bind(&[], true)?;
         }
         Ok(compiled)
     }
 
-    fn bind(&self, named: &[usize]) -> Result<Arc<Bound>> {
+    /// With `may_borrow`, an output may serve as scratch memory until it is written.
+    fn bind(&self, named: &[usize], may_borrow: bool) -> Result<Arc<Bound>> {
         let cache = || self.0.bound.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(bound) = cache().get(named) {
+        if let Some(bound) = cache().get(named)
+            && (may_borrow || bound.scratch.loan.is_none())
+        {
             return Ok(bound.clone());
         }
         let plan = &self.0.explanation.plan;
@@ -156,6 +160,7 @@ impl Compiled {
             plan,
             &SymbolValues::new(plan, named)?,
             self.device(),
+            may_borrow,
         )?);
         cache().put(named.into(), bound.clone());
         Ok(bound)
@@ -175,6 +180,22 @@ impl Compiled {
     /// length or device; the symbols break a condition of the graph; or memory runs out. After
     /// that, only the device can fail.
     pub fn run(&self, stream: &Stream, inputs: &Inputs<'_>) -> Result<Outputs> {
+        self.run_into(stream, inputs, &mut Destinations::new())
+    }
+
+    /// A [`run`](Self::run) that updates the graph's [states](Graph::state), and writes outputs into
+    /// the caller's buffers. It allocates and returns only the outputs that have no destination.
+    ///
+    /// # Errors
+    ///
+    /// As `run`, for the destinations too, or a state has none. Then no destination has changed. If
+    /// the device fails, their elements are unspecified.
+    pub fn run_into(
+        &self,
+        stream: &Stream,
+        inputs: &Inputs<'_>,
+        destinations: &mut Destinations<'_>,
+    ) -> Result<Outputs> {
         let CompiledParts {
             explanation,
             names,
@@ -190,9 +211,14 @@ impl Compiled {
                 stream.device()
             )));
         }
-        let bound = self.bind(&inputs.symbol_values(names)?)?;
+        // Scratch tensors must be aligned, so they cannot lie in a destination that is not.
+        let are_aligned = destinations.views().all(|view| is_aligned(&view));
+        let bound = self.bind(&inputs.symbol_values(names)?, are_aligned)?;
         let inputs = inputs.views(plan, names, &bound, device)?;
-        let is_fast = bound.addressing == Addressing::Fast && inputs.iter().all(is_aligned);
+        let borrowed = destinations.borrow(plan, names, &bound, device)?;
+        let is_fast = bound.addressing == Addressing::Fast
+            && are_aligned
+            && inputs.iter().flatten().all(is_aligned);
         let kernels = programs.kernels(
             plan,
             if is_fast {
@@ -203,11 +229,11 @@ impl Compiled {
         )?;
         // SAFETY: a plan writes each tensor before a step reads it, and every output is written
         // before it is returned. An error drops the workspace.
-        let mut workspace = unsafe { Workspace::new(&bound, stream, idle_scratch) }?;
+        let mut workspace = unsafe { Workspace::new(&bound, borrowed, stream, idle_scratch) }?;
         for (position, (step, bound_step)) in plan.steps.iter().zip(&bound.steps).enumerate() {
             workspace.lend(&bound, position, &step.writes(), |written, rest| {
                 let read = |place| match place {
-                    Place::Input(id) => Ok(inputs[id.position()]),
+                    Place::Input(id) => inputs[id.position()].map_or_else(|| rest.state(id), Ok),
                     Place::Output(id) => rest.output(id),
                     Place::Scratch(id) => rest.arenas.view(id),
                     Place::Constant(_) | Place::Folded(_) => resident.view(place),

@@ -3,6 +3,7 @@
 mod arenas;
 mod bound;
 mod compiled;
+mod destinations;
 mod explanation;
 mod library;
 mod names;
@@ -14,6 +15,7 @@ mod values;
 mod workspace;
 
 pub use compiled::Compiled;
+pub use destinations::Destinations;
 pub use explanation::Explanation;
 pub use options::CompileOptions;
 pub use ports::{Inputs, Outputs};

@@ -7,7 +7,7 @@ use smallvec::{SmallVec, smallvec};
 
 use crate::effort;
 use crate::error::{Error, Result, shorten};
-use crate::plan::steps::Plan;
+use crate::plan::steps::{Place, Plan};
 
 /// Up to this many names are searched one by one, which is quicker than hashing, and are all
 /// listed in a message.
@@ -15,19 +15,30 @@ const FEW: usize = 8;
 /// The most characters of two names that are compared for likeness, which takes quadratic time.
 const MAX_COMPARED: usize = 32;
 
-/// The three kinds of name that a run uses.
+/// The kinds of name that a run uses.
 #[derive(Debug)]
 pub(super) struct PortNames {
     pub symbols: Names,
+    /// Those that are not states.
     pub inputs: Names,
     pub outputs: Names,
+    /// The states, and then the outputs.
+    pub destinations: Names,
+    /// The buffer that each of those stands for.
+    pub destination_places: Vec<Place>,
 }
 
 impl PortNames {
     pub(super) fn of(plan: &Plan) -> Self {
+        let inputs = (plan.inputs.entries()).filter(|(id, _)| !plan.states.contains(id));
+        let states = (plan.states.iter()).map(|&id| (&*plan.inputs[id].name, Place::Input(id)));
+        let outputs = (plan.outputs.entries()).map(|(id, port)| (&*port.name, Place::Output(id)));
+        let (destinations, destination_places): (Vec<_>, _) = states.chain(outputs).unzip();
         Self {
+            destinations: Names::new("state or output", destinations.into_iter()),
+            destination_places,
             symbols: Names::new("symbol", plan.symbols.names().map(|(_, name)| name)),
-            inputs: Names::new("input", plan.inputs.iter().map(|port| &*port.name)),
+            inputs: Names::new("input", inputs.map(|(_, port)| &*port.name)),
             outputs: Names::new("output", plan.outputs.iter().map(|port| &*port.name)),
         }
     }

@@ -6,11 +6,13 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 use xpu_core::{Buffer, Device, View};
 
-use super::bound::Bound;
+use super::bound::{Bound, Extent};
 use super::names::PortNames;
 use super::workspace::Buffers;
+use crate::device_tensor::DeviceTensor;
 use crate::dtype::{DataType, Element};
 use crate::error::{Error, Result, shorten};
+use crate::graph::node::Port;
 use crate::id::{Id, OutputId};
 use crate::plan::steps::Plan;
 
@@ -28,7 +30,7 @@ use crate::plan::steps::Plan;
 #[must_use]
 pub struct Inputs<'a> {
     symbols: Vec<(&'a str, usize)>,
-    tensors: Vec<(&'a str, (DataType, View<'a, u8>))>,
+    tensors: Vec<(&'a str, (Form<'a>, View<'a, u8>))>,
 }
 
 impl<'a> Inputs<'a> {
@@ -47,7 +49,17 @@ impl<'a> Inputs<'a> {
     /// row-major, in a buffer or a view on the graph's device.
     pub fn tensor<T: Element>(mut self, name: &'a str, elements: impl Into<View<'a, T>>) -> Self {
         self.tensors
-            .push((name, (T::DATA_TYPE, elements.into().into_bytes())));
+            .push((name, (Form::of_buffer::<T>(), elements.into().into_bytes())));
+        self
+    }
+
+    /// Gives an input a tensor of exactly its type and shape.
+    pub fn device_tensor(mut self, name: &'a str, tensor: &'a DeviceTensor) -> Self {
+        let form = Form {
+            stored_as: tensor.data_type().stored_as(),
+            shape: Some(tensor.shape()),
+        };
+        self.tensors.push((name, (form, tensor.as_bytes())));
         self
     }
 
@@ -56,42 +68,78 @@ impl<'a> Inputs<'a> {
         names.symbols.arrange(&self.symbols)
     }
 
-    /// The plan's inputs, in its order, each checked against its port.
+    /// The plan's inputs, in its order, each checked against its port. A state's entry is `None`.
     pub(super) fn views(
         &self,
         plan: &Plan,
         names: &PortNames,
         bound: &Bound,
         device: &Device,
-    ) -> Result<SmallVec<[View<'a, u8>; 8]>> {
-        let given = names.inputs.arrange(&self.tensors)?;
-        for ((port, extent), (dtype, view)) in plan.inputs.iter().zip(&bound.inputs).zip(&given) {
-            let width = dtype.size_in_bytes();
-            let problem = if *dtype != port.dtype.stored_as() {
-                format!(
-                    "needs a buffer of {}, not of {dtype}",
-                    port.dtype.stored_as()
-                )
-            } else if view.len() != extent.bytes {
-                let (needed, len) = (extent.bytes / width, view.len() / width);
-                format!(
-                    "has shape {:?} and needs {needed} elements, not {len}",
-                    extent.shape
-                )
-            } else if view.device() != device {
-                format!(
-                    "is on {}, but the graph was compiled for {device}",
-                    view.device()
-                )
-            } else {
-                continue;
+    ) -> Result<SmallVec<[Option<View<'a, u8>>; 8]>> {
+        let mut given = names.inputs.arrange(&self.tensors)?.into_iter();
+        let view = |(id, port)| {
+            let Some((form, view)) = (!plan.states.contains(&id)).then(|| given.next()).flatten()
+            else {
+                return Ok(None);
             };
-            return Err(Error::input(format!(
-                "input {:?} {problem}",
-                shorten(&port.name)
-            )));
+            form.check("input", view, port, &bound.inputs[id], device)?;
+            Ok(Some(view))
+        };
+        plan.inputs.entries().map(view).collect()
+    }
+}
+
+/// What the caller's type says of the elements that it gives a run.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Form<'a> {
+    pub stored_as: DataType,
+    /// A buffer has none, and need only be of the right length.
+    pub shape: Option<&'a [usize]>,
+}
+
+impl Form<'_> {
+    pub(super) fn of_buffer<T: Element>() -> Self {
+        Self {
+            stored_as: T::DATA_TYPE,
+            shape: None,
         }
-        Ok(given.into_iter().map(|(_, view)| view).collect())
+    }
+
+    /// Checks that `bytes` can be the tensor of `port`. `kind` is what messages call that.
+    pub(super) fn check(
+        self,
+        kind: &str,
+        bytes: View<'_, u8>,
+        port: &Port,
+        extent: &Extent,
+        device: &Device,
+    ) -> Result<()> {
+        let (dtype, width) = (self.stored_as, self.stored_as.size_in_bytes());
+        let problem = if dtype != port.dtype.stored_as() {
+            format!(
+                "needs a buffer of {}, not of {dtype}",
+                port.dtype.stored_as()
+            )
+        } else if let Some(shape) = self.shape.filter(|&shape| shape != extent.shape) {
+            format!("has shape {:?}, not {shape:?}", extent.shape)
+        } else if bytes.len() != extent.bytes {
+            let (needed, len) = (extent.bytes / width, bytes.len() / width);
+            format!(
+                "has shape {:?} and needs {needed} elements, not {len}",
+                extent.shape
+            )
+        } else if bytes.device() != device {
+            format!(
+                "is on {}, but the graph was compiled for {device}",
+                bytes.device()
+            )
+        } else {
+            return Ok(());
+        };
+        Err(Error::input(format!(
+            "{kind} {:?} {problem}",
+            shorten(&port.name)
+        )))
     }
 }
 
@@ -133,10 +181,31 @@ impl Outputs {
                 T::DATA_TYPE
             )));
         }
-        let buffer = self.buffers[id].take();
-        Ok(buffer
-            .ok_or_else(|| Error::input(format!("output {:?} has been taken", shorten(name))))?
-            .cast()?)
+        Ok(self.take_bytes(id)?.cast()?)
+    }
+
+    /// Takes an output with its type and its shape.
+    ///
+    /// # Errors
+    ///
+    /// There is no such output, or it has been taken.
+    pub fn take_tensor(&mut self, name: &str) -> Result<DeviceTensor> {
+        let id = self.id(name)?;
+        let bytes = self.take_bytes(id)?;
+        DeviceTensor::from_bytes(
+            bytes,
+            self.plan.outputs[id].dtype,
+            &self.bound.outputs[id].shape,
+        )
+    }
+
+    fn take_bytes(&mut self, id: OutputId) -> Result<Buffer<u8>> {
+        self.buffers[id].take().ok_or_else(|| {
+            let name = shorten(&self.plan.outputs[id].name);
+            Error::input(format!(
+                "output {name:?} has been taken, or was written to a destination"
+            ))
+        })
     }
 }
 

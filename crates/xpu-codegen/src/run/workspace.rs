@@ -5,9 +5,10 @@ use xpu_core::{AsView, AsViewMut, Buffer, ErrorKind, Stream, StreamCache, View, 
 
 use super::arenas::Arenas;
 use super::bound::Bound;
+use super::destinations::Borrowed;
 use super::resident::missing;
 use crate::error::Result;
-use crate::id::{ArenaId, IdVec, OutputId};
+use crate::id::{ArenaId, IdVec, InputId, OutputId};
 use crate::plan::packing::Home;
 use crate::plan::steps::Place;
 
@@ -17,38 +18,89 @@ pub(super) type Buffers<I> = IdVec<I, Option<Buffer<u8>>>;
 /// Scratch memory between runs, by stream: sharing it would make streams wait for each other.
 pub(super) type IdleScratch = StreamCache<Buffers<ArenaId>>;
 
-pub(super) struct Workspace {
-    outputs: Buffers<OutputId>,
+/// The memory of a state or an output.
+enum Memory<'a> {
+    New(Buffer<u8>),
+    Borrowed(ViewMut<'a, u8>),
+}
+
+impl Memory<'_> {
+    fn view_mut(&mut self) -> ViewMut<'_, u8> {
+        match self {
+            Self::New(buffer) => buffer.as_view_mut(),
+            Self::Borrowed(view) => view.as_view_mut(),
+        }
+    }
+}
+
+/// The states and the outputs.
+struct Results<'a> {
+    new: Buffers<OutputId>,
+    borrowed: Borrowed<'a>,
+}
+
+impl<'a> Results<'a> {
+    fn take(&mut self, place: Place) -> Option<Memory<'a>> {
+        match place {
+            Place::Input(id) => self.borrowed.states[id].take().map(Memory::Borrowed),
+            Place::Output(id) => match self.new[id].take() {
+                Some(buffer) => Some(Memory::New(buffer)),
+                None => self.borrowed.outputs[id].take().map(Memory::Borrowed),
+            },
+            Place::Constant(_) | Place::Folded(_) | Place::Scratch(_) => None,
+        }
+    }
+
+    fn put_back(&mut self, place: Place, memory: Memory<'a>) {
+        match (place, memory) {
+            (Place::Input(id), Memory::Borrowed(view)) => self.borrowed.states[id] = Some(view),
+            (Place::Output(id), Memory::Borrowed(view)) => self.borrowed.outputs[id] = Some(view),
+            (Place::Output(id), Memory::New(buffer)) => self.new[id] = Some(buffer),
+            _ => {}
+        }
+    }
+}
+
+pub(super) struct Workspace<'a> {
+    results: Results<'a>,
     scratch: Buffers<ArenaId>,
 }
 
-impl Workspace {
-    /// New outputs, and the stream's scratch memory, grown if need be.
+impl<'a> Workspace<'a> {
+    /// New outputs where the caller has given no memory, and the stream's scratch memory, grown if need be.
     ///
     /// # Safety
     ///
     /// No buffer is read before it is written.
-    pub(super) unsafe fn new(bound: &Bound, stream: &Stream, idle: &IdleScratch) -> Result<Self> {
-        if let Some(scratch) = idle.take(stream) {
-            // SAFETY: the caller's promise.
-            match unsafe { Self::reusing(scratch, bound, stream) } {
-                // An earlier run may have left more scratch than this one needs. That is gone now.
-                Err(error) if error.kind() == ErrorKind::OutOfMemory => {}
-                workspace => return Ok(workspace?),
-            }
-        }
+    pub(super) unsafe fn new(
+        bound: &Bound,
+        borrowed: Borrowed<'a>,
+        stream: &Stream,
+        idle: &IdleScratch,
+    ) -> Result<Self> {
         // SAFETY: the caller's promise.
-        Ok(unsafe { Self::reusing(bound.scratch.arenas.map(|_| None), bound, stream) }?)
+        let allocate = |scratch| unsafe { Self::allocate(scratch, bound, &borrowed, stream) };
+        let (new, scratch) = match idle.take(stream).map(allocate) {
+            Some(Ok(buffers)) => buffers,
+            Some(Err(error)) if error.kind() != ErrorKind::OutOfMemory => return Err(error.into()),
+            // An earlier run may have left more scratch than this one needs. That is gone now.
+            Some(Err(_)) | None => allocate(bound.scratch.arenas.map(|_| None))?,
+        };
+        Ok(Self {
+            results: Results { new, borrowed },
+            scratch,
+        })
     }
 
     /// # Safety
     ///
     /// As [`Self::new`].
-    unsafe fn reusing(
+    unsafe fn allocate(
         mut scratch: Buffers<ArenaId>,
         bound: &Bound,
+        borrowed: &Borrowed<'_>,
         stream: &Stream,
-    ) -> xpu_core::Result<Self> {
+    ) -> xpu_core::Result<(Buffers<OutputId>, Buffers<ArenaId>)> {
         // SAFETY: the caller's promise.
         let allocate = |bytes: usize| unsafe { stream.uninit::<u8>(bytes) }.map(Some);
 
@@ -63,10 +115,12 @@ impl Workspace {
         }
         let outputs = bound
             .outputs
-            .iter()
-            .map(|extent| allocate(extent.bytes))
-            .collect::<Result<_, _>>()?;
-        Ok(Self { outputs, scratch })
+            .entries()
+            .map(|(id, extent)| match borrowed.outputs.get(id) {
+                Some(Some(_)) => Ok(None),
+                _ => allocate(extent.bytes),
+            });
+        Ok((outputs.collect::<Result<_, _>>()?, scratch))
     }
 
     /// Calls `step` with a view of each place in `writes`, and with the rest of the workspace.
@@ -78,39 +132,37 @@ impl Workspace {
         writes: &[Place],
         step: impl FnOnce(&mut [ViewMut<'_, u8>], &Readable<'_>) -> Result<()>,
     ) -> Result<()> {
-        let mut taken = SmallVec::<[(OutputId, Buffer<u8>); 2]>::new();
+        let mut taken = SmallVec::<[(Place, Memory<'a>); 4]>::new();
         for &place in writes {
-            if let Place::Output(id) = place {
-                taken.extend(self.outputs[id].take().map(|buffer| (id, buffer)));
-            }
+            taken.extend(self.results.take(place).map(|memory| (place, memory)));
         }
         let mut lent = (bound.scratch.loan)
             .filter(|loan| position < loan.until)
-            .and_then(|loan| Some((loan.output, self.outputs[loan.output].take()?)));
+            .and_then(|loan| Some((loan.output, self.results.take(Place::Output(loan.output))?)));
         {
             let whole = (self.scratch.ids().zip(self.scratch.iter_mut()))
-                .filter_map(|(id, buffer)| Some((Home::Arena(id), buffer.as_mut()?)))
+                .filter_map(|(id, buffer)| Some((Home::Arena(id), buffer.as_mut()?.as_view_mut())))
                 .chain(
                     lent.as_mut()
-                        .map(|(id, buffer)| (Home::Output(*id), buffer)),
-                )
-                .map(|(home, buffer)| (home, buffer.as_view_mut()));
+                        .map(|(id, memory)| (Home::Output(*id), memory.view_mut())),
+                );
             let mut arenas = Arenas::new(whole, &bound.scratch.regions);
-            let mut outputs = taken.iter_mut().map(|(_, buffer)| buffer.as_view_mut());
-            let mut written = SmallVec::<[ViewMut<'_, u8>; 2]>::new();
+            let mut results = taken.iter_mut().map(|(_, memory)| memory.view_mut());
+            let mut written = SmallVec::<[ViewMut<'_, u8>; 4]>::new();
             for &place in writes {
                 let view = match place {
-                    Place::Output(_) => outputs.next(),
+                    Place::Input(_) | Place::Output(_) => results.next(),
                     Place::Scratch(id) => Some(arenas.cut_out(id)?),
-                    Place::Input(_) | Place::Constant(_) | Place::Folded(_) => None,
+                    Place::Constant(_) | Place::Folded(_) => None,
                 };
                 written.push(view.ok_or_else(|| missing(place))?);
             }
-            let outputs = &self.outputs;
-            step(&mut written, &Readable { outputs, arenas })?;
+            let results = &self.results;
+            step(&mut written, &Readable { results, arenas })?;
         }
-        for (id, buffer) in taken.into_iter().chain(lent) {
-            self.outputs[id] = Some(buffer);
+        let lent = lent.map(|(id, memory)| (Place::Output(id), memory));
+        for (place, memory) in taken.into_iter().chain(lent) {
+            self.results.put_back(place, memory);
         }
         Ok(())
     }
@@ -121,19 +173,31 @@ impl Workspace {
         if !stream.is_capturing() {
             idle.put(stream, self.scratch);
         }
-        self.outputs
+        self.results.new
     }
 }
 
 /// What a step does not write.
 pub(super) struct Readable<'a> {
-    outputs: &'a Buffers<OutputId>,
+    results: &'a Results<'a>,
     pub arenas: Arenas<'a>,
 }
 
 impl Readable<'_> {
     pub(super) fn output(&self, id: OutputId) -> Result<View<'_, u8>> {
-        let buffer = self.outputs[id].as_ref();
-        (buffer.map(Buffer::as_view)).ok_or_else(|| missing(Place::Output(id)))
+        let new = self.results.new[id].as_ref().map(Buffer::as_view);
+        let borrowed = || Some(self.results.borrowed.outputs.get(id)?.as_ref()?.as_view());
+        new.or_else(borrowed)
+            .ok_or_else(|| missing(Place::Output(id)))
+    }
+
+    pub(super) fn state(&self, id: InputId) -> Result<View<'_, u8>> {
+        let view = self
+            .results
+            .borrowed
+            .states
+            .get(id)
+            .and_then(Option::as_ref);
+        (view.map(ViewMut::as_view)).ok_or_else(|| missing(Place::Input(id)))
     }
 }

@@ -7,7 +7,7 @@ use super::artifacts::FORMAT_VERSION;
 use super::names;
 use super::text::list;
 use crate::emit::Addressing;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, shorten};
 use crate::graph::MAX_ELEMENTS;
 use crate::graph::constant::Constant;
 use crate::graph::node::Port;
@@ -85,6 +85,13 @@ pub(super) fn bytes(port: &Port) -> Size {
 impl<'p> Script<'p> {
     pub(super) fn new(name: &'p str, plan: &'p Plan) -> Result<Self> {
         names::check("wrapper", name)?;
+        if let Some(&state) = plan.states.first() {
+            let message = format!(
+                "a wrapper cannot update the state {:?}; compile the graph, or make that an input and an output",
+                shorten(&plan.inputs[state].name)
+            );
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
         let mut script = Self {
             name,
             plan,

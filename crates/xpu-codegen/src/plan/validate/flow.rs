@@ -21,6 +21,8 @@ pub(super) struct Memory<'a> {
     /// The tensor that was last written to each buffer.
     holds: HashMap<Place, &'a StoredTensor>,
     written: HashSet<NodeId>,
+    /// The tensors that any step of the run writes.
+    made: HashSet<NodeId>,
     /// How many steps of the run have passed.
     step: usize,
 }
@@ -31,6 +33,9 @@ impl<'a> Memory<'a> {
             plan,
             holds: HashMap::new(),
             written: HashSet::new(),
+            made: (plan.steps.iter().flat_map(|step| &step.makes))
+                .map(|tensor| tensor.node)
+                .collect(),
             step: 0,
         }
     }
@@ -45,8 +50,16 @@ impl<'a> Memory<'a> {
             (writes.iter()).eq(step.makes.iter().map(|tensor| &tensor.place)),
             "writes {writes:?}, where its results do not belong"
         );
-        for tensor in &step.needs {
+        for tensor in step.needs.iter().chain(&step.overwrites) {
             self.read(tensor, phase)?;
+        }
+        for base in &step.overwrites {
+            let made = tensor_in(&step.makes, base.place)?;
+            check!(
+                (made.dtype, &made.elements) == (base.dtype, &base.elements),
+                "updates {:?} to another type or size",
+                base.place
+            );
         }
         for (position, tensor) in step.makes.iter().enumerate() {
             // Work-items run in any order, and kernels declare their pointers `restrict`.
@@ -56,7 +69,7 @@ impl<'a> Memory<'a> {
                 "writes {:?} while it uses that buffer for another tensor",
                 tensor.place
             );
-            self.write(tensor, phase)?;
+            self.write(tensor, phase, step.updates(tensor.place))?;
         }
         for tensor in step.needs.iter().chain(&step.makes) {
             self.check_life(tensor.place)?;
@@ -69,7 +82,15 @@ impl<'a> Memory<'a> {
         let StoredTensor { node, place, .. } = *tensor;
         self.check_fit(tensor)?;
         match place {
-            Place::Input(_) => check!(phase == Phase::Run, "reads {place:?} before any run"),
+            Place::Input(_) => {
+                check!(phase == Phase::Run, "reads {place:?} before any run");
+                // A state holds the tensor of its last update, or else one that no step writes.
+                let held = self.holds.get(&place);
+                check!(
+                    held.map_or(!self.made.contains(&node), |held| *held == tensor),
+                    "reads %{node} from {place:?}, which holds another version of it"
+                );
+            }
             Place::Constant(_) => {}
             Place::Output(_) | Place::Folded(_) | Place::Scratch(_) => {
                 check!(
@@ -92,14 +113,15 @@ impl<'a> Memory<'a> {
         Ok(())
     }
 
-    fn write(&mut self, tensor: &'a StoredTensor, phase: Phase) -> Verdict {
+    fn write(&mut self, tensor: &'a StoredTensor, phase: Phase, is_update: bool) -> Verdict {
         let StoredTensor { node, place, .. } = *tensor;
         self.check_fit(tensor)?;
         let is_first = self.holds.insert(place, tensor).is_none();
         let is_allowed = match place {
-            Place::Input(_) | Place::Constant(_) => false,
+            Place::Input(id) => is_update && self.plan.states.contains(&id),
+            Place::Constant(_) => false,
             Place::Folded(_) => phase == Phase::Setup && is_first,
-            Place::Output(_) => phase == Phase::Run && is_first,
+            Place::Output(_) => phase == Phase::Run && (is_first || is_update),
             Place::Scratch(_) => phase == Phase::Run,
         };
         check!(is_allowed, "overwrites {place:?}");

@@ -55,6 +55,14 @@ pub(super) fn check_kernel(kernel: &ScheduledKernel, symbols: &Symbols) -> Verdi
             store.buffer
         );
         check_index(&store.index)?;
+        check!(
+            store
+                .operands()
+                .iter()
+                .all(|&id| body.values.get(id).is_some()),
+            "stores in b{} at a position that it does not compute",
+            store.buffer
+        );
         // An index that ignores a variable would give an element several writers.
         let used = store.index.vars();
         let all_used =
@@ -144,8 +152,10 @@ fn check_launch(body: &Body, launch: &Launch, step: &Step, symbols: &Symbols) ->
         check_type(dtype, tensor?)?;
     }
     let mut stores = body.stores.iter().zip(&step.makes);
-    stores.try_for_each(|(store, tensor)| {
-        check_coverage(&store.index, &body.extents, tensor, symbols)
+    // An update leaves gaps. That it stays inside its tensor is checked with the loads.
+    stores.try_for_each(|(store, tensor)| match step.updates(tensor.place) {
+        true => Ok(()),
+        false => check_coverage(&store.index, &body.extents, tensor, symbols),
     })
 }
 

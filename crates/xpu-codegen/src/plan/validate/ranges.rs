@@ -1,4 +1,4 @@
-//! Checks that every read stays inside its tensor, by interval arithmetic on its index.
+//! Checks that every read and every update stays inside its tensor, by interval arithmetic on its index.
 
 use super::{Verdict, check, tensor_in};
 use crate::fuse::body::{Body, Expr};
@@ -48,7 +48,9 @@ pub(super) fn check_step(plan: &Plan, step: &Step, symbols: &IdVec<SymbolId, i64
         names: &plan.symbols,
     };
     match &step.work {
-        Work::Launch(launch) => sizes.check_loads(&plan.kernels[launch.kernel].body, launch, step),
+        Work::Launch(launch) => {
+            sizes.check_accesses(&plan.kernels[launch.kernel].body, launch, step)
+        }
         Work::Call(call) => call.reads().try_for_each(|view| {
             sizes.check_view(&view.layout, tensor_in(&step.needs, view.place)?)
         }),
@@ -76,7 +78,7 @@ impl Evaluator<'_> {
         (sizes.into_iter()).try_fold(false, |any, size| Ok(any || self.value(size)? == 0))
     }
 
-    fn check_loads(&self, body: &Body, launch: &Launch, step: &Step) -> Verdict {
+    fn check_accesses(&self, body: &Body, launch: &Launch, step: &Step) -> Verdict {
         let is_empty = |vars: &[Var]| self.any_is_zero(vars.iter().map(|&var| &body.extents[var]));
         if is_empty(&body.outer)? {
             return Ok(());
@@ -104,6 +106,20 @@ impl Evaluator<'_> {
             };
             self.check_inside(reach, tensor)?;
         }
+        for (store, tensor) in body.stores.iter().zip(&step.makes) {
+            let mut axes = Vec::new();
+            store.index.visit(&mut |atom| {
+                if let Atom::Data { size, .. } = atom {
+                    axes.push(size.clone());
+                }
+            });
+            // No position of an empty axis is in range, so a scatter along one stores nothing.
+            let stores_nothing =
+                self.any_is_zero(&axes)? || (skipped.is_some() && body.uses_inner(&store.index));
+            if step.updates(tensor.place) && !stores_nothing {
+                self.check_inside(self.interval(&store.index, body)?, tensor)?;
+            }
+        }
         Ok(())
     }
 
@@ -122,7 +138,7 @@ impl Evaluator<'_> {
         let elements = self.value(&tensor.elements)?;
         check!(
             0 <= low && high < elements,
-            "reads elements {low} to {high} of {:?}, out of range of its {elements}",
+            "reaches elements {low} to {high} of {:?}, out of range of its {elements}",
             tensor.place
         );
         Ok(())

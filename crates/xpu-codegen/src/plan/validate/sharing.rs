@@ -66,10 +66,9 @@ fn lent_bytes(
     let Some(loan) = packing.loan else {
         return Ok(None);
     };
-    // The plan writes each output once, so no earlier step uses it.
-    let made = plan
-        .steps
-        .get(loan.until)
+    // Only one step writes an output other than by an update, and no earlier step uses it.
+    let made = (plan.steps.get(loan.until))
+        .filter(|step| !step.updates(Place::Output(loan.output)))
         .map_or(&[][..], |step| &step.makes);
     let output = made
         .iter()
