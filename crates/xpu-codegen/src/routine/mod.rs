@@ -16,7 +16,7 @@ pub(crate) mod tests;
 use std::fmt;
 
 pub(crate) use arguments::{Arguments, PostOp};
-pub(crate) use attention::Attention;
+pub(crate) use attention::{Attention, CachedAttention};
 pub(crate) use conv::Conv;
 pub(crate) use matmul::Matmul;
 pub(crate) use onednn::{Executable, library_type};
@@ -63,6 +63,7 @@ routines! {
     Matmul: Matmul,
     Conv: Conv,
     Attention: Attention,
+    CachedAttention: CachedAttention,
     #[cfg(test)]
     MixedMatmul: tests::MixedMatmul,
     #[cfg(test)]

@@ -4,6 +4,7 @@ use xpu_core::Grid;
 
 use super::heads::Heads;
 use super::kernel::{AttentionFamily, AttentionKernel, DEPTH_AXIS, Job};
+use super::sequences::SequenceArguments;
 use super::shapes::AttentionProblem;
 use crate::framework::{Launch, Plan, Planned, Target, Tensor, require, suitable};
 use crate::kernels::gemm::{self, Detour, Loader, Tiling, forced, runs};
@@ -66,13 +67,17 @@ fn plan_with(
         .as_ref()
         .map(|mask| pointwise::unblocked(&mut plan, target, &Tensor::new(Arg::Mask, mask)));
     let mask = mask.transpose()?;
+    let sequences =
+        (problem.is_ragged()).then(|| SequenceArguments::new(&mut plan, target, problem));
+    let sequences = sequences.transpose()?;
 
     let detour = (!problem.dst.is_plain()).then_some(Detour {
         inner_axis: DEPTH_AXIS,
         reads_dst: false,
     });
     gemm::with_writable_dst(&mut plan, target, &problem.dst, detour, |plan, dst| {
-        let heads = Heads::new(problem, &inputs, mask.as_ref(), dst)?;
+        let mut heads = Heads::new(problem, &inputs, mask.as_ref(), dst)?;
+        heads.turn_heads_into_queries(problem);
         let batch = problem.dst.dims()[0];
         let mut tilings = kernel.candidates(target, &heads, batch)?;
         if let Some(name) = &problem.forced_tiling {
@@ -90,6 +95,8 @@ fn plan_with(
 
         let mut defines = value
             .define(target.vector_defines(), "SECOND_B_LOADER")
+            .flag("RAGGED", sequences.is_some())
+            .flag("PAGED", problem.page_table.is_some())
             .data_type("DST_TYPE", dst.desc.data_type());
         if let Some(mask) = &mask {
             defines = defines.data_type("MASK_TYPE", mask.desc.data_type());
@@ -121,6 +128,7 @@ fn plan_with(
             .read(&mask)
             .write(dst)
             .value(heads);
+        let launch = (sequences.iter()).fold(launch, |launch, own| own.append_to(launch));
         // SAFETY: the strides and extents are those of the checked descriptors, the kernel made
         // the inputs readable, and the tiling is one of the kernel's candidates.
         unsafe { plan.push(launch) };

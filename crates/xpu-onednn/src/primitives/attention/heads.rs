@@ -13,7 +13,7 @@ const MIN_SCALE: f32 = 1e-30;
 /// They also multiply the scale by log2(e), which must not overflow.
 const MAX_SCALE: f32 = 1e38;
 
-/// `Heads` of `head.cl`. Strides are in elements, along (batch, head, row, column).
+/// `Heads` of `heads.cl`. Strides are in elements, along (batch, head, row, column).
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Heads {
@@ -22,12 +22,13 @@ pub(super) struct Heads {
     pub mask: [u64; 4],
     pub dst: [u64; 4],
     pub heads: u32,
-    heads_per_key: u32,
+    pub heads_per_key: u32,
     pub queries: u32,
+    /// The most that a sequence has.
     pub keys: u32,
     pub depth: u32,
     pub value_depth: u32,
-    /// Query `i` sees the keys up to `i + diagonal`.
+    /// In such a sequence, query `i` sees the keys up to `i + diagonal`.
     diagonal: i32,
     pub scale: f32,
     shrink: f32,
@@ -42,9 +43,9 @@ impl Heads {
         dst: &Tensor,
     ) -> Planned<Self> {
         let (query, value) = (problem.query.dims(), problem.value.dims());
-        let (queries, keys) = (extent_as_u32(query[2])?, extent_as_u32(value[2])?);
+        let (queries, keys) = (extent_as_u32(query[2])?, extent_as_u32(problem.capacity())?);
         let stretch = stretch_for(problem.scale());
-        let mut heads = Self {
+        Ok(Self {
             inputs: inputs.each_ref().map(|input| strides(&input.desc)),
             mask: mask.map_or([0; 4], |mask| strides(&mask.desc)),
             dst: strides(&dst.desc),
@@ -62,13 +63,7 @@ impl Heads {
             scale: problem.scale(),
             shrink: stretch.recip(),
             stretch,
-        };
-        // Under a top-left mask, row `i` sees the keys up to `i`, so a head that moved to another row
-        // would see other keys. With any other mask, a single query sees all keys in any row.
-        if queries == 1 && problem.causal != Some(Causal::TopLeft) {
-            heads.turn_heads_into_queries();
-        }
-        Ok(heads)
+        })
     }
 
     /// The larger depth, for a kernel that keeps its scores and up to `limit` columns of results in
@@ -85,7 +80,13 @@ impl Heads {
 
     /// With one query, as in decoding, a tile would have one row. So the heads that share a key head
     /// are treated as the queries of one head, which fills more rows and reads the KV cache once.
-    fn turn_heads_into_queries(&mut self) {
+    pub(super) fn turn_heads_into_queries(&mut self, problem: &AttentionProblem) {
+        // With a top-left mask or a window, the keys that a row sees depend on its number, so a head
+        // that moved to another row would see other keys.
+        if self.queries != 1 || problem.causal == Some(Causal::TopLeft) || problem.window.is_some()
+        {
+            return;
+        }
         for strides in [&mut self.inputs[0][..], &mut self.mask, &mut self.dst] {
             strides[2] = strides[1];
             strides[1] *= u64::from(self.heads_per_key);
@@ -103,7 +104,7 @@ fn stretch_for(scale: f32) -> f32 {
 }
 
 /// The strides of the first `N` axes, with 0 where an axis broadcasts.
-fn strides<const N: usize>(desc: &MemoryDesc) -> [u64; N] {
+pub(super) fn strides<const N: usize>(desc: &MemoryDesc) -> [u64; N] {
     std::array::from_fn(|axis| {
         if desc.dims()[axis] > 1 {
             desc.strides()[axis] as u64

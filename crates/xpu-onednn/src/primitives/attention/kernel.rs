@@ -21,7 +21,7 @@ pub(super) struct AttentionFamily {
 /// # Safety
 /// It is launched with [`value_parts`](Self::value_parts) work-groups for each `m` queries of each
 /// head. With any of its [`candidates`](Self::candidates), it must then read only inside the inputs,
-/// and write only the results, each from one work-item.
+/// and write only the results, each from one work-item. It finds keys through `sequence.cl`.
 pub(super) unsafe trait AttentionKernel: Sync {
     /// The GEMM variant whose instruction it uses, and whose needs it shares.
     fn variant(&self) -> &'static dyn Variant;
@@ -61,6 +61,8 @@ pub(super) struct Job<'a> {
     pub dst: &'a Tensor,
 }
 
+/// What every attention kernel needs.
+pub(super) const HEADS: &str = concat!(include_str!("heads.cl"), include_str!("sequence.cl"));
 pub(super) const HEAD: &str = include_str!("head.cl");
 
 /// An attention program: the files that it takes from GEMM, and then its own.
@@ -77,6 +79,7 @@ macro_rules! attention_program {
                 $crate::kernels::gemm::sources::LOADERS,
                 $crate::kernels::gemm::sources::TILE,
                 $($shared,)+
+                $crate::primitives::attention::kernel::HEADS,
                 $crate::primitives::attention::kernel::HEAD,
                 $($own,)+
             ],

@@ -1,6 +1,7 @@
 //! Attention's self-check: one small head, whose results the host works out.
 //!
-//! It has the tiling, the types and the kind of mask of the problem that is being planned.
+//! It has the tiling, the types and the kind of mask of the problem that is being planned, and
+//! like that may have a length, a window and pages.
 
 use super::fused;
 use super::kernel::{AttentionFamily, AttentionKernel};
@@ -35,7 +36,15 @@ pub(super) fn plan_checked(
                 format!(" mask:{}x{}", mask.dims()[2], mask.data_type())
             });
             let [inputs, dst] = [&sample.query, &sample.dst].map(MemoryDesc::data_type);
-            format!("{} {inputs}:{dst}{mask}", variant.tiling_name(tiling))
+            let sequences = match (&sample.page_table, &sample.lengths) {
+                (Some(_), _) => " paged",
+                (None, Some(_)) => " ragged",
+                (None, None) => "",
+            };
+            format!(
+                "{} {inputs}:{dst}{mask}{sequences}",
+                variant.tiling_name(tiling)
+            )
         };
         let is_right = || {
             is_right(
@@ -56,7 +65,13 @@ fn sample_like(
     kernel: &dyn AttentionKernel,
     tiling: &Tiling,
 ) -> Result<AttentionProblem> {
-    let (queries, keys) = (tiling.m.max(4 * tiling.n) + 5, 3 * tiling.n + 5);
+    let pages = if problem.page_table.is_some() { 2 } else { 1 };
+    let (queries, page_size) = (tiling.m.max(4 * tiling.n) + 5, 3 * tiling.n / pages + 5);
+    let keys = pages * page_size;
+    let in_pages = |desc: &MemoryDesc| {
+        MemoryDesc::contiguous([pages, 1, page_size, tiling.k], desc.data_type())
+    };
+    let integers = |dims: &[usize]| MemoryDesc::contiguous(dims, DataType::I32);
     let like = |desc: &MemoryDesc, rows, columns| {
         let data_type = Some(desc.data_type()).filter(|data_type| data_type.is_float());
         MemoryDesc::contiguous([1, 1, rows, columns], data_type.unwrap_or(DataType::F32))
@@ -67,10 +82,13 @@ fn sample_like(
     });
     Ok(AttentionProblem {
         query: like(&problem.query, queries, tiling.k)?,
-        key: like(&problem.key, keys, tiling.k)?,
-        value: like(&problem.value, keys, tiling.k)?,
+        key: in_pages(&problem.key)?,
+        value: in_pages(&problem.value)?,
         dst: like(&problem.dst, queries, tiling.k)?,
         mask: mask.transpose()?,
+        lengths: problem.is_ragged().then(|| integers(&[1])).transpose()?,
+        page_table: (pages > 1).then(|| integers(&[1, pages])).transpose()?,
+        window: problem.is_ragged().then_some(2 * tiling.n + 3),
         scale: Some(SCALE.into()),
         causal: Some(Causal::TopLeft),
         forced_tiling: Some(kernel.variant().tiling_name(tiling)),
@@ -85,14 +103,21 @@ fn element(input: Arg, index: usize) -> f32 {
     small_integer(seed.unwrap_or(3) as u32, index) / 8.0
 }
 
+/// With lengths, the last two keys do not count.
+fn length(problem: &AttentionProblem) -> usize {
+    problem.capacity() - if problem.lengths.is_some() { 2 } else { 0 }
+}
+
 fn is_right(target: &Target, trial: &Trial) -> Result<bool> {
     let (engine, stream) = samples::engine_and_stream(target)?;
     let primitive = Primitive::new(trial, &engine)?;
     let upload = |(arg, desc): &(Arg, MemoryDesc)| {
-        Ok((
-            *arg,
-            samples::upload(&stream, desc, |at| element(*arg, at))?,
-        ))
+        let memory = match arg {
+            Arg::Lengths => Memory::from_slice(&stream, desc, &[length(&trial.problem) as i32]),
+            Arg::PageTable => Memory::from_slice(&stream, desc, &[1, 0]),
+            _ => samples::upload(&stream, desc, |at| element(*arg, at)),
+        };
+        Ok((*arg, memory?))
     };
     let inputs: Vec<_> = trial
         .operands()
@@ -110,13 +135,17 @@ fn is_right(target: &Target, trial: &Trial) -> Result<bool> {
 
 fn expected(problem: &AttentionProblem) -> Vec<f32> {
     let rows_of = |arg, desc: &MemoryDesc| -> Vec<Vec<f32>> {
-        let (rows, columns) = (desc.dims()[2], desc.dims()[3]);
+        let (pages, rows, columns) = (desc.dims()[0], desc.dims()[2], desc.dims()[3]);
         let row = |row| {
             (0..columns)
                 .map(|at| element(arg, row * columns + at))
                 .collect()
         };
-        (0..rows).map(row).collect()
+        // The page table has the pages in reverse.
+        let in_order = (0..pages)
+            .rev()
+            .flat_map(|page| page * rows..(page + 1) * rows);
+        in_order.map(row).collect()
     };
     let (keys, values) = (
         rows_of(Arg::Key, &problem.key),
@@ -125,8 +154,12 @@ fn expected(problem: &AttentionProblem) -> Vec<f32> {
     let mask = problem.mask.as_ref().map(|mask| rows_of(Arg::Mask, mask));
     let mut results = Vec::new();
     for (row, query) in rows_of(Arg::Query, &problem.query).iter().enumerate() {
-        let (mut sums, mut total) = (vec![0.0; query.len()], 0.0);
-        for (at, (key, value)) in keys.iter().zip(&values).enumerate().take(row + 1) {
+        let (mut sums, mut total) = (vec![0.0; query.len()], 0f32);
+        let first = problem
+            .window
+            .map_or(0, |window| (row + 1).saturating_sub(window));
+        for at in first..length(problem).min(row + 1) {
+            let (key, value) = (&keys[at], &values[at]);
             let dot: f32 = query.iter().zip(key).map(|(q, k)| q * k).sum();
             let added = mask.as_ref().map_or(0.0, |mask| mask[row % mask.len()][at]);
             // Scores this small need no shift.
@@ -136,7 +169,7 @@ fn expected(problem: &AttentionProblem) -> Vec<f32> {
                 .zip(value)
                 .for_each(|(sum, value)| *sum += weight * value);
         }
-        results.extend(sums.iter().map(|sum| sum / total));
+        results.extend(sums.iter().map(|sum| sum / total.max(f32::MIN_POSITIVE)));
     }
     results
 }

@@ -3,6 +3,7 @@ mod heads;
 mod kernel;
 mod known_heads;
 mod registers;
+mod sequences;
 mod shapes;
 mod tiled;
 mod xmx;
@@ -25,6 +26,8 @@ primitive! {
     /// | key | `[batch, key heads, keys, depth]` |
     /// | value | `[batch, key heads, keys, value depth]` |
     /// | mask | `[batch, heads, queries, keys]`, or 1 in any of them |
+    /// | [lengths](AttentionBuilder::lengths) | `[batch]` |
+    /// | [page table](AttentionBuilder::page_table) | `[batch, pages for each]` |
     /// | dst | `[batch, heads, queries, value depth]` |
     ///
     /// `heads` is a multiple of `key heads`, and neighbouring heads share one. The keys' batch may
@@ -66,6 +69,9 @@ impl Attention {
             value,
             dst,
             mask: None,
+            lengths: None,
+            page_table: None,
+            window: None,
             scale: None,
             causal: None,
             forced_tiling: None,
@@ -105,6 +111,56 @@ impl AttentionBuilder {
     /// Hides from each query the keys that come after it. It combines with a mask.
     pub fn causal(mut self, causal: Causal) -> Self {
         self.0.causal = Some(causal);
+        self
+    }
+
+    /// Takes the number of keys of each sequence from [`Arg::Lengths`], an `I32` `[batch]`, so that
+    /// one primitive serves a KV cache however full it is. The keys' own dimension is then the
+    /// capacity.
+    ///
+    /// A length counts the new tokens too, and [`Causal::BottomRight`] puts the last query at the
+    /// sequence's last key. One below 0 counts as 0, and one above the capacity as the capacity.
+    /// Keys, values and mask past it may hold anything, even NaN. If the keys and values are
+    /// [read in place](Attention), those cost no time.
+    ///
+    /// ```
+    /// use xpu_onednn::{Args, Attention, DataType, Memory, MemoryDesc, Stream};
+    ///
+    /// let stream = Stream::current()?;
+    /// let one = MemoryDesc::contiguous([1, 1, 1, 1], DataType::F32)?;
+    /// let four = MemoryDesc::contiguous([1, 1, 4, 1], DataType::F32)?;
+    /// let count = MemoryDesc::contiguous([1], DataType::I32)?;
+    /// let (query, mut dst) = (Memory::zeros(&stream, &one)?, Memory::zeros(&stream, &one)?);
+    /// let cache = Memory::from_slice(&stream, &four, &[2.0, 4.0, f32::NAN, f32::NAN])?;
+    /// let lengths = Memory::from_slice(&stream, &count, &[2])?;
+    ///
+    /// let attention = Attention::builder(&one, &four, &four, &one).lengths(&count);
+    /// let args = Args::new().query(&query).key(&cache).value(&cache).lengths(&lengths);
+    /// attention.build(stream.engine())?.execute(&stream, args.dst(&mut dst))?;
+    /// assert_eq!(dst.to_vec::<f32>(&stream)?, [3.0]);
+    /// # Ok::<(), xpu_onednn::Error>(())
+    /// ```
+    pub fn lengths(mut self, lengths: &MemoryDesc) -> Self {
+        self.0.lengths = Some(lengths.clone());
+        self
+    }
+
+    /// Finds each sequence's keys through [`Arg::PageTable`], an `I32` `[batch, pages for each]`.
+    ///
+    /// The keys and values are then `[pages, key heads, page size, depth]`, and key `j` of sequence
+    /// `b` is in slot `j % page size` of page `table[b, j / page size]`. A sequence has room for
+    /// `pages for each * page size` keys, which is also the mask's last dimension. A page number
+    /// that is negative or too large stands for a page of zeros.
+    pub fn page_table(mut self, page_table: &MemoryDesc) -> Self {
+        self.0.page_table = Some(page_table.clone());
+        self
+    }
+
+    /// Lets each query see only the last `keys` of those that the [causal](Self::causal) mask
+    /// leaves it, its own included: a sliding window. Keys that are before every query's window
+    /// are treated like those past a [length](Self::lengths).
+    pub fn window(mut self, keys: usize) -> Self {
+        self.0.window = Some(keys);
         self
     }
 
@@ -151,6 +207,8 @@ impl Problem for AttentionProblem {
             .input(Arg::Key, &self.key)
             .input(Arg::Value, &self.value)
             .input(Arg::Mask, &self.mask)
+            .input(Arg::Lengths, &self.lengths)
+            .input(Arg::PageTable, &self.page_table)
     }
 
     fn describe(&self) -> Description {
@@ -159,8 +217,9 @@ impl Problem for AttentionProblem {
             Some(Causal::TopLeft) => " causal:top_left",
             Some(Causal::BottomRight) => " causal:bottom_right",
         };
+        let window = (self.window).map_or(String::new(), |keys| format!(" window:{keys}"));
         Description {
-            auxiliary: format!("scale:{}{causal}", self.scale()),
+            auxiliary: format!("scale:{}{causal}{window}", self.scale()),
             problem: [&self.query, &self.key, &self.value]
                 .map(|desc| shape_text(desc.dims()))
                 .join(":"),

@@ -43,23 +43,36 @@ INLINE float power_of_two(float x) {
 
 // Starts to copy TILE_N keys, from number `key`, and their values into a stage.
 INLINE void load_keys(const Heads *heads, const Head *head, int key, local ushort *stage) {
+#if PAGED
+    // Each line may be on another page. A work-item has the same lines and position in both tiles.
+    int position = item_position(KEY_TILE);
+    UNROLL for (int i = 0; i < TILE_N * TILE_K / (CHUNK * GROUP_SIZE); i++) {
+        int line = item_line(KEY_TILE, i), at = tile_index(KEY_TILE, line, position);
+        KeyPlace place = place_before(&head->sequence, key + line, head->key_end);
+        async_copy_chunk(stage + at, element_at(FACTOR_KEY, line_at(FACTOR_KEY, head->key, heads->key, place), position),
+                         place.exists & (position < heads->depth));
+        async_copy_chunk(stage + KEYS_SIZE + at, element_at(FACTOR_VALUE, line_at(FACTOR_VALUE, head->value, heads->value, place), position),
+                         place.exists & (position < heads->value_depth));
+    }
+#else
     Cursor keys, values;
     cursor_in_matrix(&keys, KEY_TILE, head->key, heads->key[2], key, head->key_end);
     cursor_in_matrix(&values, VALUE_TILE, head->value, heads->value[2], 0, heads->value_depth);
     copy_begin(0, KEY_TILE, stage, &keys, 0, heads->depth, 0, 1);
     copy_begin(0, VALUE_TILE, stage + KEYS_SIZE, &values, key, head->key_end, 0, 1);
+#endif
     async_commit();
 }
 
-GROUP_KERNEL void attention(INPUT(query), INPUT(key), INPUT(value), INPUT(mask), OUTPUT(dst), Heads heads) {
+GROUP_KERNEL void attention(INPUT(query), INPUT(key), INPUT(value), INPUT(mask), OUTPUT(dst), Heads heads SEQUENCE_PARAMETERS) {
     local ushort query_tile[A_SIZE] __attribute__((aligned(128)));
     // Two stages, each a tile of keys and a tile of values.
     local ushort stages[4 * KEYS_SIZE] __attribute__((aligned(128)));
-    Head head = head_of(&heads, get_group_id(0), START(query), START(key), START(value));
+    Head head = head_of(&heads, get_group_id(0), START(query), START(key), START(value), SEQUENCE_ARGUMENTS);
     Cursor queries;
     cursor_in_matrix(&queries, QUERY_TILE, head.query, heads.query[2], head.first, heads.queries);
     copy_begin(0, QUERY_TILE, query_tile, &queries, 0, heads.depth, 0, 1);
-    load_keys(&heads, &head, 0, stages);
+    load_keys(&heads, &head, head.key_begin, stages);
 
     float out[WARP_M / 16][TOTAL + 1][4], shift[WARP_M / 16][2];
     // For very many keys: see runs.rs. `volatile` keeps it out of the registers.
@@ -73,7 +86,7 @@ GROUP_KERNEL void attention(INPUT(query), INPUT(key), INPUT(value), INPUT(mask),
     }
     float gain = GAIN, exponent = WEIGHT_EXPONENT;
 
-    ROLLED for (int key = 0, stage = 0; key < head.key_end; key += TILE_N, stage = 2 * KEYS_SIZE - stage) {
+    ROLLED for (int key = head.key_begin, stage = 0; key < head.key_end; key += TILE_N, stage = 2 * KEYS_SIZE - stage) {
         async_wait(0);
         group_barrier();
         load_keys(&heads, &head, key + TILE_N, stages + (2 * KEYS_SIZE - stage));
@@ -91,10 +104,10 @@ GROUP_KERNEL void attention(INPUT(query), INPUT(key), INPUT(value), INPUT(mask),
             *score = fma(*score, heads.scale * heads.shrink, load(MASK_TYPE, START(mask), at) * heads.shrink);
         }
 #endif
-        // The first row sees the fewest keys. If it sees all of these, there are none to hide.
-        if (key + TILE_N > keys_seen(&heads, &head, 0))
+        // If the first row and the last see all of these keys, there are none to hide.
+        if (key + TILE_N > row_end(&head, 0) || is_before_window(&head, head.rows - 1, key))
             FOR_EACH_ROW(i, lower) FOR_EACH_COLUMN(j, e, TILE_N)
-                if (key + COLUMN(j, e) >= keys_seen(&heads, &head, lane_row(i, lower)))
+                if (key + COLUMN(j, e) >= row_end(&head, lane_row(i, lower)) || is_before_window(&head, lane_row(i, lower), key + COLUMN(j, e)))
                     scores.at[i][j][2 * lower + e] = -INFINITY;
 
         float highest[WARP_M / 16][2];
@@ -139,7 +152,7 @@ GROUP_KERNEL void attention(INPUT(query), INPUT(key), INPUT(value), INPUT(mask),
                 }
             }
         }
-        if (ENDS_RUN(key + TILE_N))
+        if (step_ends_run(key))
             FOR_EACH_ROW(i, lower) FOR_EACH_SUM(j, e) CARRY(float, carried[i][j][2 * lower + e], out[i][j][2 * lower + e]);
     }
     async_wait(0);

@@ -1,6 +1,7 @@
 // Attention as two calls of GEMM's shared main loop, with the softmax between them in shared memory.
 // It takes any depths. The first product loops over the keys' depth as its k. The values' depth is
 // cut into parts of TILE_N columns, and each part has a work-group, which computes the scores anew.
+// That loop reads evenly spaced keys, so a step ends where a page does.
 
 #define QUERY_TILE tile_of(TILE_M, TILE_K, 1, FACTOR_QUERY)
 #define KEY_TILE tile_of(TILE_N, TILE_K, 1, FACTOR_KEY)
@@ -43,7 +44,7 @@ INLINE vec store_weights(SHARED tile_t *tiles, int row, int column, vec x) {
     return x;
 }
 
-GROUP_KERNEL void attention(INPUT(query), INPUT(key), INPUT(value), INPUT(mask), OUTPUT(dst), Heads heads) {
+GROUP_KERNEL void attention(INPUT(query), INPUT(key), INPUT(value), INPUT(mask), OUTPUT(dst), Heads heads SEQUENCE_PARAMETERS) {
     SHARED tile_t stages[GREATER(STAGES * STAGE_SIZE, TILE_M * SLAB_PITCH * sizeof(float) / sizeof(tile_t))]
         __attribute__((aligned(128)));
     SHARED tile_t weights[TILE_N / TILE_K * A_SIZE] __attribute__((aligned(128)));
@@ -52,11 +53,10 @@ GROUP_KERNEL void attention(INPUT(query), INPUT(key), INPUT(value), INPUT(mask),
 
     uint parts = DIV_CEIL(heads.value_depth, TILE_N), index = (uint)get_group_id(0) / parts;
     int first_column = (get_group_id(0) - index * parts) * TILE_N;
-    Head head = head_of(&heads, index, START(query), START(key), START(value));
+    Head head = head_of(&heads, index, START(query), START(key), START(value), SEQUENCE_ARGUMENTS);
     int2 extent = (int2)(head.rows, min(heads.value_depth - first_column, TILE_N));
     Cursor queries, keys, values;
     cursor_in_matrix(&queries, QUERY_TILE, head.query, heads.query[2], head.first, heads.queries);
-    cursor_in_matrix(&values, VALUE_TILE, head.value, heads.value[2], first_column, heads.value_depth);
 
     // The sums of weights times values may overflow where their mean would not. If one is not
     // finite, a second attempt has smaller weights. The first has not, since tiny values would
@@ -73,9 +73,11 @@ GROUP_KERNEL void attention(INPUT(query), INPUT(key), INPUT(value), INPUT(mask),
         float shifts[ITEM_ROWS], carried_total[ITEM_ROWS];
         FOR_EACH_ROW(slot, row) shifts[slot] = FIRST_SHIFT, total[slot] = carried_total[slot] = 0.0f;
 
-        ROLLED for (int key = 0; key < head.key_end; key += TILE_N) {
-            int2 block = (int2)(head.rows, min(head.key_end - key, TILE_N));
-            cursor_in_matrix(&keys, KEY_TILE, head.key, heads.key[2], key, head.key_end);
+        ROLLED for (int key = head.key_begin, step; key < head.key_end; key += step) {
+            KeyPlace place = place_of(&head.sequence, key);
+            step = keys_in_page(&head.sequence, place, TILE_N);
+            int2 block = (int2)(head.rows, min(head.key_end - key, step));
+            cursor_in_matrix(&keys, KEY_TILE, line_at(FACTOR_KEY, head.key, heads.key, place), heads.key[2], 0, place.exists ? block.y : 0);
             BEGIN_SUMS(scores, carried_scores, block);
             multiply(&scores, &carried_scores, QUERY_TILE, &queries, false, stages, KEY_TILE, &keys, block, 0, heads.depth, stages);
             END_SUMS(scores, carried_scores, block);
@@ -86,7 +88,7 @@ GROUP_KERNEL void attention(INPUT(query), INPUT(key), INPUT(value), INPUT(mask),
             int columns = GROUP_SIZE == 1 ? block.y : TILE_N;
             FOR_EACH_ROW(slot, row) {
                 SHARED float *line = slab + row * SLAB_PITCH;
-                int seen = keys_seen(&heads, &head, row) - key;
+                int seen = min(row_end(&head, row) - key, step);
                 vec peaks = shifts[slot], sums = 0.0f;
                 FOR_EACH_VECTOR(column, columns) {
                     vec x = slab_read(line + column) * (heads.scale * heads.shrink);
@@ -96,6 +98,7 @@ GROUP_KERNEL void attention(INPUT(query), INPUT(key), INPUT(value), INPUT(mask),
                                         heads.mask[3], lanes_in(seen - column)) * heads.shrink;
 #endif
                     x = first_lanes(x, max(seen - column, 0), -INFINITY);
+                    if (RAGGED) x = LANE_INDICES < row_begin(&head, row) - key - column ? (vec)-INFINITY : x;
                     *(SHARED vec *)(line + column) = x;
                     peaks = fmax(peaks, x);
                 }
@@ -114,7 +117,10 @@ GROUP_KERNEL void attention(INPUT(query), INPUT(key), INPUT(value), INPUT(mask),
             group_barrier();
             sums_scale_rows(&out, rescales, extent);
             if (RUN_K) sums_scale_rows(&carried_out, rescales, extent);
-            multiply(&out, &carried_out, QUERY_TILE, &queries, true, weights, VALUE_TILE, &values, extent, key, key + block.y, stages);
+            cursor_in_matrix(&values, VALUE_TILE, line_at(FACTOR_VALUE, head.value, heads.value, place), heads.value[2],
+                             first_column, place.exists ? heads.value_depth : 0);
+            multiply(&out, &carried_out, QUERY_TILE, &queries, true, weights, VALUE_TILE, &values, extent, 0, block.y, stages);
+            if (step_ends_run(key)) sums_carry(&carried_out, &out, extent);
         }
 
         END_SUMS(out, carried_out, extent);

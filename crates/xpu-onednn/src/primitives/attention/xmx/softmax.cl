@@ -47,8 +47,9 @@ typedef rows_t Weights[ROW_BLOCKS][TILE_N / 16];
 
 // A sub-group's queries.
 typedef struct {
-    int first_row;  // within the work-group's tile
-    int key_end;    // none of them sees this key or a later one
+    int first_row;           // within the work-group's tile
+    int key_begin, key_end;  // they see no key outside this range
+    int step_end;            // where a page cuts the current step short, if the kernel does that
     sums_t shift[ROW_BLOCKS], out[ROW_BLOCKS][TOTAL + 1];
 } Queries;
 
@@ -58,7 +59,9 @@ typedef volatile sums_t Carried[ROW_BLOCKS][TOTAL + 1];
 INLINE void queries_begin(Queries *queries, Carried carried, const Heads *heads, const Head *head) {
     queries->first_row = get_sub_group_id() * ROWS;
     int last_row = min(queries->first_row + ROWS, head->rows) - 1;
-    queries->key_end = last_row < queries->first_row ? 0 : keys_seen(heads, head, last_row);
+    queries->key_begin = row_begin(head, queries->first_row);
+    queries->key_end = last_row < queries->first_row ? 0 : row_end(head, last_row);
+    queries->step_end = INT_MAX;
     FOR_EACH_ROW_BLOCK(i) queries->shift[i] = FIRST_SHIFT;
     FOR_EACH_SUM(i, j) {
         queries->out[i][j] = 0.0f;
@@ -88,13 +91,20 @@ INLINE void subtract_shifts(Scores shifted, Scores scores, const Queries *querie
     FOR_EACH_SCORE(i, j) shifted[i][j] = scores[i][j] - queries->shift[i];
 }
 
+// `row_end` for one of the sub-group's rows, in the current step.
+INLINE int end_in_step(const Queries *queries, const Head *head, int row) {
+    int end = row_end(head, queries->first_row + row);
+    return PAGED ? min(end, queries->step_end) : end;
+}
+
 // Whether the step at `key` needs `adjust`: if it has keys to hide, or a score has reached its shift.
 // That is seldom, and finding out needs only signs, not any row's maximum.
 INLINE bool needs_adjusting(Scores shifted, const Queries *queries, const Heads *heads, const Head *head, int key) {
     int signs = -1;
     FOR_EACH_SCORE(i, j) FOR_EACH_ROW(r) signs &= as_int(shifted[i][j][r]);
-    // The first row sees the fewest keys. If it sees all of these, there are none to hide.
-    return sub_group_any(signs >= 0) | (key + TILE_N > keys_seen(heads, head, queries->first_row));
+    // If the first row and the last see all of these keys, there are none to hide.
+    return sub_group_any(signs >= 0) | (key + TILE_N > end_in_step(queries, head, 0)) |
+           is_before_window(head, queries->first_row + ROWS - 1, key);
 }
 
 // Hides the keys that a row must not see, and raises the shifts that need it.
@@ -102,10 +112,11 @@ INLINE void adjust(Scores scores, Queries *queries, Carried carried, const Heads
     FOR_EACH_ROW_BLOCK(i) {
         sums_t top;
         FOR_EACH_ROW(r) {
-            int seen = keys_seen(heads, head, queries->first_row + i * DPAS_ROWS + r) - key;
+            int row = i * DPAS_ROWS + r, seen = end_in_step(queries, head, row) - key;
             float highest = queries->shift[i][r];
             UNROLL for (int j = 0; j < TILE_N / SIMD; j++) {
-                if (KEY_OF_LANE(j) >= seen) scores[i][j][r] = -INFINITY;
+                if ((KEY_OF_LANE(j) >= seen) | is_before_window(head, queries->first_row + row, key + KEY_OF_LANE(j)))
+                    scores[i][j][r] = -INFINITY;
                 highest = fmax(highest, scores[i][j][r]);
             }
             top[r] = sub_group_reduce_max(highest);
@@ -151,7 +162,7 @@ INLINE void weigh(Weights weights, Scores scores, Queries *queries, const Heads 
 
 // Call it after the step at `key`.
 INLINE void carry_runs(Queries *queries, Carried carried, int key) {
-    if (ENDS_RUN(key + TILE_N)) FOR_EACH_SUM(i, j) CARRY(sums_t, carried[i][j], queries->out[i][j]);
+    if (step_ends_run(key)) FOR_EACH_SUM(i, j) CARRY(sums_t, carried[i][j], queries->out[i][j]);
 }
 
 // Divides the sums by the totals, which makes them the results.

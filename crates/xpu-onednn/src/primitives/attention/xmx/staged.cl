@@ -7,20 +7,28 @@
 #define KEYS_SIZE (TILE_N * TILE_K)
 
 // Copies a tile of `matrix` from row `first`. Rows from `end`, and columns from `depth`, become zeros.
-INLINE void copy_tile(Tile tile, local ushort *data, Input matrix, long pitch, int first, int end, int depth) {
+INLINE void copy_tile(Tile tile, local ushort *data, const Head *head, Input matrix, const long *strides, int first, int end, int depth) {
     _Pragma("unroll 2") for (int i = 0; has_block(tile, i); i++) {
         int2 place = pair_place(tile, i);
         if (tile.factor == FACTOR_KEY) place.x = place.x / 16 * 16 + KEY_OF_LANE(place.x / 8 % 2);
         int row = first + (tile.along_k ? place.x : place.y), column = tile.along_k ? place.y : place.x;
-        bool has_first = (row < end) & (column < depth);
-        bool has_second = tile.along_k ? (row < end) & (column + CHUNK < depth) : (row + 1 < end) & (column < depth);
-        pair_store(tile, data, i, pair_load(tile, element_at(tile.factor, matrix, row * pitch + column), pitch, has_first, has_second));
+        long pitch = strides[2];
+        Input from = element_at(tile.factor, matrix, row * pitch + column);
+        bool has_row = row < end, has_next_row = row + 1 < end;
+        if (PAGED && IS_B(tile)) {
+            KeyPlace own = place_before(&head->sequence, row, end), next = place_before(&head->sequence, row + 1, end);
+            from = element_at(tile.factor, line_at(tile.factor, matrix, strides, own), column);
+            pitch = ((long)next.page - own.page) * strides[0] + (next.slot - own.slot) * pitch;
+            has_row = own.exists, has_next_row = next.exists;
+        }
+        bool has_second = tile.along_k ? has_row & (column + CHUNK < depth) : has_next_row & (column < depth);
+        pair_store(tile, data, i, pair_load(tile, from, pitch, has_row & (column < depth), has_second));
     }
 }
 
 INLINE void copy_keys(local ushort *stage, const Heads *heads, const Head *head, int key) {
-    copy_tile(KEY_TILE, stage, head->key, heads->key[2], key, head->key_end, heads->depth);
-    copy_tile(VALUE_TILE, stage + KEYS_SIZE, head->value, heads->value[2], key, head->key_end, heads->value_depth);
+    copy_tile(KEY_TILE, stage, head, head->key, heads->key, key, head->key_end, heads->depth);
+    copy_tile(VALUE_TILE, stage + KEYS_SIZE, head, head->value, heads->value, key, head->key_end, heads->value_depth);
 }
 
 INLINE void score(Scores scores, const Queries *queries, const local ushort *query_tile, const local ushort *stage) {
@@ -48,23 +56,23 @@ INLINE void add_values(Queries *queries, Weights weights, const local ushort *st
         }
 }
 
-GROUP_KERNEL void attention(INPUT(query), INPUT(key), INPUT(value), INPUT(mask), OUTPUT(dst), Heads heads) {
+GROUP_KERNEL void attention(INPUT(query), INPUT(key), INPUT(value), INPUT(mask), OUTPUT(dst), Heads heads SEQUENCE_PARAMETERS) {
     local ushort query_tile[TILE_M * TILE_K] __attribute__((aligned(128)));
     // Two stages, each a tile of keys and a tile of values.
     local ushort stages[4 * KEYS_SIZE] __attribute__((aligned(128)));
-    Head head = head_of(&heads, get_group_id(0), START(query), START(key), START(value));
-    copy_tile(QUERY_TILE, query_tile, head.query, heads.query[2], head.first, heads.queries, heads.depth);
-    copy_keys(stages, &heads, &head, 0);
+    Head head = head_of(&heads, get_group_id(0), START(query), START(key), START(value), SEQUENCE_ARGUMENTS);
+    copy_tile(QUERY_TILE, query_tile, &head, head.query, heads.query, head.first, heads.queries, heads.depth);
+    copy_keys(stages, &heads, &head, head.key_begin);
     Queries queries;
     Carried carried;
     queries_begin(&queries, carried, &heads, &head);
 
-    ROLLED for (int key = 0, stage = 0; key < head.key_end; key += TILE_N, stage = 2 * KEYS_SIZE - stage) {
+    ROLLED for (int key = head.key_begin, stage = 0; key < head.key_end; key += TILE_N, stage = 2 * KEYS_SIZE - stage) {
         group_barrier();
         // The registers have no room to hold these loads while multiplying. A core has other
         // sub-groups to run while they wait.
         copy_keys(stages + (2 * KEYS_SIZE - stage), &heads, &head, key + TILE_N);
-        if (key >= queries.key_end) continue;
+        if (key >= queries.key_end || (RAGGED && key + TILE_N <= queries.key_begin)) continue;
         Scores scores, shifted;
         Weights weights;
         score(scores, &queries, query_tile, stages + stage);

@@ -1,7 +1,9 @@
 //! The `sdpa` driver. libdnnl 2 has no attention, so its matmul and softmax confirm the reference.
 
+mod cache;
+
 use anyhow::{Result, bail, ensure};
-use xpu_onednn::{Arg, Attention, Causal};
+use xpu_onednn::{Arg, Attention, AttentionBuilder, Causal};
 
 use crate::{
     bench::{Bench, Placement},
@@ -16,6 +18,8 @@ use crate::{
         tag::{self, Tag},
     },
 };
+
+use cache::Cache;
 
 const RANK: usize = 4;
 
@@ -77,6 +81,7 @@ pub(super) fn check(bench: &mut Bench<'_>) -> Result<()> {
         q[3] == k[3] && k[..3] == v[..3],
         "the shapes are not BxHxSxD:BxHxDxT:BxHxTxV"
     );
+    let cache = Cache::of(case, q[0], k[2])?;
     let placement = |bench: &Bench<'_>, slot, option| {
         widened(bench.placement(slot, option, 0, "abx")?, rank, slot == 1)
     };
@@ -94,7 +99,18 @@ pub(super) fn check(bench: &mut Bench<'_>) -> Result<()> {
     bench.harden(&mut query, summable(q[3], 2.0), |i| i / q[3]);
     bench.harden(&mut key, summable(q[3], 2.0), |i| i / (k[2] * k[3]));
     bench.harden(&mut value, ANY_MAGNITUDE, |i| i % v[3]);
-    let mut builder = Attention::builder(&query.desc, &key.desc, &value.desc, &dst.desc);
+    let mask_type = case.word("mask-type", "none");
+    let causal = mask_type.split('+').find_map(|part| match part {
+        "causal_top_left" => Some(Causal::TopLeft),
+        "causal_bottom_right" => Some(Causal::BottomRight),
+        _ => None,
+    });
+    let seen = cache.seen(causal, q[2]);
+    let stored_key = cache.store(Arg::Key, &key, &placement(bench, 1, "ktag")?, &seen)?;
+    let stored_value = cache.store(Arg::Value, &value, &placement(bench, 2, "vtag")?, &seen)?;
+    let builder = Attention::builder(&query.desc, &stored_key.desc, &stored_value.desc, &dst.desc);
+    let builder = causal.into_iter().fold(builder, AttentionBuilder::causal);
+    let (mut builder, tables) = cache.describe(builder, &seen)?;
 
     let scale = match case.word("scale-type", "none").as_str() {
         _ if case.get("scale").is_some() => Some(case.value("scale", 1.0)?),
@@ -106,17 +122,10 @@ pub(super) fn check(bench: &mut Bench<'_>) -> Result<()> {
     builder = scale
         .into_iter()
         .fold(builder, |builder, scale| builder.scale(scale));
-    let (mut mask, mut lead) = (None, None);
-    for part in case.word("mask-type", "none").split('+') {
+    let mut mask = None;
+    for part in mask_type.split('+') {
         match part {
-            "none" => {}
-            "causal_top_left" => (builder, lead) = (builder.causal(Causal::TopLeft), Some(0)),
-            "causal_bottom_right" => {
-                (builder, lead) = (
-                    builder.causal(Causal::BottomRight),
-                    Some(k[2] as isize - q[2] as isize),
-                )
-            }
+            "none" | "causal_top_left" | "causal_bottom_right" => {}
             "buffer" | "buffer_1d" | "buffer_2d" => {
                 let dims = match (case.get("mask-dims"), part) {
                     (Some(dims), _) => with_leading(&shape::dims(dims)?, 1),
@@ -147,12 +156,20 @@ pub(super) fn check(bench: &mut Bench<'_>) -> Result<()> {
     }
     let primitive = builder.build(bench.engine())?;
     let scale = scale.unwrap_or((q[3] as f32).powf(-0.5));
-    let inputs = [&query, &key, &value];
+    let own_mask = mask.as_ref().map(|mask| &mask.data);
+    // To the reference, lengths and a window are one more mask, which has the causal one in it.
+    let whole_mask = (cache.hides_keys()).then(|| cache.as_mask(&seen, own_mask));
+    let lead = causal
+        .filter(|_| whole_mask.is_none())
+        .map(|causal| match causal {
+            Causal::TopLeft => 0,
+            _ => k[2] as isize - q[2] as isize,
+        });
     let problem = Problem {
         query: &query.data,
         key: &key.data,
         value: &value.data,
-        mask: mask.as_ref().map(|mask| &mask.data),
+        mask: whole_mask.as_ref().or(own_mask),
         scale,
         lead,
         types: &types[..3],
@@ -162,12 +179,9 @@ pub(super) fn check(bench: &mut Bench<'_>) -> Result<()> {
     if scale.abs() <= 1.0 {
         bench.confirm(&expected, k[2].max(q[3]), || with_libdnnl(&problem))?;
     }
-    bench.run(
-        primitive,
-        &inputs.into_iter().chain(&mask).collect::<Vec<_>>(),
-        &dst,
-        &expected,
-    )
+    let inputs = [&query, &stored_key, &stored_value].into_iter();
+    let inputs: Vec<_> = inputs.chain(&mask).chain(&tables).collect();
+    bench.run(primitive, &inputs, &dst, &expected)
 }
 
 /// One matrix of a tensor whose first two axes broadcast.
@@ -226,7 +240,7 @@ fn with_libdnnl(problem: &Problem<'_>) -> Result<Tensor> {
 
 pub(super) fn random(dice: &mut Dice) -> String {
     if dice.long {
-        let (queries, depth) = (dice.size(3), dice.pick(&[8, 16]));
+        let (queries, depth) = (dice.pick(&[1, 2, 9]), dice.pick(&[8, 16]));
         let (keys, mask) = (dice.long_size(depth), dice.pick(&["none", "buffer_1d"]));
         return format!(
             "--dt={} --ktag=abdc --mask-type={mask} 1x1x{queries}x{depth}:1x1x{depth}x{keys}:1x1x{keys}x{depth}",
@@ -235,7 +249,13 @@ pub(super) fn random(dice: &mut Dice) -> String {
     }
     let (batch, groups) = (dice.size(2), dice.size(2));
     let heads = groups * dice.pick(&[1, 1, 2, 3]);
-    let [queries, keys] = [(); 2].map(|()| dice.size(if dice.tiny { 5 } else { 200 }));
+    // Up to 8 queries get the kernels for decoding, which split many keys among work-groups.
+    let [queries, keys] = match (dice.tiny, dice.one_in(3)) {
+        (true, true) => [dice.size(3), dice.size(5)],
+        (true, false) => [8 + dice.size(2), dice.size(5)],
+        (false, true) => [dice.pick(&[1, 1, 2, 5, 8]), dice.size(1200)],
+        (false, false) => [8 + dice.size(190), dice.size(200)],
+    };
     let depth = if dice.tiny || dice.one_in(3) {
         dice.size(if dice.tiny { 8 } else { 140 })
     } else {
@@ -273,8 +293,9 @@ pub(super) fn random(dice: &mut Dice) -> String {
         ]),
         dice.placement(&[]),
     );
+    let cache = cache::random(dice, batch, keys, mask.contains("causal"));
     format!(
-        "--dt={types} --qtag={qtag} --ktag={ktag} --vtag={vtag} --dtag={dtag} --mask-type={mask} --mask-dims={mask_dims} \
+        "{cache}--dt={types} --qtag={qtag} --ktag={ktag} --vtag={vtag} --dtag={dtag} --mask-type={mask} --mask-dims={mask_dims} \
          --scale={scale} {placement} {batch}x{heads}x{queries}x{depth}:{batch}x{groups}x{depth}x{keys}:{batch}x{groups}x{keys}x{width}"
     )
 }
