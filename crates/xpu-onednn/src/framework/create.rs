@@ -9,6 +9,7 @@ use super::refusal::Refusal;
 use super::target::Target;
 use super::verbose_line;
 use crate::error::{Error, Result, ensure};
+use crate::runtime::args::Arg;
 use crate::runtime::engine::{Dispatch, Engine};
 use crate::runtime::verbose::{self, Topics};
 
@@ -19,6 +20,13 @@ pub(super) fn compile<P: Problem>(problem: &P, engine: &Engine) -> Result<Compil
         ensure!(!desc.is_any(), "{arg} needs a layout, not `any`");
     }
     let dst = &operands.dst;
+    let inputs = operands.inputs.iter().map(|(arg, desc)| (*arg, desc));
+    for (arg, desc) in inputs.chain([(Arg::Dst, dst)]) {
+        ensure!(
+            !desc.data_type().is_packed() || P::takes_packed(arg),
+            "{arg} is {desc}, but only reorder and a matmul's weights take 4-bit types"
+        );
+    }
     ensure!(!dst.is_any(), "dst needs a layout, not `any`");
     ensure!(
         !dst.repeats_elements(),

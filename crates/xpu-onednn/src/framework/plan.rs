@@ -68,7 +68,7 @@ impl Tensor {
         if self.desc.is_empty() {
             0
         } else {
-            self.desc.offset() * self.desc.data_type().size_in_bytes()
+            self.desc.offset_in_bytes()
         }
     }
 }

@@ -22,6 +22,12 @@ pub(crate) trait Problem: Clone + Eq + Hash + Send + Sync + 'static {
     /// Whether `Args::in_place` is allowed.
     const IN_PLACE: bool = false;
 
+    /// Whether `operand` may have 4-bit elements. Kernels that do not expect them would read or
+    /// write past its end.
+    fn takes_packed(_operand: Arg) -> bool {
+        false
+    }
+
     /// Checks the problem, and gives it back with a layout for every `any`. The other methods and
     /// the implementations see only the result.
     fn resolve(&self) -> Result<Self>;

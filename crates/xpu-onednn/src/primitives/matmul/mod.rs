@@ -160,6 +160,10 @@ impl Problem for MatmulProblem {
     const PROPAGATION: &'static str = "undef";
     const IMPLEMENTATIONS: &'static [Implementation<Self>] = IMPLEMENTATIONS.as_slice();
 
+    fn takes_packed(operand: Arg) -> bool {
+        matches!(operand, Arg::Weights | Arg::WeightsZeroPoints)
+    }
+
     fn resolve(&self) -> Result<Self> {
         self.checked()
     }

@@ -73,6 +73,10 @@ impl Problem for ReorderProblem {
     const IMPLEMENTATIONS: &'static [Implementation<Self>] =
         &[Self::TRANSPOSE, Self::VECTOR, Self::GENERAL];
 
+    fn takes_packed(operand: Arg) -> bool {
+        matches!(operand, Arg::Src(0) | Arg::Dst)
+    }
+
     fn resolve(&self) -> Result<Self> {
         let dst = dst_like(&self.src, &self.dst)?;
         for (arg, input) in self.operands().inputs {
