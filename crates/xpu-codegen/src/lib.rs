@@ -50,10 +50,11 @@ pub use emit::Emitter;
 pub use error::{Error, ErrorKind, Result};
 pub use graph::{
     AttentionOptions, Axes, ConvOptions, Dim, Graph, MAX_ELEMENTS, MAX_OPERATIONS, MAX_RANK,
-    Operand, PoolOptions, Shape, Tensor,
+    Operand, PoolOptions, Quantized, Shape, Tensor,
 };
 pub use half::{self, bf16, f16};
 pub use plan::Schedule;
+pub use routine::QuantizedType;
 pub use run::{CompileOptions, Compiled, Destinations, Explanation, Inputs, Outputs};
 pub use wrapper::{Artifacts, Wrapper};
 pub use xpu_core::{self, AsView, Buffer, Device, Stream};

@@ -11,7 +11,7 @@ use crate::dtype::{DataType, Literal};
 impl IrBuilder {
     /// The same integer, xored with a zero that the driver's compiler cannot see to be one: the top
     /// bit of a buffer's offset.
-    fn hide_integer(&mut self, x: InstId) -> InstId {
+    pub(super) fn hide_integer(&mut self, x: InstId) -> InstId {
         let offset = self.value(Inst::FirstOffset, Scalar::U64);
         let zero = self.op_int(IrOp::ShiftRight, offset, 63);
         let zero = self.resize(zero, self.ty(x).scalar);

@@ -4,7 +4,7 @@ use xpu_onednn::{Arg, Engine, MemoryDesc, Primitive};
 
 use super::{
     Absorbs, Arguments, BiasAxis, Definition, Executable, OperandSpec, RustPrimitive, Signature,
-    TorchSetting, TypeRule,
+    TorchSetting, TypeRule, WeightEncoding,
 };
 use crate::error::Result;
 use crate::layout::Layout;
@@ -59,17 +59,25 @@ impl Definition for Matmul {
         vec![(rank - 2, &[Arg::Src(0)]), (rank - 1, &[Arg::Weights])]
     }
 
-    /// A batch that shares its weights becomes one tall product, which fills tiles better:
-    /// `[8, 5, k]` times `[1, k, n]` runs as `[40, k]` times `[k, n]`. Every layout must allow it.
     fn simplify_layouts(&self, layouts: &mut [(Arg, &mut Layout)]) {
-        let as_matrix = |(role, layout): &(Arg, &mut Layout)| match *role == Arg::Weights {
-            true => without_batch(layout),
-            false => batch_as_rows(layout),
-        };
-        let matrices: Option<Vec<Layout>> = layouts.iter().map(as_matrix).collect();
-        for ((_, layout), matrix) in layouts.iter_mut().zip(matrices.unwrap_or_default()) {
-            **layout = matrix;
-        }
+        merge_batch(layouts);
+    }
+
+    fn weight_encoding(&self) -> Option<WeightEncoding> {
+        Some(WeightEncoding::Floats)
+    }
+}
+
+/// A batch that shares its weights becomes one tall product, which fills tiles better:
+/// `[8, 5, k]` times `[1, k, n]` runs as `[40, k]` times `[k, n]`. Every layout must allow it.
+pub(super) fn merge_batch(layouts: &mut [(Arg, &mut Layout)]) {
+    let as_matrix = |(role, layout): &(Arg, &mut Layout)| match role {
+        Arg::Weights | Arg::WeightsScales | Arg::WeightsZeroPoints => without_batch(layout),
+        _ => batch_as_rows(layout),
+    };
+    let matrices: Option<Vec<Layout>> = layouts.iter().map(as_matrix).collect();
+    for ((_, layout), matrix) in layouts.iter_mut().zip(matrices.unwrap_or_default()) {
+        **layout = matrix;
     }
 }
 

@@ -8,6 +8,7 @@ mod attention;
 mod conv;
 mod matmul;
 mod onednn;
+mod quantized;
 mod signature;
 mod source;
 #[cfg(test)]
@@ -20,6 +21,8 @@ pub(crate) use attention::{Attention, CachedAttention};
 pub(crate) use conv::Conv;
 pub(crate) use matmul::Matmul;
 pub(crate) use onednn::{Executable, library_type};
+pub(crate) use quantized::QuantizedMatmul;
+pub use quantized::QuantizedType;
 pub(crate) use signature::{Absorbs, BiasAxis, OperandSpec, Signature, TypeRule};
 pub(crate) use source::{RustPrimitive, TorchSetting};
 pub(crate) use xpu_onednn::Arg;
@@ -61,6 +64,7 @@ macro_rules! routines {
 
 routines! {
     Matmul: Matmul,
+    QuantizedMatmul: QuantizedMatmul,
     Conv: Conv,
     Attention: Attention,
     CachedAttention: CachedAttention,
@@ -108,6 +112,21 @@ pub(crate) trait Definition: fmt::Debug {
     /// May replace the layouts with others that reach the same elements and run faster. It is
     /// given every operand, those of post-ops too, and then every result as [`Arg::Dst`].
     fn simplify_layouts(&self, _layouts: &mut [(Arg, &mut Layout)]) {}
+
+    /// How the weights are stored, if the routine is a matrix product of [`Arg::Src`] and
+    /// [`Arg::Weights`]. Fusion may then generate a kernel for it.
+    fn weight_encoding(&self) -> Option<WeightEncoding> {
+        None
+    }
+}
+
+/// How a matrix product's weights are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum WeightEncoding {
+    /// As `[batch.., k, n]`.
+    Floats,
+    /// As [`QuantizedMatmul`] takes them.
+    Codes(QuantizedType),
 }
 
 impl fmt::Debug for Routine {
