@@ -70,6 +70,8 @@ ids! {
 
     /// One of a plan's generated kernels.
     pub(crate) struct KernelId(u32);
+    /// One of a plan's kernels for small matrix products.
+    pub(crate) struct ProductsId(u32);
     /// One of a kernel's buffer parameters.
     pub(crate) struct BufferId(u32);
     /// One of the values that a kernel's body computes.

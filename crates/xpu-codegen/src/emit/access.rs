@@ -6,6 +6,7 @@ use super::builder::IrBuilder;
 use super::elements::in_memory;
 use super::ir::{Inst, InstId, IrOp, Scalar, SymbolParam, Type};
 use crate::fuse::body::{Expr, Store};
+use crate::fuse::products::launch::Stage;
 use crate::id::{BufferId, Id, IdVec, SymbolId, ValueId};
 use crate::index::{Atom, Index, Lanes, Var};
 use crate::plan::schedule::ScheduledKernel;
@@ -42,6 +43,8 @@ pub(super) struct Point {
 pub(super) struct Accessor<'a> {
     kernel: &'a ScheduledKernel,
     symbols: Vec<SymbolId>,
+    /// The function's parameter for each of the body's buffers, if it is a stage of a larger one.
+    parameters: Option<&'a IdVec<BufferId, Option<BufferId>>>,
     pub index_type: Scalar,
     /// Whether vectors may be accessed through aligned pointers, where their index allows.
     aligned: bool,
@@ -57,11 +60,29 @@ impl<'a> Accessor<'a> {
         Self {
             kernel,
             symbols: kernel.symbols(),
+            parameters: None,
             vector: kernel.vector,
             lanes: kernel.lanes,
             index_type,
             aligned: fast && kernel.processor == Processor::Gpu,
         }
+    }
+
+    /// For a stage of a function that takes these symbols.
+    pub(super) fn of_stage(
+        stage: &'a Stage<ScheduledKernel>,
+        symbols: Vec<SymbolId>,
+        addressing: Addressing,
+    ) -> Self {
+        Self {
+            symbols,
+            parameters: Some(&stage.buffers),
+            ..Self::new(&stage.kernel, addressing)
+        }
+    }
+
+    fn parameter(&self, buffer: BufferId) -> BufferId {
+        (self.parameters.and_then(|parameters| parameters[buffer])).unwrap_or(buffer)
     }
 
     pub(super) fn symbol_count(&self) -> usize {
@@ -176,7 +197,13 @@ impl<'a> Accessor<'a> {
     }
 
     /// The index as a vector with a value for each lane if `each_lane`, else as the first lane's.
-    fn index(&self, b: &mut IrBuilder, point: &Point, index: &Index, each_lane: bool) -> InstId {
+    pub(super) fn index(
+        &self,
+        b: &mut IrBuilder,
+        point: &Point,
+        index: &Index,
+        each_lane: bool,
+    ) -> InstId {
         let mut sum = self.size(b, &Size::ZERO);
         for (atom, coefficient) in &index.terms {
             let (atom, coefficient) = (
@@ -321,7 +348,7 @@ impl<'a> Accessor<'a> {
         let (starts, ty, aligned) = self.accesses(b, point, buffer, index);
         let load = |index: InstId| {
             let load = Inst::Load {
-                buffer,
+                buffer: self.parameter(buffer),
                 index: b.index_of_load(index),
                 aligned,
             };
@@ -363,7 +390,7 @@ impl<'a> Accessor<'a> {
             let in_range = self.scatter_conditions(b, point, &store.index, lane);
             b.when(&in_range, |b| {
                 b.effect(Inst::Store {
-                    buffer,
+                    buffer: self.parameter(buffer),
                     index,
                     value,
                     aligned,

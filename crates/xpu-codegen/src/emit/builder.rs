@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use smallvec::SmallVec;
 use xpu_onednn::hardware::Quirks;
 
-use super::ir::{Function, Inst, InstId, IrOp, Scalar, Type};
+use super::ir::{ArrayId, Function, Inst, InstId, IrOp, Scalar, Type};
 
 #[derive(Debug)]
 pub(super) struct IrBuilder {
@@ -108,6 +108,9 @@ impl IrBuilder {
     }
 
     pub(super) fn compose(&mut self, lanes: &[InstId]) -> InstId {
+        if let [only] = lanes {
+            return *only;
+        }
         self.value(
             Inst::Op(IrOp::Compose, lanes.into()),
             Type {
@@ -173,6 +176,46 @@ impl IrBuilder {
             id
         } else {
             self.apply(IrOp::Resize, &[id], scalar)
+        }
+    }
+
+    pub(super) fn load_local(&mut self, array: ArrayId, index: InstId, lanes: usize) -> InstId {
+        let ty = Type {
+            lanes,
+            ..self.function.arrays[array].0
+        };
+        self.push(Inst::LoadLocal { array, index }, ty)
+    }
+
+    pub(super) fn store_local(&mut self, array: ArrayId, index: InstId, value: InstId) {
+        self.effect(Inst::StoreLocal {
+            array,
+            index,
+            value,
+        });
+    }
+
+    /// `a * factor + b`, of integers.
+    pub(super) fn scale_and_add(&mut self, a: InstId, factor: usize, b: InstId) -> InstId {
+        let scaled = self.op_int(IrOp::Mul, a, factor);
+        self.op(IrOp::Add, scaled, b)
+    }
+
+    /// Emits `body` for the counters `0`, `step` and so on, below `end`. They have the type of `like`.
+    pub(super) fn repeat(
+        &mut self,
+        like: InstId,
+        end: usize,
+        step: usize,
+        body: impl FnOnce(&mut Self, InstId),
+    ) {
+        let [zero, limit] = [0, end].map(|value| self.int_like(value as i64, like));
+        if end > step {
+            let counter = self.begin_loop(zero, limit, step);
+            body(self, counter);
+            self.end(counter);
+        } else if end > 0 {
+            body(self, zero);
         }
     }
 

@@ -132,6 +132,7 @@ pub(super) enum Inst {
         variable: InstId,
         value: InstId,
     },
+    /// Like `StoreLocal`, it may take a vector of consecutive elements of an array of scalars.
     LoadLocal {
         array: ArrayId,
         index: InstId,

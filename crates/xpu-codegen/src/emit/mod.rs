@@ -7,6 +7,7 @@ mod ir;
 mod loops;
 mod opencl;
 mod pointwise;
+mod products;
 mod row;
 mod spirv;
 mod team;
@@ -39,10 +40,12 @@ fn functions(
         let kernel = plan.kernels[id].in_terms_of_arguments();
         loops::function(&kernel, kernel.name(id), addressing, plan.quirks)
     };
-    kernels.into_iter().map(function).collect()
+    let products = (plan.product_kernels.entries())
+        .map(|(id, kernel)| products::function(kernel, kernel.name(id), addressing, plan.quirks));
+    kernels.into_iter().map(function).chain(products).collect()
 }
 
-/// One program with these of the plan's kernels, each under its
+/// One program with these of the plan's kernels and all its products, each under its
 /// [name](crate::plan::schedule::ScheduledKernel::name).
 pub(crate) fn opencl_c(
     plan: &Plan,

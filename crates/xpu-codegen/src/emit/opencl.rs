@@ -183,6 +183,9 @@ impl Printer<'_> {
                 (lanes, false) => format!("vload{lanes}(0, b{buffer} + {})", n(index)),
             },
             Inst::Get(variable) => n(variable),
+            Inst::LoadLocal { array, index } if ty != self.function.arrays[*array].0 => {
+                format!("vload{}(0, shared{array} + {})", ty.lanes, n(index))
+            }
             Inst::LoadLocal { array, index } => format!("shared{array}[{}]", n(index)),
             _ => return self.statement(id, inst),
         };
@@ -224,7 +227,17 @@ impl Printer<'_> {
                 array,
                 index,
                 value,
-            } => format!("shared{array}[{}] = {};", n(index), n(value)),
+            } => match self.function.ty(*value) {
+                ty if ty == self.function.arrays[*array].0 => {
+                    format!("shared{array}[{}] = {};", n(index), n(value))
+                }
+                ty => format!(
+                    "vstore{}({}, 0, shared{array} + {});",
+                    ty.lanes,
+                    n(value),
+                    n(index)
+                ),
+            },
             Inst::Barrier => "barrier(CLK_LOCAL_MEM_FENCE);".into(),
             Inst::If(condition) => format!("if ({}) {{", n(condition)),
             Inst::Loop { start, end, step } => {

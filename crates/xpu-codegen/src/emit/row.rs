@@ -63,6 +63,17 @@ impl<'a> RowWriter<'a> {
     }
 
     pub(super) fn write(&mut self) {
+        self.find_statistics();
+        self.store();
+    }
+
+    /// Stores nothing, and gives the values that are the same along the whole row.
+    pub(super) fn into_statistics(mut self) -> Point {
+        self.find_statistics();
+        self.row
+    }
+
+    fn find_statistics(&mut self) {
         let body = &self.kernel.body;
         let levels = body.levels();
         self.place_resident();
@@ -83,7 +94,6 @@ impl<'a> RowWriter<'a> {
                 self.access.compute(self.b, &mut self.row, id);
             }
         }
-        self.store();
     }
 
     /// Deals the row's vectors out to the team in turn, so that neighbours load neighbours.

@@ -5,8 +5,9 @@ use std::fmt;
 use smallvec::SmallVec;
 
 use crate::dtype::{DataType, Literal};
-use crate::id::{BufferId, IdVec, ValueId};
+use crate::id::{BufferId, IdVec, SymbolId, ValueId};
 use crate::index::{Atom, Extents, Index, Var};
+use crate::layout::Layout;
 use crate::ops::{Pointwise, Reduction, lowercase};
 use crate::size::Size;
 use crate::symbols::Symbols;
@@ -112,6 +113,38 @@ pub(crate) struct Body {
 }
 
 impl Body {
+    /// A kernel that stores a view of its first buffer in its second, in row-major order.
+    pub(crate) fn copy(layout: &Layout, dtype: DataType) -> Self {
+        let (mut index, mut extents) = (Index::from(layout.offset.clone()), Extents::new());
+        let axes = Index::over(&layout.dims, &mut extents);
+        for (axis, stride) in axes
+            .iter()
+            .zip(&layout.strides)
+            .filter(|(_, stride)| !stride.is(0))
+        {
+            index.add_scaled(axis, stride);
+        }
+        let (mut buffers, mut values) = (IdVec::new(), IdVec::new());
+        let expr = Expr::Load {
+            buffer: buffers.push(dtype),
+            index,
+            bound: None,
+        };
+        let store = Store {
+            buffer: buffers.push(dtype),
+            index: Index::flatten(&axes, &layout.dims),
+            value: values.push(Value { expr, dtype }),
+        };
+        Self {
+            outer: extents.ids().collect(),
+            inner: Vec::new(),
+            extents,
+            buffers,
+            values,
+            stores: vec![store],
+        }
+    }
+
     pub(crate) fn count(&self, vars: &[Var]) -> Size {
         Size::product(vars.iter().map(|&var| &self.extents[var]))
     }
@@ -162,6 +195,42 @@ impl Body {
             .iter_mut()
             .filter_map(|value| value.expr.index_mut());
         values.chain(self.stores.iter_mut().map(|store| &mut store.index))
+    }
+
+    /// The symbols that it uses, in ascending order.
+    pub(crate) fn symbols(&self) -> Vec<SymbolId> {
+        let mut symbols = Vec::new();
+        self.clone()
+            .edit_sizes(|size| symbols.extend(size.symbols()));
+        symbols.sort_unstable();
+        symbols.dedup();
+        symbols
+    }
+
+    pub(crate) fn edit_sizes(&mut self, mut edit: impl FnMut(&mut Size)) {
+        self.extents.iter_mut().for_each(&mut edit);
+        for value in self.values.iter_mut() {
+            match &mut value.expr {
+                Expr::Size(size) | Expr::IsWithin(_, size) => edit(size),
+                Expr::Load { bound, .. } => bound.iter_mut().for_each(&mut edit),
+                Expr::Literal(_) | Expr::Index(_) | Expr::Pointwise(..) | Expr::Reduce(..) => {}
+            }
+        }
+        for index in self.indices_mut() {
+            index.rewrite(&mut |index| {
+                edit(&mut index.offset);
+                for (atom, coefficient) in &mut index.terms {
+                    edit(coefficient);
+                    match atom {
+                        Atom::Div(_, size)
+                        | Atom::Mod(_, size)
+                        | Atom::Within(_, size)
+                        | Atom::Data { size, .. } => edit(size),
+                        Atom::Var(_) => {}
+                    }
+                }
+            });
+        }
     }
 
     /// The names of the operations that were fused, in order.

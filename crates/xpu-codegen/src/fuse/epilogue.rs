@@ -12,16 +12,25 @@ use crate::routine::PostOp;
 const MAX_AWAITED: usize = 2;
 
 /// Replaces each such operation with a copy of the call that includes it. The old call is left
-/// without users, so it is never launched.
-pub(super) fn absorb(lowered: &mut Lowered, facts: &IdVec<NodeId, NodeFacts>) {
+/// without users, so it is never launched. A product that `is_generated` takes no post-op, since its
+/// kernel can do any arithmetic.
+pub(super) fn absorb(
+    lowered: &mut Lowered,
+    facts: &IdVec<NodeId, NodeFacts>,
+    is_generated: impl Fn(NodeId) -> bool,
+) {
     let uses = count_uses(lowered);
     let nodes = &mut lowered.nodes;
     // A post-op reads its other operand from memory. That saves a launch only if the operand is
     // there anyway, or is a small constant that can be put there once.
     let mut in_memory = nodes.map(|_| false);
+    let mut takes_only_casts: IdVec<NodeId, bool> = nodes.ids().map(is_generated).collect();
     for id in nodes.ids().filter(|&id| uses[id] > 0) {
         let sides = 0..nodes[id].operands.len().min(2);
+        let is_cast = nodes[id].op == Op::Pointwise(Pointwise::Cast);
+        takes_only_casts[id] |= is_cast && takes_only_casts[nodes[id].operands[0]];
         if let Some(call) = sides
+            .filter(|&side| is_cast || !takes_only_casts[nodes[id].operands[side]])
             // A call on constants runs once, at compile time. If it absorbed an operation that
             // depends on an input, the whole call would have to run every time.
             .filter(|&side| facts[id].constant || !facts[nodes[id].operands[side]].precomputed)

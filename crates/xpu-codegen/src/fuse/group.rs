@@ -1,6 +1,7 @@
 //! What fusion hands to the planner.
 
 use super::body::Body;
+use super::products::launch::Products;
 use crate::id::NodeId;
 use crate::layout::Layout;
 use crate::lower::node::Call;
@@ -23,6 +24,7 @@ pub(crate) struct Group {
 #[derive(Debug)]
 pub(crate) enum GroupWork {
     Kernel(Body),
+    Products(Products),
     Call {
         call: Call,
         /// How the library views each tensor that the group reads, and each that it writes.

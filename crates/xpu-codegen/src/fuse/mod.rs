@@ -5,7 +5,7 @@
 //! its loop variables. The node is inlined into those kernels if it can be, which makes demands of
 //! its operands. Otherwise it is stored: by the first of those kernels, or by a new one of its own.
 //!
-//! The launches are then [ordered](order) to save memory. If a kernel still keeps many large tensors
+//! Small matrix [products] then take in the kernels around them, and the launches are [ordered](order) to save memory. If a kernel still keeps many large tensors
 //! alive, the pass runs once more, with some [cuts] in that kernel.
 
 pub(crate) mod body;
@@ -17,6 +17,7 @@ mod finish;
 pub(crate) mod group;
 mod operands;
 mod order;
+pub(crate) mod products;
 mod repeats;
 mod size_budget;
 mod temporaries;
@@ -27,6 +28,8 @@ use draft::{Demand, Draft};
 use facts::NodeFacts;
 use group::{Group, GroupWork};
 use operands::Reader;
+use products::SmallProducts;
+use products::small::ProductLimits;
 use repeats::Repeats;
 use temporaries::Temporaries;
 
@@ -51,6 +54,8 @@ pub(crate) struct Rewrites {
     pub fold_constants: bool,
     /// Give post-ops and casts to the library calls that can do them.
     pub absorb_into_calls: bool,
+    /// Generate kernels for matrix products of a few rows.
+    pub generate_products: bool,
 }
 
 /// Names a launch, and sorts in an order that launches can run in: the setup first, and within each part
@@ -69,14 +74,24 @@ impl Turn {
 }
 
 /// The launches, in the order that they run.
-pub(crate) fn fuse(lowered: &mut Lowered, rewrites: Rewrites) -> Vec<Group> {
+pub(crate) fn fuse(
+    lowered: &mut Lowered,
+    rewrites: Rewrites,
+    limits: &ProductLimits,
+) -> Vec<Group> {
     let facts = facts::gather(lowered, rewrites.fold_constants);
+    let limits = rewrites.generate_products.then_some(limits);
     if rewrites.absorb_into_calls {
-        epilogue::absorb(lowered, &facts);
+        let small = SmallProducts::find(lowered, &facts, limits);
+        epilogue::absorb(lowered, &facts, |id| small.contains(id));
     }
+    // One that has absorbed a cast is now another node.
+    let small = SmallProducts::find(lowered, &facts, limits);
+    let tails = small.tails(lowered);
     let estimator = Estimator::new(&lowered.symbols);
     let attempt = |cuts: &HashSet<NodeId>| {
-        let groups = group_nodes(lowered, &facts, rewrites, cuts);
+        let groups = group_nodes(lowered, &facts, rewrites, &(cuts | &tails));
+        let groups = small.merge(groups, lowered, &facts);
         let sizes = Temporaries::of(&groups, lowered, &estimator);
         (order::for_least_memory(groups, &sizes), sizes)
     };
@@ -290,12 +305,7 @@ impl Fuser<'_> {
             // The operands of post-ops come last, and are not in the signature.
             let role = call.roles.get(position);
             let spec = role.and_then(|&role| call.routine.signature().operand(role));
-            let reader = Reader {
-                follows_strides: spec.is_none_or(|spec| !spec.needs_row_major),
-                casts_from: spec
-                    .filter(|_| self.rewrites.absorb_into_calls)
-                    .map_or(&[], |spec| spec.casts_from),
-            };
+            let reader = Reader::of(spec, self.rewrites.absorb_into_calls);
             let is_intact = |id: NodeId| turn.is_before(self.facts[id].overwritten_by);
             let (read, layout) = operands::in_place(self.nodes, operand, reader, is_intact);
             self.need(read, turn);

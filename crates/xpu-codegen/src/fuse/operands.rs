@@ -6,6 +6,7 @@ use crate::index::{Extents, Index, MAX_INDEX_WEIGHT};
 use crate::layout::Layout;
 use crate::lower::node::{Nodes, Op};
 use crate::ops::Pointwise;
+use crate::routine::OperandSpec;
 use crate::size::{Size, row_major_strides};
 
 /// How far down a chain of views to look.
@@ -17,6 +18,18 @@ pub(super) struct Reader {
     pub follows_strides: bool,
     /// The types that it converts from.
     pub casts_from: &'static [DataType],
+}
+
+impl Reader {
+    /// `spec` is `None` for the operand of a post-op.
+    pub(super) fn of(spec: Option<&OperandSpec>, absorbs_casts: bool) -> Self {
+        Self {
+            follows_strides: spec.is_none_or(|spec| !spec.needs_row_major),
+            casts_from: spec
+                .filter(|_| absorbs_casts)
+                .map_or(&[], |spec| spec.casts_from),
+        }
+    }
 }
 
 /// The node that must be in memory for `operand`, and the view of it that is the operand.

@@ -10,9 +10,7 @@ use std::collections::HashMap;
 use super::schedule::ScheduledKernel;
 use super::steps::Plan;
 use crate::error::{Error, Result};
-use crate::fuse::body::Expr;
 use crate::id::{IdVec, SymbolId};
-use crate::index::Atom;
 use crate::size::Size;
 
 /// OpenCL guarantees 1,024 bytes of arguments, and each of ours has 8.
@@ -84,29 +82,7 @@ impl ScheduledKernel {
     }
 
     fn edit_sizes(&mut self, mut edit: impl FnMut(&mut Size)) {
-        self.body.extents.iter_mut().for_each(&mut edit);
-        self.ragged.iter_mut().for_each(&mut edit);
-        for value in self.body.values.iter_mut() {
-            match &mut value.expr {
-                Expr::Size(size) | Expr::IsWithin(_, size) => edit(size),
-                Expr::Load { bound, .. } => bound.iter_mut().for_each(&mut edit),
-                Expr::Literal(_) | Expr::Index(_) | Expr::Pointwise(..) | Expr::Reduce(..) => {}
-            }
-        }
-        for index in self.body.indices_mut() {
-            index.rewrite(&mut |index| {
-                edit(&mut index.offset);
-                for (atom, coefficient) in &mut index.terms {
-                    edit(coefficient);
-                    match atom {
-                        Atom::Div(_, size)
-                        | Atom::Mod(_, size)
-                        | Atom::Within(_, size)
-                        | Atom::Data { size, .. } => edit(size),
-                        Atom::Var(_) => {}
-                    }
-                }
-            });
-        }
+        self.body.edit_sizes(&mut edit);
+        self.ragged.iter_mut().for_each(edit);
     }
 }

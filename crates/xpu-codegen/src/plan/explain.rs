@@ -3,9 +3,12 @@
 use std::fmt;
 
 use super::packing::{Packing, UNLIMITED, live_peak};
+use super::products::ScheduledProducts;
 use super::schedule::ScheduledKernel;
 use super::steps::{Place, PlacedTensor, Plan, PlannedCall, Step, Work};
 use super::total;
+use crate::fuse::products::launch::Weights;
+use crate::ops::lowercase;
 use crate::routine::Arg;
 
 impl Plan {
@@ -106,6 +109,10 @@ impl Plan {
                     ),
                 )
             }
+            Work::Products(launch) => {
+                let kernel = &self.product_kernels[launch.kernel];
+                (kernel.name(launch.kernel), describe_products(kernel))
+            }
             Work::Call(call) => (
                 call.routine.signature().name.into(),
                 self.describe_call(call),
@@ -132,6 +139,35 @@ impl Plan {
     }
 }
 
+/// The input and each product's weights, such as `[1, 64] x i4[64, 32], i4[64, 32]`, and the
+/// operations before and after them.
+fn describe_products(kernel: &ScheduledProducts) -> (String, Vec<String>) {
+    let products = &kernel.products;
+    let (rows, depth) = (products.rows, products.depth);
+    let matrix = |weights: &Weights| {
+        let codes = weights
+            .quantization
+            .as_ref()
+            .map(|own| lowercase(own.code_type));
+        let dtype = codes.unwrap_or_else(|| weights.elements.dtype.to_string());
+        format!("{dtype}[{depth}, {}]", weights.columns)
+    };
+    let matrices: Vec<String> = products.weights().map(matrix).collect();
+    let mut fused: Vec<String> = products.input.kernel.body.operations().collect();
+    for part in &products.parts {
+        fused.extend(part.weights.iter().map(|_| "matmul".into()));
+        fused.extend(part.epilogue.kernel.body.operations());
+    }
+    let (matrices, groups) = (matrices.join(", "), kernel.groups());
+    (
+        format!(
+            "[{rows}, {depth}] x {matrices}, {groups} work-groups of {}",
+            kernel.group_size()
+        ),
+        fused,
+    )
+}
+
 /// The steps; the alternate form adds the body of each kernel.
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -141,10 +177,21 @@ impl fmt::Display for Plan {
             }
         }
         self.write_scratch(f)?;
+        let is_detailed = f.alternate();
         for (position, kernel) in self.kernels.entries() {
-            if f.alternate() {
+            if is_detailed {
                 writeln!(f, "\n{}:", kernel.name(position))?;
                 kernel.body.write(f, &self.symbols)?;
+            }
+        }
+        for (position, kernel) in self.product_kernels.entries().filter(|_| is_detailed) {
+            writeln!(
+                f,
+                "\n{}, before and after its products:",
+                kernel.name(position)
+            )?;
+            for stage in kernel.products.stages() {
+                stage.kernel.body.write(f, &self.symbols)?;
             }
         }
         Ok(())

@@ -6,6 +6,7 @@ mod explain;
 mod memory;
 pub(crate) mod packing;
 mod pressure;
+pub(crate) mod products;
 pub(crate) mod schedule;
 pub(crate) mod stacking;
 pub(crate) mod steps;
@@ -15,6 +16,7 @@ pub(crate) mod validate;
 use std::collections::{BTreeSet, HashMap};
 
 use memory::Placement;
+use products::ScheduledProducts;
 pub use schedule::Schedule;
 use schedule::ScheduledKernel;
 use steps::{Launch, PlacedTensor, Plan, Step, StoredTensor, Work};
@@ -49,6 +51,7 @@ impl Target {
         rewrites: Rewrites {
             fold_constants: true,
             absorb_into_calls: true,
+            generate_products: true,
         },
     };
 }
@@ -58,7 +61,11 @@ pub(crate) fn plan(graph: &Graph, target: Target) -> Result<Plan> {
     let plan = graph.read(|recording| {
         let mut lowered = lower(recording);
         tracing::trace!("lowered graph:\n{lowered}");
-        let groups = fuse(&mut lowered, target.rewrites);
+        let groups = fuse(
+            &mut lowered,
+            target.rewrites,
+            &products::limits(&target.architecture),
+        );
         assemble(recording, &lowered, groups, target)
     })?;
     arguments::check_count(&plan)?;
@@ -73,6 +80,7 @@ fn assemble(recording: &Recording, lowered: &Lowered, groups: Vec<Group>, target
         scratch,
     } = Placement::assign(lowered, &groups);
     let (mut kernels, mut positions) = (IdVec::new(), HashMap::<ScheduledKernel, KernelId>::new());
+    let (mut product_kernels, mut product_positions) = (IdVec::new(), HashMap::new());
     let mut symbols = lowered.symbols.clone();
     let (mut setup, mut steps) = (Vec::new(), Vec::new());
     for group in groups {
@@ -109,6 +117,23 @@ fn assemble(recording: &Recording, lowered: &Lowered, groups: Vec<Group>, target
                         kernel,
                         reads: reads.collect(),
                         writes: writes.collect(),
+                    }),
+                    read,
+                )
+            }
+            GroupWork::Products(products) => {
+                let read = total(sources.map(Node::bytes));
+                let kernel = *product_positions
+                    .entry(products::schedule(products, &target.architecture))
+                    .or_insert_with_key(|kernel: &ScheduledProducts| {
+                        product_kernels.push(kernel.clone())
+                    });
+                let (reads, writes) = (reads.collect(), writes.collect());
+                (
+                    Work::Products(Launch {
+                        kernel,
+                        reads,
+                        writes,
                     }),
                     read,
                 )
@@ -156,6 +181,7 @@ fn assemble(recording: &Recording, lowered: &Lowered, groups: Vec<Group>, target
         scratch,
         size_arguments: kernels.map(ScheduledKernel::size_arguments),
         kernels,
+        product_kernels,
         setup,
         steps,
     }

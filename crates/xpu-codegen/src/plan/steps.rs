@@ -6,12 +6,15 @@ use smallvec::SmallVec;
 use xpu_onednn::hardware::Quirks;
 
 use super::packing::{Lifetime, Loan, Request, Requests};
+use super::products::ScheduledProducts;
 use super::schedule::ScheduledKernel;
 use crate::dtype::DataType;
 use crate::estimate::Estimator;
 use crate::graph::constant::Constant;
 use crate::graph::node::Port;
-use crate::id::{ConstantId, FoldedId, IdVec, InputId, KernelId, NodeId, OutputId, ScratchId};
+use crate::id::{
+    ConstantId, FoldedId, IdVec, InputId, KernelId, NodeId, OutputId, ProductsId, ScratchId,
+};
 use crate::layout::Layout;
 use crate::routine::{Arguments, Routine};
 use crate::size::Size;
@@ -35,8 +38,8 @@ pub(crate) enum Place {
 /// write, followed by the kernel's [sizes](Plan::size_arguments). No write overlaps
 /// another buffer.
 #[derive(Clone, Debug)]
-pub(crate) struct Launch {
-    pub kernel: KernelId,
+pub(crate) struct Launch<K = KernelId> {
+    pub kernel: K,
     pub reads: Vec<Place>,
     pub writes: Vec<Place>,
 }
@@ -71,6 +74,7 @@ impl PlannedCall {
 #[derive(Clone, Debug)]
 pub(crate) enum Work {
     Launch(Launch),
+    Products(Launch<ProductsId>),
     Call(Box<PlannedCall>),
 }
 
@@ -110,14 +114,18 @@ impl Step {
 
     pub(crate) fn reads(&self) -> Vec<Place> {
         match &self.work {
-            Work::Launch(launch) => launch.reads.clone(),
+            Work::Launch(Launch { reads, .. }) | Work::Products(Launch { reads, .. }) => {
+                reads.clone()
+            }
             Work::Call(call) => call.reads().map(|operand| operand.place).collect(),
         }
     }
 
-    pub(crate) fn writes(&self) -> SmallVec<[Place; 2]> {
+    pub(crate) fn writes(&self) -> SmallVec<[Place; 4]> {
         match &self.work {
-            Work::Launch(launch) => launch.writes[..].into(),
+            Work::Launch(Launch { writes, .. }) | Work::Products(Launch { writes, .. }) => {
+                writes[..].into()
+            }
             Work::Call(call) => call.writes().map(|view| view.place).collect(),
         }
     }
@@ -160,6 +168,8 @@ pub(crate) struct Plan {
     pub scratch: IdVec<ScratchId, ScratchTensor>,
     /// Each distinct kernel once. Several steps may launch the same one.
     pub kernels: IdVec<KernelId, ScheduledKernel>,
+    /// The same for small matrix products.
+    pub product_kernels: IdVec<ProductsId, ScheduledProducts>,
     /// For each kernel, the sizes whose values follow its buffers in a launch.
     pub size_arguments: IdVec<KernelId, Vec<Size>>,
     /// Run once. They use no symbol, and write folded buffers only.

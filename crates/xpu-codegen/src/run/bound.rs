@@ -1,23 +1,32 @@
 //! A plan with its sizes worked out for one set of symbol values, so that a run only launches.
 
 use smallvec::SmallVec;
-use xpu_core::{Access, ArgList, AsView, Device, Grid, Kernel, Stream, View, ViewMut};
+use xpu_core::{Access, ArgList, AsView, Device, Grid, Stream, View, ViewMut};
 
 use super::library::BoundCall;
+use super::program::Kernels;
 use super::values::SymbolValues;
 use crate::emit::Addressing;
 use crate::error::Result;
 use crate::graph::node::Port;
-use crate::id::{IdVec, InputId, KernelId, OutputId};
+use crate::id::{IdVec, InputId, KernelId, OutputId, ProductsId};
 use crate::plan::packing::{Packing, Request};
-use crate::plan::steps::{Launch, Place, Plan, ScratchTensor, Step, Work};
+use crate::plan::steps::{Place, Plan, ScratchTensor, Step, Work};
 use crate::plan::validate::{validate_packing, validate_run};
 use crate::size::Size;
+
+/// One of a plan's generated kernels, of either kind.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Generated {
+    Fused(KernelId),
+    Products(ProductsId),
+}
 
 #[derive(Debug)]
 pub(super) enum BoundStep {
     Launch {
-        launch: Launch,
+        kernel: Generated,
+        reads: Vec<Place>,
         grid: Grid,
         sizes: SmallVec<[i64; 4]>,
     },
@@ -36,14 +45,24 @@ impl BoundStep {
             Work::Call(call) => {
                 return Ok(BoundCall::new(call, values, device)?.map_or(Self::Nothing, Self::Call));
             }
-            Work::Launch(launch) => launch.clone(),
+            Work::Products(launch) => {
+                let kernel = &plan.product_kernels[launch.kernel];
+                return Ok(Self::Launch {
+                    kernel: Generated::Products(launch.kernel),
+                    reads: launch.reads.clone(),
+                    grid: Grid::groups([kernel.groups(), 1, 1], [kernel.group_size(), 1, 1]),
+                    sizes: kernel.symbols().iter().map(|&id| values.0[id]).collect(),
+                });
+            }
+            Work::Launch(launch) => launch,
         };
         let kernel = &plan.kernels[launch.kernel];
         let groups = values.of(&kernel.items())?.div_ceil(kernel.items_per_group);
         let sizes = &plan.size_arguments[launch.kernel];
         let sizes = sizes.iter().map(|size| values.signed(size));
         Ok(Self::Launch {
-            launch,
+            kernel: Generated::Fused(launch.kernel),
+            reads: launch.reads.clone(),
             grid: Grid::groups([groups, 1, 1], [kernel.group_size(), 1, 1]),
             sizes: sizes.collect::<Result<_>>()?,
         })
@@ -58,7 +77,7 @@ impl BoundStep {
     pub(super) unsafe fn execute<'a>(
         &self,
         stream: &Stream,
-        kernels: &IdVec<KernelId, Kernel>,
+        kernels: &Kernels,
         read: impl Fn(Place) -> Result<View<'a, u8>>,
         written: &mut [ViewMut<'_, u8>],
     ) -> Result<()> {
@@ -66,12 +85,17 @@ impl BoundStep {
             Self::Nothing => Ok(()),
             Self::Call(call) => call.execute(stream, read, written),
             Self::Launch {
-                launch,
+                kernel,
+                reads,
                 grid,
                 sizes,
             } => {
+                let kernel = match *kernel {
+                    Generated::Fused(id) => &kernels.fused[id],
+                    Generated::Products(id) => &kernels.products[id],
+                };
                 let mut args = ArgList::new();
-                for &place in &launch.reads {
+                for &place in reads {
                     args.push_based(read(place)?, Access::Read);
                 }
                 for buffer in &*written {
@@ -83,7 +107,7 @@ impl BoundStep {
                 // SAFETY: the arguments follow the kernel's parameters. It indexes only within the
                 // tensors of the plan, checking any index that comes from data, and each element
                 // that it writes has one writer. The caller vouches for the buffers.
-                Ok(unsafe { stream.launch(&kernels[launch.kernel], *grid, &args) }?)
+                Ok(unsafe { stream.launch(kernel, *grid, &args) }?)
             }
         }
     }

@@ -88,12 +88,7 @@ impl Graph {
             }
             let plan = &explanation.plan;
             let programs = LazyPrograms::new(device, options.emitter_for(device)?);
-            let built = programs.kernels(plan, explanation.addressing)?;
-            // A kernel's own limit can be below the device's, and is known only once it is built.
-            let fits = built
-                .iter()
-                .zip(&plan.kernels)
-                .all(|(built, kernel)| kernel.group_size() <= built.max_work_group_size());
+            let fits = programs.kernels(plan, explanation.addressing)?.fit(plan);
             let tried = largest_group(&target.architecture);
             if fits || tried == 1 {
                 return Compiled::new(explanation, programs);

@@ -6,15 +6,40 @@ use xpu_core::{BuildOptions, Device, Kernel};
 
 use crate::emit::{self, Addressing, Emitter};
 use crate::error::Result;
-use crate::id::{IdVec, KernelId};
+use crate::id::{IdVec, KernelId, ProductsId};
+use crate::plan::products::ScheduledProducts;
+use crate::plan::schedule::ScheduledKernel;
 use crate::plan::steps::Plan;
+
+/// A plan's kernels, in its order.
+#[derive(Debug, Default)]
+pub(super) struct Kernels {
+    pub fused: IdVec<KernelId, Kernel>,
+    pub products: IdVec<ProductsId, Kernel>,
+}
+
+impl Kernels {
+    /// Whether each can have the work-group that it was planned with. A kernel's own limit can be
+    /// below the device's, and is known only once it is built.
+    pub(super) fn fit(&self, plan: &Plan) -> bool {
+        let planned = (plan.kernels.iter().map(ScheduledKernel::group_size)).chain(
+            plan.product_kernels
+                .iter()
+                .map(ScheduledProducts::group_size),
+        );
+        let built = self.fused.iter().chain(&self.products);
+        built
+            .zip(planned)
+            .all(|(built, size)| size <= built.max_work_group_size())
+    }
+}
 
 /// One program for each kind of [`Addressing`], built when a run first needs it.
 #[derive(Debug)]
 pub(super) struct LazyPrograms {
     pub device: Device,
     pub emitter: Emitter,
-    built: [OnceLock<IdVec<KernelId, Kernel>>; 2],
+    built: [OnceLock<Kernels>; 2],
 }
 
 impl LazyPrograms {
@@ -31,16 +56,11 @@ impl LazyPrograms {
         self.built
             .iter()
             .filter_map(OnceLock::get)
-            .filter(|kernels| !kernels.is_empty())
+            .filter(|kernels| !(kernels.fused.is_empty() && kernels.products.is_empty()))
             .count()
     }
 
-    /// The plan's kernels, in its order.
-    pub(super) fn kernels(
-        &self,
-        plan: &Plan,
-        addressing: Addressing,
-    ) -> Result<&IdVec<KernelId, Kernel>> {
+    pub(super) fn kernels(&self, plan: &Plan, addressing: Addressing) -> Result<&Kernels> {
         let built = &self.built[usize::from(addressing == Addressing::General)];
         if let Some(kernels) = built.get() {
             return Ok(kernels);
@@ -49,10 +69,12 @@ impl LazyPrograms {
         Ok(built.get_or_init(|| kernels))
     }
 
-    fn build(&self, plan: &Plan, addressing: Addressing) -> Result<IdVec<KernelId, Kernel>> {
+    fn build(&self, plan: &Plan, addressing: Addressing) -> Result<Kernels> {
         let (all, options) = (plan.kernels.ids(), BuildOptions::new().exact_division());
         let program = match self.emitter {
-            _ if plan.kernels.is_empty() => return Ok(IdVec::new()),
+            _ if plan.kernels.is_empty() && plan.product_kernels.is_empty() => {
+                return Ok(Kernels::default());
+            }
             Emitter::OpenClC => {
                 // Otherwise PoCL prints a count of warnings, about wide vectors, on standard error.
                 let options = options.flag("-w");
@@ -68,7 +90,12 @@ impl LazyPrograms {
                 }
             }
         };
-        let names = plan.kernels.entries().map(|(id, kernel)| kernel.name(id));
-        names.map(|name| Ok(program.kernel(&name)?)).collect()
+        let fused = (plan.kernels.entries()).map(|(id, own)| program.kernel(&own.name(id)));
+        let products =
+            (plan.product_kernels.entries()).map(|(id, own)| program.kernel(&own.name(id)));
+        Ok(Kernels {
+            fused: fused.collect::<Result<_, _>>()?,
+            products: products.collect::<Result<_, _>>()?,
+        })
     }
 }

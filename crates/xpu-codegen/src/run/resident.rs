@@ -3,13 +3,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use xpu_core::{AsViewMut, Buffer, Kernel, Stream, View};
+use xpu_core::{AsViewMut, Buffer, Stream, View};
 
 use super::bound::BoundStep;
+use super::program::Kernels;
 use super::values::SymbolValues;
 use crate::error::{Error, Result};
 use crate::graph::constant::{Constant, DeviceBytes, LazyConstant};
-use crate::id::{ConstantId, FoldedId, IdVec, KernelId};
+use crate::id::{ConstantId, FoldedId, IdVec};
 use crate::plan::steps::{Place, Plan, Step};
 
 /// The constants and folded buffers that runs read. Those that only the setup reads are freed.
@@ -26,11 +27,7 @@ impl Resident {
     /// # Safety
     ///
     /// `kernels` are the plan's, with an addressing that suits its fixed sizes and its weights.
-    pub(super) unsafe fn new(
-        plan: &Plan,
-        kernels: &IdVec<KernelId, Kernel>,
-        stream: &Stream,
-    ) -> Result<Self> {
+    pub(super) unsafe fn new(plan: &Plan, kernels: &Kernels, stream: &Stream) -> Result<Self> {
         let mut resident = Self {
             constants: plan.constants.map(|_| None),
             folded: plan.folded.map(|_| None),

@@ -90,6 +90,8 @@ impl Wrapper {
     /// [weight](Graph::weight), which exists only on a device.
     pub fn rust(&self, graph: &Graph) -> Result<Artifacts> {
         let mut target = Target::GPU;
+        // Those kernels are shaped for one device's cores and memory.
+        target.rewrites.generate_products = false;
         target.architecture.processor = self.schedule.processor();
         let plan = plan(graph, target)?;
         rust::generate(Script::new(&self.name, &plan)?)
@@ -123,6 +125,7 @@ impl Wrapper {
         // PyTorch's operations take no post-ops, so generated kernels do that work.
         let rewrites = Rewrites {
             absorb_into_calls: false,
+            generate_products: false,
             ..Target::GPU.rewrites
         };
         let plan = plan(

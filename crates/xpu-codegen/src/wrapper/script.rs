@@ -112,7 +112,7 @@ impl<'p> Script<'p> {
                         .push(Statement::Allocate(place, plan.folded[id].clone()));
                 }
             }
-            script.setup.push(statement(step));
+            script.setup.push(statement(step)?);
         }
 
         // Allocate everything first, so that running out of memory leaves nothing queued.
@@ -134,7 +134,7 @@ impl<'p> Script<'p> {
                     .filter(is_resident)
                     .filter(|&place| kept.insert(place)),
             );
-            script.run.push(statement(step));
+            script.run.push(statement(step)?);
         }
         Ok(script)
     }
@@ -319,9 +319,12 @@ fn largest<'a>(counts: impl Iterator<Item = &'a Size>) -> impl Iterator<Item = &
     settled.into_iter().chain(recent)
 }
 
-fn statement(step: &Step) -> Statement<'_> {
+fn statement(step: &Step) -> Result<Statement<'_>> {
     match &step.work {
-        Work::Launch(launch) => Statement::Launch(launch),
-        Work::Call(call) => Statement::Call(call),
+        Work::Launch(launch) => Ok(Statement::Launch(launch)),
+        Work::Call(call) => Ok(Statement::Call(call)),
+        Work::Products(_) => Err(Error::graph(
+            "the compiler generated a matrix product for a wrapper",
+        )),
     }
 }

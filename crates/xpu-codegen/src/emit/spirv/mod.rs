@@ -154,16 +154,15 @@ impl SpirvWriter<'_> {
                 aligned,
             } => match self.element(buffer, index, ty, aligned)? {
                 pointer if aligned => self.m.load(pointer, ty)?,
-                pointer => {
-                    let (word, zero) = (self.m.ty(ty), self.m.constant(0, Scalar::U64));
-                    self.m
-                        .call(Std::vloadn, word, &[zero, pointer], Some(ty.lanes as u32))?
-                }
+                pointer => self.load_elements(pointer, ty)?,
             },
             Inst::Get(variable) => self.m.load(self.ids[variable], ty)?,
             Inst::LoadLocal { array, index } => {
                 let pointer = self.local(array, index)?;
-                self.m.load(pointer, ty)?
+                match ty == self.function.arrays[array].0 {
+                    true => self.m.load(pointer, ty)?,
+                    false => self.load_elements(pointer, ty)?,
+                }
             }
             _ => return self.statement(id, inst, ty),
         };
@@ -180,11 +179,7 @@ impl SpirvWriter<'_> {
             } => {
                 let pointer = self.element(buffer, index, self.function.ty(value), aligned)?;
                 if !aligned {
-                    let (void, zero) = (self.m.b.type_void(), self.m.constant(0, Scalar::U64));
-                    return self
-                        .m
-                        .call(Std::vstoren, void, &[self.ids[value], zero, pointer], None)
-                        .map(drop);
+                    return self.store_elements(pointer, value);
                 }
                 (pointer, value)
             }
@@ -194,7 +189,13 @@ impl SpirvWriter<'_> {
                 array,
                 index,
                 value,
-            } => (self.local(array, index)?, value),
+            } => {
+                let pointer = self.local(array, index)?;
+                if self.function.ty(value) != self.function.arrays[array].0 {
+                    return self.store_elements(pointer, value);
+                }
+                (pointer, value)
+            }
             Inst::Barrier => {
                 let semantics =
                     MemorySemantics::SEQUENTIALLY_CONSISTENT | MemorySemantics::WORKGROUP_MEMORY;
@@ -208,6 +209,19 @@ impl SpirvWriter<'_> {
         };
         self.m
             .store(pointer, self.ids[value], self.function.ty(value))
+    }
+
+    /// A vector, through a pointer to its first element.
+    fn load_elements(&mut self, pointer: Word, ty: Type) -> SpirvResult<Word> {
+        let (word, zero) = (self.m.ty(ty), self.m.constant(0, Scalar::U64));
+        (self.m).call(Std::vloadn, word, &[zero, pointer], Some(ty.lanes as u32))
+    }
+
+    fn store_elements(&mut self, pointer: Word, value: InstId) -> SpirvResult<()> {
+        let (void, zero) = (self.m.b.type_void(), self.m.constant(0, Scalar::U64));
+        (self.m)
+            .call(Std::vstoren, void, &[self.ids[value], zero, pointer], None)
+            .map(drop)
     }
 
     /// Starts a block that runs only if `condition` holds.

@@ -3,7 +3,8 @@
 use super::{Verdict, check, tensor_in};
 use crate::dtype::DataType;
 use crate::fuse::body::{Body, Expr};
-use crate::id::Id;
+use crate::fuse::products::launch::Products;
+use crate::id::{BufferId, Id, IdVec, ProductsId};
 use crate::index::{Extents, Index, Var, VarSet};
 use crate::layout::Layout;
 use crate::plan::schedule::ScheduledKernel;
@@ -112,6 +113,13 @@ pub(super) fn check_arguments(plan: &Plan, step: &Step) -> Verdict {
             Some(kernel) => check_launch(&kernel.body, launch, step, &plan.symbols),
             None => Err(format!("launches the missing kernel {}", launch.kernel)),
         },
+        Work::Products(launch) => match plan.product_kernels.get(launch.kernel) {
+            Some(kernel) => check_products(&kernel.products, launch, step, &plan.symbols),
+            None => Err(format!(
+                "launches the missing product kernel {}",
+                launch.kernel
+            )),
+        },
         Work::Call(call) => check_call(call, step, &plan.symbols),
     }
 }
@@ -142,17 +150,51 @@ fn check_call(call: &PlannedCall, step: &Step, symbols: &Symbols) -> Verdict {
 }
 
 fn check_launch(body: &Body, launch: &Launch, step: &Step, symbols: &Symbols) -> Verdict {
+    check_buffers(&body.buffers, body.stores.len(), launch, step)?;
+    check_stores(body, step.makes.iter(), step, symbols)
+}
+
+fn check_products(
+    products: &Products<ScheduledKernel>,
+    launch: &Launch<ProductsId>,
+    step: &Step,
+    symbols: &Symbols,
+) -> Verdict {
+    check_buffers(
+        &products.buffers,
+        products.buffers.len() - products.read_count,
+        launch,
+        step,
+    )?;
+    // The epilogues store the launch's results in order, as the kernel's own check has made sure.
+    let mut results = step.makes.iter();
+    (products.parts.iter())
+        .try_for_each(|part| check_stores(&part.epilogue.kernel.body, &mut results, step, symbols))
+}
+
+fn check_buffers<K>(
+    buffers: &IdVec<BufferId, DataType>,
+    written: usize,
+    launch: &Launch<K>,
+    step: &Step,
+) -> Verdict {
     check!(
-        launch.writes.len() == body.stores.len()
-            && launch.reads.len() + launch.writes.len() == body.buffers.len(),
+        launch.writes.len() == written && launch.reads.len() + written == buffers.len(),
         "gives its kernel the wrong number of buffers"
     );
     let sources = (launch.reads.iter()).map(|&place| tensor_in(&step.needs, place));
-    for (tensor, &dtype) in sources.chain(step.makes.iter().map(Ok)).zip(&body.buffers) {
-        check_type(dtype, tensor?)?;
-    }
-    let mut stores = body.stores.iter().zip(&step.makes);
+    let mut tensors = sources.chain(step.makes.iter().map(Ok)).zip(buffers);
+    tensors.try_for_each(|(tensor, &dtype)| check_type(dtype, tensor?))
+}
+
+fn check_stores<'a>(
+    body: &Body,
+    results: impl Iterator<Item = &'a StoredTensor>,
+    step: &Step,
+    symbols: &Symbols,
+) -> Verdict {
     // An update leaves gaps. That it stays inside its tensor is checked with the loads.
+    let mut stores = body.stores.iter().zip(results);
     stores.try_for_each(|(store, tensor)| match step.updates(tensor.place) {
         true => Ok(()),
         false => check_coverage(&store.index, &body.extents, tensor, symbols),

@@ -6,6 +6,7 @@
 
 mod flow;
 mod kernels;
+mod products;
 mod ranges;
 mod sharing;
 #[cfg(test)]
@@ -34,6 +35,10 @@ pub(super) fn validate(plan: &Plan) -> Result<()> {
     for (id, kernel) in plan.kernels.entries() {
         kernels::check_kernel(kernel, &plan.symbols)
             .map_err(|fault| invalid(format!("kernel {id} {fault}")))?;
+    }
+    for (id, kernel) in plan.product_kernels.entries() {
+        products::check_kernel(kernel, &plan.symbols)
+            .map_err(|fault| invalid(format!("product kernel {id} {fault}")))?;
     }
     let mut memory = flow::Memory::new(plan);
     let no_symbols = IdVec::new();

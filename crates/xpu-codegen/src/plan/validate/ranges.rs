@@ -2,9 +2,11 @@
 
 use super::{Verdict, check, tensor_in};
 use crate::fuse::body::{Body, Expr};
-use crate::id::{Id, IdVec, SymbolId};
-use crate::index::{Atom, Index, Var};
+use crate::fuse::products::launch::Products;
+use crate::id::{BufferId, IdVec, SymbolId};
+use crate::index::{Atom, Extents, Index, Var};
 use crate::layout::Layout;
+use crate::plan::schedule::ScheduledKernel;
 use crate::plan::steps::{Launch, Plan, Step, StoredTensor, Work};
 use crate::size::Size;
 use crate::symbols::Symbols;
@@ -49,12 +51,27 @@ pub(super) fn check_step(plan: &Plan, step: &Step, symbols: &IdVec<SymbolId, i64
     };
     match &step.work {
         Work::Launch(launch) => {
-            sizes.check_accesses(&plan.kernels[launch.kernel].body, launch, step)
+            let tensors = tensors_of(launch, step)?;
+            let tensor = |buffer: BufferId| Some(tensors[buffer]);
+            sizes.check_accesses(&plan.kernels[launch.kernel].body, tensor, step)
+        }
+        Work::Products(launch) => {
+            let products = &plan.product_kernels[launch.kernel].products;
+            sizes.check_products(products, &tensors_of(launch, step)?, step)
         }
         Work::Call(call) => call.reads().try_for_each(|view| {
             sizes.check_view(&view.layout, tensor_in(&step.needs, view.place)?)
         }),
     }
+}
+
+/// The tensor in each of a launch's buffers.
+fn tensors_of<'a, K>(
+    launch: &Launch<K>,
+    step: &'a Step,
+) -> Verdict<IdVec<BufferId, &'a StoredTensor>> {
+    let sources = (launch.reads.iter()).map(|&place| tensor_in(&step.needs, place));
+    sources.chain(step.makes.iter().map(Ok)).collect()
 }
 
 /// Gives sizes their values in one run.
@@ -78,7 +95,37 @@ impl Evaluator<'_> {
         (sizes.into_iter()).try_fold(false, |any, size| Ok(any || self.value(size)? == 0))
     }
 
-    fn check_accesses(&self, body: &Body, launch: &Launch, step: &Step) -> Verdict {
+    fn check_products(
+        &self,
+        products: &Products<ScheduledKernel>,
+        tensors: &IdVec<BufferId, &StoredTensor>,
+        step: &Step,
+    ) -> Verdict {
+        for stage in products.stages() {
+            let tensor = |buffer: BufferId| stage.buffers[buffer].map(|own| tensors[own]);
+            self.check_accesses(&stage.kernel.body, tensor, step)?;
+        }
+        for part in &products.parts {
+            for column in &part.units.columns {
+                let columns = self.interval(&column.index, &part.units.extents)?;
+                for matrix in part.weights[column.weights].matrices() {
+                    let reach = Interval::at(matrix.offset as i128)
+                        .add_scaled(columns, matrix.stride as i128)
+                        .add_scaled(Interval::below(matrix.length as i128), 1);
+                    self.check_inside(reach, tensors[matrix.buffer])?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// `tensor` gives what each of the body's buffers holds, or `None` if it is not in memory.
+    fn check_accesses<'t>(
+        &self,
+        body: &Body,
+        tensor: impl Fn(BufferId) -> Option<&'t StoredTensor>,
+        step: &Step,
+    ) -> Verdict {
         let is_empty = |vars: &[Var]| self.any_is_zero(vars.iter().map(|&var| &body.extents[var]));
         if is_empty(&body.outer)? {
             return Ok(());
@@ -97,16 +144,21 @@ impl Evaluator<'_> {
             if skipped.as_ref().is_some_and(|varies| varies[id]) {
                 continue;
             }
-            let tensor = tensor_in(&step.needs, launch.reads[buffer.position()])?;
+            let Some(tensor) = tensor(*buffer) else {
+                continue;
+            };
             let reach = match bound.as_ref().map(|bound| self.value(bound)).transpose()? {
                 // The kernel itself compares the index with the bound.
                 Some(0) => continue,
                 Some(bound @ 1..) => Interval::below(bound),
-                Some(..0) | None => self.interval(index, body)?,
+                Some(..0) | None => self.interval(index, &body.extents)?,
             };
             self.check_inside(reach, tensor)?;
         }
-        for (store, tensor) in body.stores.iter().zip(&step.makes) {
+        for store in &body.stores {
+            let Some(tensor) = tensor(store.buffer) else {
+                continue;
+            };
             let mut axes = Vec::new();
             store.index.visit(&mut |atom| {
                 if let Atom::Data { size, .. } = atom {
@@ -117,7 +169,7 @@ impl Evaluator<'_> {
             let stores_nothing =
                 self.any_is_zero(&axes)? || (skipped.is_some() && body.uses_inner(&store.index));
             if step.updates(tensor.place) && !stores_nothing {
-                self.check_inside(self.interval(&store.index, body)?, tensor)?;
+                self.check_inside(self.interval(&store.index, &body.extents)?, tensor)?;
             }
         }
         Ok(())
@@ -144,24 +196,24 @@ impl Evaluator<'_> {
         Ok(())
     }
 
-    fn interval(&self, index: &Index, body: &Body) -> Verdict<Interval> {
+    fn interval(&self, index: &Index, extents: &Extents) -> Verdict<Interval> {
         let mut sum = Interval::at(self.value(&index.offset)?);
         for (atom, coefficient) in &index.terms {
-            sum = sum.add_scaled(self.atom(atom, body)?, self.value(coefficient)?);
+            sum = sum.add_scaled(self.atom(atom, extents)?, self.value(coefficient)?);
         }
         Ok(sum)
     }
 
-    fn atom(&self, atom: &Atom, body: &Body) -> Verdict<Interval> {
+    fn atom(&self, atom: &Atom, extents: &Extents) -> Verdict<Interval> {
         // Kernels divide by 1 in place of 0.
         let divisor = |size: &Size| self.value(size).map(|size| size.max(1));
         Ok(match atom {
-            Atom::Var(var) => Interval::below(self.value(&body.extents[*var])?),
+            Atom::Var(var) => Interval::below(self.value(&extents[*var])?),
             Atom::Within(_, size) | Atom::Data { size, .. } => Interval::below(self.value(size)?),
             Atom::Mod(_, size) => Interval::below(divisor(size)?),
             Atom::Div(index, size) => {
                 let (Interval { low, high }, divisor) =
-                    (self.interval(index, body)?, divisor(size)?);
+                    (self.interval(index, extents)?, divisor(size)?);
                 // Kernels divide without a sign, so a negative index would give a huge quotient.
                 check!(
                     low >= 0,

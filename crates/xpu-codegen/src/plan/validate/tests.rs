@@ -79,6 +79,7 @@ fn move_result(plan: &mut Plan, step: usize, to: Place) {
         let tensors = step.needs.iter_mut().chain(&mut step.makes);
         let mut places: Vec<&mut Place> = tensors.map(|tensor| &mut tensor.place).collect();
         match &mut step.work {
+            Work::Products(_) => panic!("the plan has no small product"),
             Work::Launch(launch) => {
                 places.extend(launch.reads.iter_mut().chain(&mut launch.writes))
             }

@@ -1,0 +1,289 @@
+//! Decides how a launch of small matrix products is spread over work-items.
+
+use xpu_onednn::hardware::{Architecture, Processor};
+
+use super::schedule::{ScheduledKernel, largest_group};
+use crate::fuse::body::Body;
+use crate::fuse::products::launch::{Part, Products, Stage};
+use crate::fuse::products::small::{ProductLimits, SLICE, VECTOR_BYTES};
+use crate::id::{ProductsId, SymbolId};
+
+/// The terms that one lane may add up in a row, within the library's bound for a dot product.
+const MAX_CHAIN: usize = 512;
+/// The most vectors of a row that a work-item keeps while it finds the statistics of a norm.
+const MAX_RESIDENT: usize = 4;
+
+fn tune(name: &str, default: usize) -> usize {
+    std::env::var(name)
+        .ok()
+        .and_then(|text| text.parse().ok())
+        .unwrap_or(default)
+}
+
+pub(super) fn limits(architecture: &Architecture) -> ProductLimits {
+    match architecture.processor {
+        // With more rows the library's matrix instructions win.
+        Processor::Gpu => ProductLimits {
+            max_rows: tune("T_ROWS", 4),
+            max_input: usize::MAX,
+            max_words: MAX_CHAIN * largest_group(architecture) / 8,
+        },
+        // The input is kept in local memory, with a sum for every word and room for the results.
+        Processor::Cpu => ProductLimits {
+            max_rows: tune("T_ROWS", 8),
+            max_input: architecture.local_memory as usize / 6,
+            max_words: MAX_CHAIN * architecture.cpu_lanes,
+        },
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct ScheduledProducts {
+    pub products: Products<ScheduledKernel>,
+    pub spread: Spread,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Spread {
+    Teams(Teams),
+    Alone(Alone),
+}
+
+/// For a GPU: the work-items of a *team* each take a slice of the depth. They keep that slice of the
+/// input in registers, and walk through the team's columns a *tile* at a time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Teams {
+    pub group_size: usize,
+    pub team: usize,
+    /// The teams of a group. Work-items that are left over only help with the input.
+    pub teams: usize,
+    /// The elements in a slice.
+    pub slice: usize,
+    /// The columns of one team, a power of two.
+    pub columns: usize,
+    /// About how many vectors of weights a work-item loads for a tile.
+    pub loads: usize,
+    /// Whether it loads the next tile before it works on the current one.
+    pub prefetches: bool,
+    pub sub_group: Option<usize>,
+}
+
+/// For a CPU: a group is one work-item, whose vectors run along the depth.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Alone {
+    pub lanes: usize,
+    /// The columns of one group, a multiple of every [block](Self::block).
+    pub columns: usize,
+    /// The columns that share each load of the input.
+    pub tile: usize,
+}
+
+impl Teams {
+    /// The words in one load of a part's weights, and the loads in a slice.
+    pub(crate) fn vectors<K>(&self, part: &Part<K>) -> (usize, usize) {
+        let words = self.slice / part.per_word();
+        let lanes = words.min(VECTOR_BYTES / 4);
+        (lanes, words / lanes)
+    }
+
+    pub(crate) fn tile_columns<K>(&self, part: &Part<K>) -> usize {
+        let (_, vectors) = self.vectors(part);
+        (self.loads / vectors)
+            .max(part.units.columns.len())
+            .min(self.columns)
+    }
+}
+
+impl Alone {
+    pub(crate) fn tile_units<K>(&self, part: &Part<K>) -> usize {
+        (self.tile / part.units.columns.len()).max(1)
+    }
+
+    /// The units whose sums are gathered for the epilogue, so that it can work on whole vectors.
+    pub(crate) fn block(&self, part: &Part<ScheduledKernel>) -> usize {
+        self.tile_units(part).max(part.epilogue.kernel.lanes)
+    }
+}
+
+impl ScheduledProducts {
+    pub(crate) fn group_size(&self) -> usize {
+        match self.spread {
+            Spread::Teams(teams) => teams.group_size,
+            Spread::Alone(_) => 1,
+        }
+    }
+
+    pub(crate) fn units_per_group<K>(&self, part: &Part<K>) -> usize {
+        let columns = match self.spread {
+            Spread::Teams(teams) => teams.teams * teams.columns,
+            Spread::Alone(alone) => alone.columns,
+        };
+        columns / part.units.columns.len()
+    }
+
+    /// The work-groups of one part. Those of all parts follow each other in the launch.
+    pub(crate) fn groups_of<K>(&self, part: &Part<K>) -> usize {
+        part.units.count().div_ceil(self.units_per_group(part))
+    }
+
+    pub(crate) fn groups(&self) -> usize {
+        self.products
+            .parts
+            .iter()
+            .map(|part| self.groups_of(part))
+            .sum()
+    }
+
+    /// The symbols whose values follow its buffers in a launch, in ascending order.
+    pub(crate) fn symbols(&self) -> Vec<SymbolId> {
+        let mut symbols: Vec<_> = self
+            .products
+            .stages()
+            .flat_map(|stage| stage.kernel.symbols())
+            .collect();
+        symbols.sort_unstable();
+        symbols.dedup();
+        symbols
+    }
+
+    /// An identifier for the kernel with this id in a plan, which shows its shape in a profile.
+    pub(crate) fn name(&self, id: ProductsId) -> String {
+        let Products { rows, depth, .. } = self.products;
+        format!("p{id}_matmul_{rows}x{depth}x{}", columns_of(&self.products))
+    }
+}
+
+/// The columns that the launch computes.
+pub(super) fn columns_of<K>(products: &Products<K>) -> usize {
+    let columns = |part: &Part<K>| part.units.count() * part.units.columns.len();
+    products.parts.iter().map(columns).sum()
+}
+
+pub(super) fn schedule(products: Products, architecture: &Architecture) -> ScheduledProducts {
+    let spread = match architecture.processor {
+        Processor::Gpu => Spread::Teams(teams(&products, architecture)),
+        Processor::Cpu => Spread::Alone(alone(&products, architecture)),
+    };
+    let (input_lanes, epilogue_lanes, team) = match spread {
+        Spread::Teams(teams) => {
+            let loaded = |part| teams.vectors(part).0 * part.per_word();
+            let widest = products
+                .input
+                .kernel
+                .buffers
+                .iter()
+                .map(|dtype| dtype.size_in_bytes());
+            let lanes = architecture.gpu_vector_bytes / widest.fold(2, usize::max);
+            (
+                products.parts.iter().map(loaded).fold(lanes, usize::min),
+                1,
+                teams.group_size,
+            )
+        }
+        Spread::Alone(alone) => (alone.lanes, alone.lanes, 1),
+    };
+    let Stage {
+        kernel: body,
+        buffers,
+    } = products.input;
+    let last = body.inner.last().or(body.outer.last());
+    let lanes = last.map_or(1, |&var| body.extents[var].power_of_two_factor(input_lanes));
+    let mut kernel = stage_kernel(body, lanes, architecture);
+    kernel.team = team;
+    let vectors = (products.depth / lanes).div_ceil(team);
+    kernel.resident = (vectors <= MAX_RESIDENT).then_some(vectors);
+    let part = |Part {
+                    weights,
+                    epilogue,
+                    units,
+                }: Part| {
+        let last = epilogue.kernel.outer.last();
+        let lanes = last.map_or(1, |&var| {
+            units.extents[var].power_of_two_factor(epilogue_lanes)
+        });
+        let kernel = stage_kernel(epilogue.kernel, lanes, architecture);
+        Part {
+            weights,
+            epilogue: Stage {
+                kernel,
+                buffers: epilogue.buffers,
+            },
+            units,
+        }
+    };
+    let products = Products {
+        rows: products.rows,
+        depth: products.depth,
+        input: Stage { kernel, buffers },
+        parts: products.parts.into_iter().map(part).collect(),
+        buffers: products.buffers,
+        read_count: products.read_count,
+    };
+    ScheduledProducts { products, spread }
+}
+
+/// A stage whose vectors run along its fastest variable.
+fn stage_kernel(body: Body, lanes: usize, architecture: &Architecture) -> ScheduledKernel {
+    ScheduledKernel {
+        vector: (body.inner.last().or(body.outer.last()).copied()).filter(|_| lanes > 1),
+        body,
+        lanes,
+        ragged: None,
+        items_per_group: 1,
+        team: 1,
+        items_adjacent: false,
+        resident: None,
+        sub_group: None,
+        processor: architecture.processor,
+    }
+}
+
+fn teams(products: &Products, architecture: &Architecture) -> Teams {
+    // A work-item holds its slice of every row, so more rows get shorter slices.
+    let slice = (SLICE / products.rows.next_power_of_two()).max(8);
+    let slices = products.depth / slice;
+    let group_size = largest_group(architecture).min(tune("T_GROUP", 128));
+    let team = slices.div_ceil(slices.div_ceil(group_size));
+    let teams = (group_size / team).min(8);
+    // More columns for each team spread the cost of the input, but there must be groups enough.
+    let wanted_groups = architecture.cores * tune("T_ITEMS", 768) / group_size;
+    let room = architecture.light_local_memory as usize / (4 * products.rows * group_size);
+    let widest_unit = products
+        .parts
+        .iter()
+        .map(|part| part.units.columns.len())
+        .fold(1, usize::max);
+    let columns = (columns_of(products) / (teams * wanted_groups))
+        .min(room)
+        .min(tune("T_MAXCOL", 16));
+    Teams {
+        group_size,
+        team,
+        teams,
+        slice,
+        columns: 1 << columns.max(widest_unit).max(tune("T_MINCOL", 2)).ilog2(),
+        loads: tune("T_LOADS", 4),
+        prefetches: architecture.spare_registers && tune("T_PREFETCH", 1) == 1,
+        sub_group: (architecture.xe_thread.map(|thread| thread.lanes)).filter(|&lanes| lanes == 16),
+    }
+}
+
+fn alone(products: &Products, architecture: &Architecture) -> Alone {
+    let lanes = architecture.cpu_lanes;
+    let widest_unit = products
+        .parts
+        .iter()
+        .map(|part| part.units.columns.len())
+        .fold(1, usize::max);
+    // Each group computes the input again, so there are only enough to even out the cores' work.
+    let columns = columns_of(products).div_ceil(tune("T_GROUPS", 4) * architecture.cores);
+    Alone {
+        lanes,
+        columns: columns.next_multiple_of(lanes * widest_unit),
+        tile: if products.rows <= 2 {
+            tune("T_TILE", 4)
+        } else {
+            2
+        },
+    }
+}
