@@ -59,10 +59,12 @@ pub use runtime::memory::Memory;
 pub use runtime::stream::Stream;
 pub use runtime::verbose::{set_verbose, set_verbose_topics};
 
+pub use primitives::argsort::{Argsort, ArgsortBuilder};
 pub use primitives::attention::{Attention, AttentionBuilder, Causal};
 pub use primitives::binary::{Binary, BinaryBuilder, Select, SelectBuilder};
 pub use primitives::concat::{Concat, ConcatBuilder};
 pub use primitives::convolution::{Convolution, ConvolutionBuilder};
+pub use primitives::cumsum::{Cumsum, CumsumBuilder};
 pub use primitives::eltwise::{Eltwise, EltwiseBuilder};
 pub use primitives::matmul::{Matmul, MatmulBuilder};
 pub use primitives::norm::{LayerNorm, LayerNormBuilder, RmsNorm, RmsNormBuilder};

@@ -9,6 +9,7 @@ mod extremes;
 mod kernels;
 mod large;
 mod memory;
+mod order;
 mod pointwise;
 mod pooling;
 mod process;
@@ -39,6 +40,7 @@ fn main() -> ExitCode {
         kernels::cases(),
         large::cases(),
         memory::cases(),
+        order::cases(),
         pointwise::cases(),
         pooling::cases(),
         process::cases(),

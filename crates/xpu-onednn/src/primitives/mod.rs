@@ -1,9 +1,13 @@
 //! The public primitives, one to a folder, each with its builder, checks and implementations.
 
+mod lines;
+
+pub(crate) mod argsort;
 pub(crate) mod attention;
 pub(crate) mod binary;
 pub(crate) mod concat;
 pub(crate) mod convolution;
+pub(crate) mod cumsum;
 pub(crate) mod eltwise;
 pub(crate) mod matmul;
 pub(crate) mod norm;
