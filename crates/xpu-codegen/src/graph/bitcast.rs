@@ -1,10 +1,10 @@
 //! Reads the bytes of a tensor as another type.
 
+use super::dim::Dim;
+use super::node::GraphOp;
+use super::tensor::{Tensor, product};
 use crate::dtype::DataType;
 use crate::error::ensure;
-use crate::graph::dim::Dim;
-use crate::graph::node::GraphOp;
-use crate::graph::tensor::{Tensor, product};
 use crate::ops::{Pointwise, Unary};
 use crate::size::Size;
 

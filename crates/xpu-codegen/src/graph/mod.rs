@@ -1,13 +1,18 @@
 //! The first stage: records tensor arithmetic, checking shapes and types as it is written.
 
+mod bitcast;
 mod builder;
 mod calls;
 pub(crate) mod constant;
 mod dim;
+mod indexing;
 pub(crate) mod node;
+mod order;
+mod padding;
 mod pointwise;
 mod products;
 mod quantized;
+mod random;
 mod recorder;
 mod reduce;
 mod specialize;

@@ -1,8 +1,5 @@
 //! Operations on one element of each operand.
 
-#[path = "bitcast.rs"]
-mod bitcast;
-
 use std::ops;
 
 use super::node::GraphOp;

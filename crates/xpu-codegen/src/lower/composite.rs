@@ -89,7 +89,7 @@ impl NodeBuilder {
         self.binary(Binary::Div, sum, count)
     }
 
-    fn compare(&mut self, op: Compare, a: NodeId, b: NodeId, shape: &Sizes) -> NodeId {
+    pub(super) fn compare(&mut self, op: Compare, a: NodeId, b: NodeId, shape: &Sizes) -> NodeId {
         self.pointwise(Pointwise::Compare(op), &[a, b], DataType::Bool, shape)
     }
 

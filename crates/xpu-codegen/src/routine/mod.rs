@@ -3,9 +3,11 @@
 //! Each routine has a file here, with its [`Signature`] and its [`Definition`]. The other stages
 //! read those, and never ask which routine they have.
 
+mod argsort;
 mod arguments;
 mod attention;
 mod conv;
+mod cumsum;
 mod matmul;
 mod onednn;
 mod quantized;
@@ -16,9 +18,11 @@ pub(crate) mod tests;
 
 use std::fmt;
 
+pub(crate) use argsort::Argsort;
 pub(crate) use arguments::{Arguments, PostOp};
 pub(crate) use attention::{Attention, CachedAttention};
 pub(crate) use conv::Conv;
+pub(crate) use cumsum::Cumsum;
 pub(crate) use matmul::Matmul;
 pub(crate) use onednn::{Executable, library_type};
 pub(crate) use quantized::QuantizedMatmul;
@@ -68,6 +72,8 @@ routines! {
     Conv: Conv,
     Attention: Attention,
     CachedAttention: CachedAttention,
+    Argsort: Argsort,
+    Cumsum: Cumsum,
     #[cfg(test)]
     MixedMatmul: tests::MixedMatmul,
     #[cfg(test)]
