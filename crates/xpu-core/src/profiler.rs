@@ -49,7 +49,7 @@ pub(crate) struct Label {
 }
 
 impl Span {
-    /// The kernel's name, or `copy`, `upload`, `download` or `fill`.
+    /// The kernel's name or [label](crate::Kernel::labelled), or `copy`, `upload`, `download` or `fill`.
     pub fn name(&self) -> &str {
         &self.label.name
     }

@@ -17,6 +17,12 @@ pub(crate) trait Executable: fmt::Debug + Send + Sync {
         operands: &[(Arg, Memory<'_>)],
         results: &mut [Memory<'_>],
     ) -> Result<()>;
+
+    /// How many kernels that launches, if each operand starts at a multiple of so many bytes.
+    fn launch_count(&self, _alignment_of: &dyn Fn(Arg) -> usize) -> Result<usize> {
+        let message = "a routine does not count its launches";
+        Err(Error::new(ErrorKind::Unsupported, message))
+    }
 }
 
 /// The usual case: one primitive reads every operand, and writes the only result.
@@ -37,6 +43,10 @@ impl Executable for Primitive {
             args = args.input(*role, memory);
         }
         Ok(self.execute(stream, args.dst(result))?)
+    }
+
+    fn launch_count(&self, alignment_of: &dyn Fn(Arg) -> usize) -> Result<usize> {
+        Ok(self.launch_count_with(alignment_of)?)
     }
 }
 

@@ -170,4 +170,8 @@ impl Executable for OnCodes {
         let args = results.iter_mut().fold(args, Args::dst);
         Ok(self.matmul.execute(stream, args)?)
     }
+
+    fn launch_count(&self, alignment_of: &dyn Fn(Arg) -> usize) -> Result<usize> {
+        Ok(xpu_onednn::Primitive::from(self.matmul.clone()).launch_count_with(alignment_of)?)
+    }
 }

@@ -256,9 +256,25 @@ impl Compiled {
         self.0.programs.emitter
     }
 
-    /// The kernels, what each fused, and the bytes that each moves.
+    /// The kernels, what each fused, and the bytes that each moves. If the graph has no symbols, it
+    /// also has the [driver's launches](Explanation::driver_launch_count).
     pub fn explain(&self) -> Explanation {
-        self.0.explanation.clone()
+        self.explain_with(&[])
+            .unwrap_or_else(|_| self.0.explanation.clone())
+    }
+
+    /// The same, with the [driver's launches](Explanation::driver_launch_count) in a run whose symbols
+    /// have these values. It builds the library's kernels for those sizes, as such a run would.
+    ///
+    /// # Errors
+    ///
+    /// A symbol is missing or unknown, the values break a condition of the graph, or a build fails.
+    pub fn explain_with(&self, symbols: &[(&str, usize)]) -> Result<Explanation> {
+        let inputs = (symbols.iter()).fold(Inputs::new(), |inputs, &(name, value)| {
+            inputs.symbol(name, value)
+        });
+        let bound = self.bind(&inputs.symbol_values(&self.0.names)?, true)?;
+        self.0.explanation.with_driver_launches(&bound)
     }
 
     /// The generated kernels and library calls of one run.

@@ -3,10 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::bound::{Bound, BoundStep};
 use crate::emit::{self, Addressing};
 use crate::error::Result;
 use crate::graph::Graph;
-use crate::plan::steps::Plan;
+use crate::plan::steps::{Plan, Work};
 use crate::plan::{Target, plan};
 use crate::size::Size;
 
@@ -28,6 +29,8 @@ use crate::size::Size;
 pub struct Explanation {
     pub(super) plan: Arc<Plan>,
     pub(super) addressing: Addressing,
+    /// The kernels that each step launches, if the device and the symbols' values are known.
+    driver_launches: Option<Arc<[usize]>>,
 }
 
 impl Graph {
@@ -56,7 +59,21 @@ impl Explanation {
         Self {
             plan: Arc::new(plan),
             addressing,
+            driver_launches: None,
         }
+    }
+
+    /// The same, with the launches of a run that has `bound`'s sizes.
+    pub(super) fn with_driver_launches(&self, bound: &Bound) -> Result<Self> {
+        let counts = bound.steps.iter().map(|step| match step {
+            BoundStep::Launch { grid, .. } => Ok(usize::from(!grid.is_empty())),
+            BoundStep::Call(call) => call.launch_count(),
+            BoundStep::Nothing => Ok(0),
+        });
+        Ok(Self {
+            driver_launches: Some(counts.collect::<Result<_>>()?),
+            ..self.clone()
+        })
     }
 
     /// The generated kernels and library calls of one run.
@@ -64,9 +81,20 @@ impl Explanation {
         self.plan.steps.len()
     }
 
+    /// The kernels that one run has the driver launch. A library call may be several, such as an
+    /// attention and the merge of its parts, and a step without elements is none.
+    ///
+    /// It depends on the device and the sizes. So it is `None` unless this came from
+    /// [`Compiled::explain_with`](crate::Compiled::explain_with), or from
+    /// [`Compiled::explain`](crate::Compiled::explain) for a graph without symbols. It assumes that
+    /// inputs start at multiples of 64 bytes, as whole buffers do: a library call may copy others.
+    pub fn driver_launch_count(&self) -> Option<usize> {
+        (self.driver_launches.as_ref()).map(|counts| counts.iter().sum())
+    }
+
     /// The distinct generated kernels, those that fold constants included.
     pub fn generated_kernel_count(&self) -> usize {
-        self.plan.kernels.len()
+        self.plan.kernels.len() + self.plan.product_kernels.len()
     }
 
     /// The generated kernels as one OpenCL C program.
@@ -88,7 +116,18 @@ impl Explanation {
 
 impl fmt::Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(&self.plan, f)
+        fmt::Display::fmt(&self.plan, f)?;
+        let Some(counts) = &self.driver_launches else {
+            return Ok(());
+        };
+        writeln!(f, "driver launches: {}", counts.iter().sum::<usize>())?;
+        for (number, (step, count)) in self.plan.steps.iter().zip(&**counts).enumerate() {
+            if let Work::Call(call) = &step.work {
+                let name = call.routine.signature().name;
+                writeln!(f, "    {count} for launch {number}: {name}")?;
+            }
+        }
+        Ok(())
     }
 }
 

@@ -6,6 +6,7 @@ use xpu_onednn::{Engine, Memory, MemoryDesc};
 
 use super::values::SymbolValues;
 use crate::error::Result;
+use crate::plan::packing::ALIGNMENT;
 use crate::plan::steps::{Place, PlacedTensor, PlannedCall};
 use crate::routine::{Arg, Executable, library_type};
 
@@ -70,6 +71,15 @@ impl BoundCall {
         }))
     }
 
+    /// How many kernels it launches, if the graph's inputs and weights are whole buffers.
+    pub(super) fn launch_count(&self) -> Result<usize> {
+        self.executable.launch_count(&|role| {
+            let operand = self.operands.iter().find(|operand| operand.role == role);
+            let offset = operand.map_or(0, |operand| operand.byte_offset);
+            1 << (offset | ALIGNMENT as usize).trailing_zeros()
+        })
+    }
+
     /// `written` has a buffer for each result.
     pub(super) fn execute<'a>(
         &self,
@@ -77,7 +87,7 @@ impl BoundCall {
         read: impl Fn(Place) -> Result<View<'a, u8>>,
         written: &mut [ViewMut<'_, u8>],
     ) -> Result<()> {
-        let mut operands: SmallVec<[(Arg, Memory<'_>); 4]> = SmallVec::new();
+        let mut operands: SmallVec<[(Arg, Memory<'_>); 6]> = SmallVec::new();
         for operand in &self.operands {
             let bytes = read(operand.place)?.slice(operand.byte_offset..)?;
             operands.push((operand.role, Memory::from_view(&operand.desc, bytes)?));

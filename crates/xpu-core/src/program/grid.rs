@@ -54,6 +54,14 @@ impl Grid {
         Self(Form::Groups { counts, size })
     }
 
+    /// Whether it has no work-items, so that a launch over it never reaches the driver.
+    pub fn is_empty(self) -> bool {
+        match self.0 {
+            Form::AtLeast(items) => items == 0,
+            Form::Exact(counts) | Form::Groups { counts, .. } => counts.contains(&0),
+        }
+    }
+
     /// `None` for an empty grid.
     #[inline]
     pub(crate) fn shape(self, kernel: &Kernel) -> Result<Option<Shape>> {

@@ -24,12 +24,16 @@ use crate::sync::{Deferred, lock};
 /// # Ok::<(), xpu_core::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Kernel(Arc<Shared>);
+pub struct Kernel {
+    shared: Arc<Shared>,
+    /// What profiles call its launches.
+    label: Arc<str>,
+}
 
 const RAW_ADDRESS: Parameter = Parameter::Value(Some(size_of::<usize>()));
 
 struct Shared {
-    name: Arc<str>,
+    name: Box<str>,
     signature: Signature,
     instance: Arc<Mutex<Instance>>,
     program: Arc<dyn backend::Program>,
@@ -78,7 +82,7 @@ impl Kernel {
                 _ => declared,
             };
         }
-        Ok(Self(Arc::new(Shared {
+        let shared = Arc::new(Shared {
             name: name.into(),
             signature,
             instance: Arc::new(Mutex::new(Instance {
@@ -89,49 +93,74 @@ impl Kernel {
             dump,
             wide,
             device: device.clone(),
-        })))
+        });
+        Ok(Self {
+            shared,
+            label: name.into(),
+        })
     }
 
     /// The name in the source.
     pub fn name(&self) -> &str {
-        &self.0.name
+        &self.shared.name
+    }
+
+    /// The same kernel, whose launches a [profile](crate::Stream::profile) lists under `label`. It
+    /// tells apart the uses of a kernel that serves several purposes or shapes.
+    ///
+    /// ```
+    /// let device = xpu_core::Device::current()?;
+    /// let kernel = device.compile("kernel void idle() {}")?.kernel("idle")?.labelled("warm-up");
+    /// let stream = device.dedicated_stream(xpu_core::Priority::Normal)?;
+    /// stream.set_profiling(true);
+    /// // SAFETY: the kernel does nothing.
+    /// unsafe { stream.launch(&kernel, xpu_core::Grid::groups([1; 3], [1; 3]), ())? };
+    /// assert_eq!((kernel.name(), stream.profile()?[0].name()), ("idle", "warm-up"));
+    /// # Ok::<(), xpu_core::Error>(())
+    /// ```
+    #[must_use]
+    pub fn labelled(&self, label: &str) -> Self {
+        Self {
+            shared: self.shared.clone(),
+            label: label.into(),
+        }
     }
 
     /// The device that the kernel was built for.
     pub fn device(&self) -> &Device {
-        &self.0.device
+        &self.shared.device
     }
 
     /// The number of parameters.
     pub fn arg_count(&self) -> usize {
-        self.0.signature.parameters.len()
+        self.shared.signature.parameters.len()
     }
 
     /// The most work-items in a work-group of this kernel, which may be below the device's limit.
     pub fn max_work_group_size(&self) -> usize {
-        self.0.signature.max_group_size
+        self.shared.signature.max_group_size
     }
 
     /// The size that `reqd_work_group_size` fixes.
     pub fn required_work_group_size(&self) -> Option<[usize; 3]> {
-        self.0.signature.required_group
+        self.shared.signature.required_group
     }
 
     /// The bytes of registers that the compiler had to keep in memory, for each hardware thread.
     /// Anything but 0 makes a kernel slow. Only Intel's drivers tell.
     pub fn spill_memory(&self) -> Option<u64> {
-        self.0.signature.footprint.spill
+        self.shared.signature.footprint.spill
     }
 
     /// The bytes of private variables that live in memory rather than registers, such as arrays
     /// with a computed index. Intel's GPU driver counts a hardware thread's, others a work-item's.
     pub fn private_memory(&self) -> Option<u64> {
-        self.0.signature.footprint.private
+        self.shared.signature.footprint.private
     }
 
     /// The bytes of the kernel's own `local` variables, without its [`Local`](crate::Local) arguments.
     pub fn local_memory(&self) -> Option<u64> {
-        self.0.signature.footprint.local
+        self.shared.signature.footprint.local
     }
 
     /// The form of this kernel to launch, given whether a buffer needs wide offsets. A raw address
@@ -143,34 +172,39 @@ impl Kernel {
         is_far: impl FnOnce() -> bool,
     ) -> Result<&Self> {
         let has_raw_address = || {
-            let mut pairs = self.0.signature.parameters.iter().zip(arguments.iter());
+            let mut pairs = self
+                .shared
+                .signature
+                .parameters
+                .iter()
+                .zip(arguments.iter());
             pairs.any(|pair| matches!(pair, (Parameter::MemoryOrRaw, Argument::Value(_))))
         };
-        match &self.0.wide {
+        match &self.shared.wide {
             Some(wide) if is_far() || has_raw_address() => wide.get(),
             _ => Ok(self),
         }
     }
 
-    pub(crate) fn shared_name(&self) -> Arc<str> {
-        self.0.name.clone()
+    pub(crate) fn label(&self) -> &Arc<str> {
+        &self.label
     }
 
     #[inline]
     pub(crate) fn print_launch_if_dumped(&self) {
-        if let Some(binary) = &self.0.dump {
+        if let Some(binary) = &self.shared.dump {
             dump::print_launch(self.name(), binary);
         }
     }
 
     #[inline]
     pub(crate) fn instance(&self) -> MutexGuard<'_, Instance> {
-        lock(&self.0.instance)
+        lock(&self.shared.instance)
     }
 
     /// A kernel object with arguments of its own.
     pub(crate) fn duplicate(&self) -> Result<Box<dyn backend::Kernel>> {
-        self.0.program.kernel(self.name())
+        self.shared.program.kernel(self.name())
     }
 
     /// Where the size of a value is not known here, the driver checks it as it is set.
@@ -185,7 +219,7 @@ impl Kernel {
         let mut local_bytes = 0u64;
         for (index, (argument, &parameter)) in arguments
             .iter()
-            .zip(&self.0.signature.parameters)
+            .zip(&self.shared.signature.parameters)
             .enumerate()
         {
             let given = match argument {

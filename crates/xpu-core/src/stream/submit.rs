@@ -57,6 +57,7 @@ impl Stream {
                     )));
                 }
                 let mut memory = args.uses().iter().map(|(region, _)| region.allocation);
+                let label = kernel.label();
                 let kernel = kernel
                     .reaching(&args.arguments, || memory.any(|it| it.needs_wide_offsets()))?;
                 kernel.check(&args.arguments)?;
@@ -76,14 +77,14 @@ impl Stream {
                         .iter_mut()
                         .try_for_each(|duplicate| duplicate.bind(&args.arguments, shape))?;
                     instance.raw.bind(&args.arguments, shape)?;
-                    let label = || recorder::kernel_label(kernel.shared_name());
+                    let label = || recorder::kernel_label(label.clone());
                     self.enqueue(&mut submission, Command::Launch(&*instance.raw), label)
                 };
                 submit().map_err(|error| kernel.explain_failed_launch(&args.arguments, error))?;
                 if let Some(duplicate) = duplicate {
                     recorder::record(
                         self.id(),
-                        Step::Launch(duplicate, kernel.shared_name()),
+                        Step::Launch(duplicate, label.clone()),
                         args.uses(),
                     );
                 }

@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 use std::time::Instant;
 
-use super::plan::Plan;
+use super::plan::{Plan, alignment_of};
 use super::problem::Operands;
 use crate::desc::MemoryDesc;
 use crate::error::{Error, Result, ensure};
@@ -47,11 +47,7 @@ pub(super) struct Compiled {
 impl Compiled {
     pub(super) fn execute(&self, stream: &Stream, args: &Args<'_>) -> Result<()> {
         self.check(stream, args)?;
-        let chosen = if self.chosen.plan.fits(args) {
-            &self.chosen
-        } else {
-            self.less_aligned(args)?
-        };
+        let chosen = self.chosen_for(|arg| alignment_of(args, arg))?;
         let runtime = stream.after_dependencies()?;
         // To time this primitive alone, first wait for the work that is already queued.
         let started = verbose::enabled(Topics::EXEC)
@@ -67,11 +63,20 @@ impl Compiled {
         Ok(())
     }
 
+    /// The plan for memories that start at multiples of so many bytes.
+    #[inline]
+    pub(super) fn chosen_for(&self, alignment_of: impl Fn(Arg) -> usize) -> Result<&Chosen> {
+        if self.chosen.plan.fits(&alignment_of) {
+            return Ok(&self.chosen);
+        }
+        self.less_aligned(&alignment_of)
+    }
+
     #[cold]
-    fn less_aligned(&self, args: &Args<'_>) -> Result<&Chosen> {
+    fn less_aligned(&self, alignment_of: &dyn Fn(Arg) -> usize) -> Result<&Chosen> {
         let mut chosen = &self.chosen;
         for (slot, bytes) in self.less_aligned.iter().zip(LESSER_ALIGNMENTS) {
-            if chosen.plan.fits(args) || !chosen.plan.assumes_more_than(bytes) {
+            if chosen.plan.fits(alignment_of) || !chosen.plan.assumes_more_than(bytes) {
                 continue;
             }
             chosen = match slot.get() {

@@ -64,6 +64,7 @@ impl<P: Problem> ErasedProblem for P {
             match (implementation.plan)(self, &target) {
                 Ok(mut plan) => {
                     padding::clear(&mut plan, &target, &operands.dst)?;
+                    plan.label(&verbose_line::summary(self));
                     return Ok(Chosen {
                         name: implementation.name,
                         plan,

@@ -83,6 +83,19 @@ impl Primitive {
         self.0.chosen.name
     }
 
+    /// How many kernels an execution launches, if every memory starts at a multiple of 64 bytes, as
+    /// whole buffers do.
+    pub fn launch_count(&self) -> usize {
+        self.0.chosen.plan.launch_count()
+    }
+
+    /// For `xpu-codegen`: the same for memories that start at multiples of so many bytes, which may
+    /// need copies. It builds their kernels, as the first such execution would.
+    #[doc(hidden)]
+    pub fn launch_count_with(&self, alignment_of: &dyn Fn(Arg) -> usize) -> Result<usize> {
+        Ok(self.0.chosen_for(alignment_of)?.plan.launch_count())
+    }
+
     /// The engine that it was built for.
     pub fn engine(&self) -> &Engine {
         &self.0.engine

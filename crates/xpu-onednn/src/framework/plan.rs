@@ -79,7 +79,7 @@ enum Parameter {
         start: usize,
         access: Access,
     },
-    /// An optional input that was not given. The kernel must not read it.
+    /// An optional memory that was not given. The kernel must not access it.
     Absent,
     Value(Box<[u8]>),
 }
@@ -107,8 +107,8 @@ impl Launch {
     }
 
     /// Appends an `OUTPUT(name)`. The kernel may read it too.
-    pub(crate) fn write(self, tensor: &Tensor) -> Self {
-        self.memory(Some(tensor), Access::Write)
+    pub(crate) fn write<'a>(self, tensor: impl Into<Option<&'a Tensor>>) -> Self {
+        self.memory(tensor.into(), Access::Write)
     }
 
     /// Appends a scalar or a `#[repr(C)]` struct. Each parameter costs a driver call at every
@@ -182,11 +182,20 @@ impl Plan {
         self.launches.push(launch);
     }
 
-    /// Whether `args` are as aligned as the plan assumes.
-    pub(super) fn fits(&self, args: &Args<'_>) -> bool {
-        self.aligned.iter().all(|&(arg, bytes)| {
-            device_view(args, arg).is_ok_and(|view| view.is_empty() || view.alignment() >= bytes)
-        })
+    pub(super) fn launch_count(&self) -> usize {
+        self.launches.len()
+    }
+
+    /// Names each launch in profiles: `primitive`, and then its kernel.
+    pub(super) fn label(&mut self, primitive: &str) {
+        for Launch { kernel, .. } in &mut self.launches {
+            *kernel = kernel.labelled(&format!("{primitive} ({})", kernel.name()));
+        }
+    }
+
+    /// Whether arguments that start at multiples of so many bytes are as aligned as the plan assumes.
+    pub(super) fn fits(&self, alignment_of: impl Fn(Arg) -> usize) -> bool {
+        (self.aligned.iter()).all(|&(arg, bytes)| alignment_of(arg) >= bytes)
     }
 
     /// Whether the plan assumes more alignment than this of any argument.
@@ -243,6 +252,14 @@ impl Plan {
         }
         Ok(())
     }
+}
+
+/// The bytes that the memory passed as `arg` starts at a multiple of.
+pub(super) fn alignment_of(args: &Args<'_>, arg: Arg) -> usize {
+    device_view(args, arg).map_or(0, |view| match view.is_empty() {
+        true => usize::MAX,
+        false => view.alignment(),
+    })
 }
 
 fn device_view<'a>(args: &Args<'a>, arg: Arg) -> Result<View<'a, u8>> {

@@ -1,4 +1,4 @@
-//! Describes a problem in the fields of oneDNN's verbose lines.
+//! Describes a problem in the fields of oneDNN's verbose lines, and in short for profiles.
 
 use super::problem::{Description, Operands, Problem};
 use crate::runtime::args::Arg;
@@ -17,6 +17,24 @@ pub(super) fn fields<P: Problem>(problem: &P, implementation: &str) -> String {
     } = problem.describe();
     let (kind, propagation) = (P::KIND, P::PROPAGATION);
     format!("gpu,{kind},{implementation},{propagation},{descs},{attributes},{auxiliary},{problem}")
+}
+
+/// `KIND TYPES PROBLEM`, such as `matmul bf16:f32 1x4096:4096x1024`. Each type is listed once.
+pub(super) fn summary<P: Problem>(problem: &P) -> String {
+    let Operands { inputs, dst } = problem.operands();
+    let mut types = Vec::new();
+    for desc in inputs.iter().map(|(_, desc)| desc).chain([&dst]) {
+        let name = desc.data_type().to_string();
+        if !types.contains(&name) {
+            types.push(name);
+        }
+    }
+    format!(
+        "{} {} {}",
+        P::KIND,
+        types.join(":"),
+        problem.describe().problem
+    )
 }
 
 /// What precedes an operand's descriptor, or `None` if oneDNN lists it among the attributes.
