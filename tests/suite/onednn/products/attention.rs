@@ -35,10 +35,13 @@ pub(super) struct Layer<'a> {
     pub tiling: Option<&'a str>,
 }
 
+/// The fewest queries that get the tiled kernels, and not those for decoding.
+pub(super) const TILED_QUERIES: usize = 9;
+
 pub(super) const LAYER: Layer = Layer {
     data_types: [F32; 4],
     heads: [2, 1],
-    lengths: [5, 7],
+    lengths: [TILED_QUERIES, 11],
     depths: [8, 8],
     masked: true,
     causal: None,
@@ -165,7 +168,7 @@ fn masks_and_grouped_heads(device: &Device) -> Result<()> {
     LAYER.check_on_gpu_and_cpu(device)?;
     Layer {
         heads: [1, 1],
-        lengths: [7, 5],
+        lengths: [11, 9],
         causal: Some(Causal::BottomRight),
         ..LAYER
     }

@@ -3,12 +3,11 @@
 use xpu_core::Grid;
 
 use super::heads::Heads;
-use super::kernel::{AttentionFamily, AttentionKernel, DEPTH_AXIS, Job};
+use super::kernel::{AttentionFamily, AttentionKernel, Job, detour_for, plain};
 use super::sequences::SequenceArguments;
 use super::shapes::AttentionProblem;
 use crate::framework::{Launch, Plan, Planned, Target, Tensor, require, suitable};
-use crate::kernels::gemm::{self, Detour, Loader, Tiling, forced, runs};
-use crate::kernels::pointwise;
+use crate::kernels::gemm::{self, Loader, Tiling, forced, runs};
 use crate::runtime::args::Arg;
 
 /// Refuses a kernel's tiling that may not be used.
@@ -62,19 +61,12 @@ fn plan_with(
         readable(Arg::Key, &problem.key)?,
         readable(Arg::Value, &problem.value)?,
     ];
-    let mask = problem
-        .mask
-        .as_ref()
-        .map(|mask| pointwise::unblocked(&mut plan, target, &Tensor::new(Arg::Mask, mask)));
-    let mask = mask.transpose()?;
+    let mask = plain(&mut plan, target, Arg::Mask, &problem.mask)?;
     let sequences =
         (problem.is_ragged()).then(|| SequenceArguments::new(&mut plan, target, problem));
     let sequences = sequences.transpose()?;
 
-    let detour = (!problem.dst.is_plain()).then_some(Detour {
-        inner_axis: DEPTH_AXIS,
-        reads_dst: false,
-    });
+    let detour = detour_for(&problem.dst);
     gemm::with_writable_dst(&mut plan, target, &problem.dst, detour, |plan, dst| {
         let mut heads = Heads::new(problem, &inputs, mask.as_ref(), dst)?;
         heads.turn_heads_into_queries(problem);

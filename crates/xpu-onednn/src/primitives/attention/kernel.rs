@@ -1,11 +1,33 @@
 //! What an attention kernel declares about itself.
 
 use super::heads::Heads;
+use crate::desc::MemoryDesc;
 use crate::framework::{Plan, Planned, Target, Tensor};
-use crate::kernels::gemm::{self, Loader, Tiling, Variant};
+use crate::kernels::gemm::{self, Detour, Loader, Tiling, Variant};
+use crate::kernels::pointwise;
+use crate::runtime::args::Arg;
 use crate::runtime::program::{Defines, Source};
 
 pub(super) const DEPTH_AXIS: usize = 3;
+
+/// An optional input with plain strides: itself, or a copy if its layout is blocked.
+pub(super) fn plain(
+    plan: &mut Plan,
+    target: &Target,
+    arg: Arg,
+    desc: &Option<MemoryDesc>,
+) -> Planned<Option<Tensor>> {
+    let tensor = desc.as_ref().map(|desc| Tensor::new(arg, desc));
+    (tensor.map(|tensor| pointwise::unblocked(plan, target, &tensor))).transpose()
+}
+
+/// The kernels write any strides, but a blocked destination through scratch memory.
+pub(super) fn detour_for(dst: &MemoryDesc) -> Option<Detour> {
+    (!dst.is_plain()).then_some(Detour {
+        inner_axis: DEPTH_AXIS,
+        reads_dst: false,
+    })
+}
 
 /// One implementation of attention.
 pub(super) struct AttentionFamily {
@@ -63,6 +85,7 @@ pub(super) struct Job<'a> {
 
 /// What every attention kernel needs.
 pub(super) const HEADS: &str = concat!(include_str!("heads.cl"), include_str!("sequence.cl"));
+pub(super) const PTX: &str = include_str!("ptx.cl");
 pub(super) const HEAD: &str = include_str!("head.cl");
 
 /// An attention program: the files that it takes from GEMM, and then its own.

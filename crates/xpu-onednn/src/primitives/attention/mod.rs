@@ -1,3 +1,4 @@
+mod decode;
 mod fused;
 mod heads;
 mod kernel;
@@ -172,11 +173,11 @@ impl AttentionBuilder {
     }
 }
 
-/// Defines `FAMILIES`, and `IMPLEMENTATIONS` with one entry for each of them.
+/// Defines `FAMILIES`, and `IMPLEMENTATIONS` with those for decoding, and then one for each family.
 macro_rules! families {
     ($($family:path,)+) => {
         const FAMILIES: &[&AttentionFamily] = &[$(&$family),+];
-        const IMPLEMENTATIONS: &[Implementation<AttentionProblem>] = &[$(Implementation {
+        const IMPLEMENTATIONS: &[Implementation<AttentionProblem>] = &[decode::MMA, decode::FMA, $(Implementation {
             name: $family.implementation,
             plan: |problem, target| known_heads::plan_checked(problem, target, &$family),
         }),+];

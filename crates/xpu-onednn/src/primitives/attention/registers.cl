@@ -13,12 +13,6 @@
     UNROLL for (int i = 0; i < WARP_M / 16; i++) UNROLL for (int lower = 0; lower < 2; lower++)
 #define FOR_EACH_COLUMN(j, e, columns) UNROLL for (int j = 0; j < (columns) / 8; j++) UNROLL for (int e = 0; e < 2; e++)
 
-INLINE float power_of_two(float x) {
-    float y;
-    __asm__("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
-    return y;
-}
-
 // A weight is 2 to the power of (score - shift) * GAIN + WEIGHT_EXPONENT.
 #ifdef MASK_TYPE
 // The scores are already scaled and masked.
@@ -30,10 +24,8 @@ INLINE float power_of_two(float x) {
 #endif
 #if F16_WEIGHTS
 #define WEIGHT_EXPONENT F16_WEIGHT_EXPONENT
-#define TWO_ONES 0x3c003c00u
 #else
 #define WEIGHT_EXPONENT safe_weight_exponent(&heads)
-#define TWO_ONES 0x3f803f80u
 #endif
 
 // The sums have one more fragment than the values have columns for: the weights times a matrix of

@@ -1,7 +1,7 @@
 //! Attention on `mma.sync`, with the scores in registers: the host side of `registers.cl`.
 
 use super::heads::Heads;
-use super::kernel::{AttentionFamily, AttentionKernel, DEPTH_AXIS, Job, attention_program};
+use super::kernel::{AttentionFamily, AttentionKernel, DEPTH_AXIS, Job, PTX, attention_program};
 use crate::framework::{Plan, Planned, Target};
 use crate::kernels::gemm::families::mma;
 use crate::kernels::gemm::sources::GPU_PIPELINE;
@@ -31,6 +31,7 @@ unsafe impl AttentionKernel for InRegisters {
         attention_program!(
             "attention_mma",
             [mma::CL, GPU_PIPELINE],
+            PTX,
             include_str!("registers.cl")
         )
     }

@@ -3,10 +3,10 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::heads::strides;
+use super::kernel::plain;
 use super::shapes::{AttentionProblem, Causal};
 use crate::framework::{Launch, Plan, Planned, Target, Tensor};
 use crate::kernels::gemm::{Divisor, extent_as_u32};
-use crate::kernels::pointwise;
 use crate::runtime::args::Arg;
 
 /// More keys than any sequence has, yet a position minus this does not overflow.
@@ -15,7 +15,7 @@ const NO_WINDOW: usize = 1 << 30;
 /// `Sequences` of `sequence.cl`. Strides are in elements.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Sequences {
+pub(super) struct Sequences {
     lengths_stride: u64,
     table_strides: [u64; 2],
     page_size: Divisor,
@@ -28,9 +28,9 @@ struct Sequences {
 
 /// A kernel's `SEQUENCE_PARAMETERS`.
 pub(super) struct SequenceArguments {
-    lengths: Option<Tensor>,
-    page_table: Option<Tensor>,
-    values: Sequences,
+    pub lengths: Option<Tensor>,
+    pub page_table: Option<Tensor>,
+    pub values: Sequences,
 }
 
 impl SequenceArguments {
@@ -39,12 +39,8 @@ impl SequenceArguments {
         target: &Target,
         problem: &AttentionProblem,
     ) -> Planned<Self> {
-        let mut plain = |arg, desc: &Option<_>| {
-            let tensor = desc.as_ref().map(|desc| Tensor::new(arg, desc));
-            (tensor.map(|tensor| pointwise::unblocked(plan, target, &tensor))).transpose()
-        };
-        let lengths = plain(Arg::Lengths, &problem.lengths)?;
-        let page_table = plain(Arg::PageTable, &problem.page_table)?;
+        let lengths = plain(plan, target, Arg::Lengths, &problem.lengths)?;
+        let page_table = plain(plan, target, Arg::PageTable, &problem.page_table)?;
         let [lengths_stride] = lengths.as_ref().map_or([0], |own| strides(&own.desc));
         let values = Sequences {
             lengths_stride,

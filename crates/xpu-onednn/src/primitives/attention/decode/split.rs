@@ -1,0 +1,74 @@
+//! How a sequence's keys are split among work-groups.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::kernels::DecodeKernel;
+use crate::framework::Planned;
+use crate::kernels::gemm::{Divisor, extent_as_u32};
+use crate::primitives::attention::shapes::AttentionProblem;
+
+/// More would keep the merge waiting for longer than they save.
+const MAX_WANTED_PARTS: usize = 64;
+
+/// `Split` of `parts.cl`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Split {
+    tiles: Divisor,
+    key_heads: Divisor,
+    most_parts: Divisor,
+    heads_per_key: Divisor,
+    wanted_parts: Divisor,
+    step: u32,
+    shortest: u32,
+    longest: u32,
+    has_mask: u32,
+    mask_type: u32,
+    dst_type: u32,
+    unused: u32,
+}
+
+impl Split {
+    /// Only `most_parts` depends on the capacity, and nothing on the batch. So a sequence is summed
+    /// in the same order, and has the same results, in any batch and in any cache.
+    pub(super) fn new(problem: &AttentionProblem, kernel: &DecodeKernel) -> Planned<Self> {
+        let (query, key_heads) = (problem.query.dims(), problem.key.dims()[1]);
+        let (heads_per_key, queries) = (query[1] / key_heads, query[2]);
+        let tiles = (heads_per_key * queries).div_ceil(kernel.rows);
+        let wanted =
+            (kernel.groups_to_fill_device / (key_heads * tiles)).clamp(1, MAX_WANTED_PARTS);
+        let in_windows =
+            (problem.window).map_or(usize::MAX, |keys| keys.saturating_add(queries - 1));
+        let keys = extent_as_u32(problem.capacity())?.min(in_windows.min(1 << 30) as u32) as usize;
+        let (shortest, longest) = (*kernel.part_keys.start(), *kernel.part_keys.end());
+        let most = wanted
+            .min(keys.div_ceil(shortest))
+            .max(keys.div_ceil(longest));
+        Ok(Self {
+            tiles: Divisor::new(tiles)?,
+            key_heads: Divisor::new(key_heads)?,
+            most_parts: Divisor::new(most)?,
+            heads_per_key: Divisor::new(heads_per_key)?,
+            wanted_parts: Divisor::new(wanted)?,
+            step: kernel.step as u32,
+            shortest: shortest as u32,
+            longest: longest as u32,
+            has_mask: problem.mask.is_some().into(),
+            mask_type: problem
+                .mask
+                .as_ref()
+                .map_or(0, |mask| mask.data_type().code()),
+            dst_type: problem.dst.data_type().code(),
+            unused: 0,
+        })
+    }
+
+    /// The most parts that any length gives.
+    pub(super) fn most_parts(&self) -> usize {
+        self.most_parts.value()
+    }
+
+    pub(super) fn groups_for_each_sequence(&self) -> usize {
+        (self.tiles.value() * self.key_heads.value()).saturating_mul(self.most_parts())
+    }
+}
