@@ -87,6 +87,20 @@ def graphed(work: Work) -> Work:
     return Replay(graph, work)
 
 
+def fastest(ways: list[Work]) -> Work:
+    """The fastest of several ways to do one thing. One that PyTorch refuses is passed over."""
+    timed, refusal = [], RuntimeError("there is no way to try")
+    for way in ways:
+        try:
+            work = graphed(way)
+            timed.append((median_seconds(work), work))
+        except RuntimeError as error:
+            refusal = error
+    if not timed:
+        raise refusal
+    return min(timed, key=lambda pair: pair[0])[1]
+
+
 def random(*dims: int, dtype: str = "f32") -> Any:
     values = torch.rand(dims, device=KIND) * 2 - 1
     return values.bfloat16() if dtype == "bf16" else values
@@ -112,6 +126,24 @@ def sdpa(dims: list[int], causal: bool, backend: str) -> Work:
             )
 
     return work
+
+
+def sdpa_decode(heads: list[int], keys: int, depth: int, backend: str) -> Work:
+    """One query for each of `heads[0]` heads, which share `heads[1]` heads of keys."""
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+
+    query = random(1, heads[0], 1, depth, dtype="bf16")
+    key, value = (random(1, heads[1], keys, depth, dtype="bf16") for _ in range(2))
+
+    def attend(rows: Any) -> Any:
+        with sdpa_kernel(getattr(SDPBackend, backend)):
+            return functional.scaled_dot_product_attention(
+                rows, key, value, enable_gqa=rows.shape[1] != heads[1]
+            )
+
+    # Heads that share keys can also be passed as the queries of one head.
+    folded = query.view(1, heads[1], -1, depth)
+    return fastest([lambda: attend(query), lambda: attend(folded)])
 
 
 def conv(src: list[int], weights: list[int], stride: int, channels_last: bool) -> Work:
@@ -179,6 +211,103 @@ def embed(batch: int, tokens: int, compiled: bool) -> Work:
     if compiled:
         run = torch.compile(embeddings, mode="reduce-overhead", dynamic=False)
     return lambda: run(ids, mask)
+
+
+def linear_weights(outputs: int, inputs: int, four_bit: bool) -> list[Any]:
+    """A bf16 matrix, or 4-bit codes with a scale and a zero for each 32."""
+    size = inputs**-0.5
+    if not four_bit:
+        return [random(outputs, inputs, dtype="bf16") * size]
+    codes = torch.randint(256, (outputs, inputs // 2), dtype=torch.uint8, device=KIND)
+    groups = random(inputs // 32, outputs, 2, dtype="bf16") * (size / 8)
+    return [torch._convert_weight_to_int4pack(codes, 8), groups]
+
+
+def linear(x: Any, weights: list[Any]) -> Any:
+    if len(weights) == 1:
+        return functional.linear(x, weights[0])
+    return torch._weight_int4pack_mm(x, weights[0], 32, weights[1])
+
+
+def llama_layer(x: Any, own: dict[str, Any], step: dict[str, Any], heads: int) -> Any:
+    """`own` has the layer's weights and cache, which holds just the keys that this step sees."""
+    tokens, width = x.shape
+    _, key_heads, _, depth = own["keys"].shape
+    projected = linear(functional.rms_norm(x, [width], own["norm"]), own["qkv"])
+    by_head = projected.view(1, tokens, -1, depth).transpose(1, 2)
+    query, key, value = by_head.split([heads, key_heads, key_heads], 1)
+
+    def rotated(rows: Any) -> Any:
+        a, b = rows.float().chunk(2, -1)
+        cos, sin = step["cos"], step["sin"]
+        return torch.cat([a * cos - b * sin, a * sin + b * cos], -1).bfloat16()
+
+    own["keys"][:, :, step["positions"]] = rotated(key)
+    own["values"][:, :, step["positions"]] = value
+    attended = functional.scaled_dot_product_attention(
+        rotated(query),
+        own["keys"],
+        own["values"],
+        is_causal=tokens > 1,
+        enable_gqa=True,
+    )
+    x = x + linear(attended.transpose(1, 2).reshape(tokens, -1), own["out"])
+    hidden = linear(functional.rms_norm(x, [width], own["mlp_norm"]), own["gate_up"])
+    gate, up = hidden.chunk(2, -1)
+    return x + linear(functional.silu(gate) * up, own["down"])
+
+
+def llama(shape: dict[str, int], four_bit: bool, tokens: int, context: int) -> Work:
+    """The last `tokens` of `context` tokens, and the greedy choice of the next.
+
+    One layer is compiled and serves for all, which takes seconds and not minutes.
+    """
+    width, depth, mlp = shape["width"], shape["depth"], shape["mlp_width"]
+    heads, key_heads = shape["heads"], shape["key_heads"]
+
+    def layer_tensors() -> dict[str, Any]:
+        return {
+            "norm": random(width, dtype="bf16"),
+            "qkv": linear_weights((heads + 2 * key_heads) * depth, width, four_bit),
+            "keys": random(1, key_heads, context, depth, dtype="bf16"),
+            "values": random(1, key_heads, context, depth, dtype="bf16"),
+            "out": linear_weights(width, heads * depth, four_bit),
+            "mlp_norm": random(width, dtype="bf16"),
+            "gate_up": linear_weights(2 * mlp, width, four_bit),
+            "down": linear_weights(width, mlp, four_bit),
+        }
+
+    layers = [layer_tensors() for _ in range(shape["layers"])]
+    embedding = random(shape["vocabulary"], width, dtype="bf16")
+    norm = random(width, dtype="bf16")
+    head = linear_weights(shape["vocabulary"], width, four_bit)
+    ids = torch.randint(shape["vocabulary"], (tokens,), device=KIND)
+    angles = random(tokens, depth // 2)
+    positions = torch.arange(context - tokens, context, device=KIND)
+    step = {"positions": positions, "cos": angles.cos(), "sin": angles.sin()}
+
+    def choose(last: Any) -> Any:
+        return linear(functional.rms_norm(last, [width], norm), head).argmax(-1)
+
+    def model(options: dict[str, bool]) -> Work:
+        layer = torch.compile(llama_layer, dynamic=False, options=options)
+        compiled_choice = torch.compile(choose, dynamic=False, options=options)
+
+        def work() -> Any:
+            x = embedding[ids]
+            for own in layers:
+                x = layer(x, own, step, heads)
+            return compiled_choice(x[-1:])
+
+        return work
+
+    # Each row compiles the same functions anew, and PyTorch stops doing so after a few times.
+    torch.compiler.reset()
+    ways = [model({})]
+    if tokens == 1 and not four_bit:
+        # With this, Inductor generates a product of one row, and fuses it with its neighbours.
+        ways.append(model({"coordinate_descent_tuning": True}))
+    return fastest(ways)
 
 
 def main() -> None:

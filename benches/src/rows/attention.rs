@@ -99,12 +99,12 @@ pub(super) fn time(
 
 /// The name and seconds of PyTorch's fastest backend. Each device has only some of them, so a
 /// backend that refuses is passed over, and the peer is missing only if all refuse.
-fn fastest_backend(time: impl Fn(&str) -> Result<f64>) -> (&'static str, Result<f64>) {
+pub(super) fn fastest_backend(time: impl Fn(&str) -> Result<f64>) -> (&'static str, Result<f64>) {
     let (mut timed, mut refusals) = (Vec::new(), Vec::new());
     for (backend, name) in PYTORCH_BACKENDS {
         match time(backend) {
             Ok(seconds) => {
-                eprintln!("  {name}: {:.3} ms", seconds * 1e3);
+                eprintln!("  {name}: {:.4} ms", seconds * 1e3);
                 timed.push((name, seconds));
             }
             Err(error) => refusals.push(format!("{error:#}")),

@@ -4,6 +4,7 @@ mod attention;
 mod bandwidth;
 mod convolution;
 mod counted;
+mod decoding;
 mod graphs;
 mod matmul;
 mod overhead;
@@ -23,6 +24,7 @@ pub(crate) const GROUPS: &[fn(&mut Bench)] = &[
     overhead::all,
     matmul::all,
     attention::all,
+    decoding::all,
     counted::all,
     convolution::all,
     graphs::all,
