@@ -21,6 +21,7 @@ mod syntax;
 use anyhow::{Result, bail, ensure};
 use xpu_core::Device;
 
+pub use graphs::GRAPHS_FOR_EACH_STEP;
 pub use report::Report;
 pub use settings::Settings;
 
@@ -46,10 +47,9 @@ pub fn run(
         if arguments == ["regressions"] {
             return graphs::run_regressions(device, settings, log);
         }
-        let family = match arguments {
-            [] => graphs::Family::Mixed,
-            [word] if word == "long" => graphs::Family::Long,
-            _ => anyhow::bail!("graphs takes no `{}`", arguments.join(" ")),
+        let words = arguments.join(" ");
+        let Some(family) = graphs::Family::parse(&words) else {
+            bail!("graphs takes no `{words}`");
         };
         ensure!(
             !settings.random.is_empty(),

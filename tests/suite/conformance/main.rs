@@ -97,6 +97,35 @@ fn graphs_over_tens_of_millions(device: &Device) -> Result<()> {
     all_pass(&check(device, "graphs", "long", &settings)?)
 }
 
+/// A few graphs of a family. Profiles with the same compiler draw the same, and share their kernels.
+fn graphs(device: &Device, family: &str, count: u64) -> Result<()> {
+    let profile = xpu_tests::profile().unwrap_or_default();
+    let settings = Settings {
+        seed: profile
+            .trim_end_matches("-alone")
+            .bytes()
+            .map(u64::from)
+            .sum(),
+        random: 0..count,
+        tiny: xpu_tests::is_slow(device),
+        compare: xpu_tests::executes(),
+        ..Settings::default()
+    };
+    all_pass(&check(device, "graphs", family, &settings)?)
+}
+
+fn graphs_with_every_kind_of_step(device: &Device) -> Result<()> {
+    graphs(device, "each", xpu_check::GRAPHS_FOR_EACH_STEP)
+}
+
+fn graphs_with_states(device: &Device) -> Result<()> {
+    graphs(device, "state", 3)
+}
+
+fn graphs_with_small_products(device: &Device) -> Result<()> {
+    graphs(device, "decoder", 2)
+}
+
 fn graphs_that_once_failed(device: &Device) -> Result<()> {
     all_pass(&check(
         device,
@@ -158,6 +187,11 @@ fn has_own_compiler(_: &Device) -> bool {
     !xpu_tests::profile().is_some_and(|name| name.starts_with("ze-shim"))
 }
 
+/// Of CI's profiles, two take every kind of step: one that is quick, and one that finds bad accesses.
+fn has_time_for_every_step(_: &Device) -> bool {
+    xpu_tests::profile().is_none_or(|name| ["intel-cpu", "oclgrind"].contains(&&*name))
+}
+
 fn main() -> ExitCode {
     let drivers = xpu_check::drivers().chain(["graphs"]);
     let random = drivers.map(|driver| {
@@ -192,6 +226,10 @@ fn main() -> ExitCode {
                 .needs("a compiler of its own", has_own_compiler),
             random_tags_agree_with_libdnnl.large(),
             graphs_over_tens_of_millions.large(),
+            graphs_with_every_kind_of_step
+                .needs("a quick compiler, or Oclgrind", has_time_for_every_step),
+            graphs_with_states.needs("a compiler of its own", has_own_compiler),
+            graphs_with_small_products.needs("a compiler of its own", has_own_compiler),
             graphs_that_once_failed.large(),
             a_wrong_element_is_caught,
             a_batch_file_is_reported_by_line

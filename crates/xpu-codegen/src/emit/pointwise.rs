@@ -182,8 +182,16 @@ impl IrBuilder {
             (_, Arithmetic::Signed) => IrOp::SignedShiftRight,
             _ => IrOp::ShiftRight,
         };
+        let shift_by = |b: &mut Self, count| {
+            let count = if op == Binary::Shl {
+                b.left_shift_count(count)
+            } else {
+                count
+            };
+            b.op(instruction, a, count)
+        };
         if self.bits(count).is_some_and(|count| count < bits as u64) {
-            return self.op(instruction, a, count);
+            return shift_by(self, count);
         }
         let all_shifted_out = match instruction {
             IrOp::SignedShiftRight => {
@@ -193,7 +201,7 @@ impl IrBuilder {
         };
         let safe_count = self.op_int(IrOp::And, count, bits - 1);
         let in_range = self.compare(IrOp::Eq, safe_count, count);
-        let shifted = self.op(instruction, a, safe_count);
+        let shifted = shift_by(self, safe_count);
         self.select(in_range, shifted, all_shifted_out)
     }
 

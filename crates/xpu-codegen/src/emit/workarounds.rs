@@ -64,6 +64,15 @@ impl IrBuilder {
         x
     }
 
+    /// The count of a user's left shift. Once it is hidden, the compiler cannot tell that
+    /// `x << 3 | x >> 29` is a rotation.
+    pub(super) fn left_shift_count(&mut self, count: InstId) -> InstId {
+        if self.quirks.has(Quirk::Rotation) {
+            return self.hide_integer(count);
+        }
+        count
+    }
+
     /// The local id, as the position in a team that is the whole group. Loops over the row start
     /// there, so the kernel's first branch may compare it with the row's length.
     pub(super) fn member_of_group(&mut self, local: InstId) -> InstId {

@@ -51,6 +51,8 @@ pub enum Quirk {
     /// If an array in a struct argument has an index that is not a constant, each work-item first
     /// copies the whole struct to private memory.
     IndexedArgument,
+    /// Two opposite shifts and an or become `llvm.fshl`, which the driver cannot run.
+    Rotation,
 }
 
 /// The compilers that the list tells apart.
@@ -85,6 +87,8 @@ impl Quirk {
             Self::UnguardedUniformLoad => &[Llvmpipe],
             // Seen in the binaries of IGC 2.40.
             Self::IndexedArgument => &[IntelGpu],
+            // Seen on Oclgrind 21.10, which gets the workaround as every unknown driver does.
+            Self::Rotation => &[],
         }
     }
 }

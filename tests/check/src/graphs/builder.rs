@@ -7,6 +7,7 @@ use xpu_codegen::{DataType, Dim, Graph, Stream};
 use super::{
     cell::{self, Cell, with_element},
     hard,
+    state::State,
 };
 use crate::{data::Tensor, random::Dice};
 
@@ -14,7 +15,7 @@ use crate::{data::Tensor, random::Dice};
 pub(super) const RUNS: usize = 2;
 pub(super) const FLOATS: [DataType; 4] =
     [DataType::F32, DataType::F32, DataType::F16, DataType::Bf16];
-pub(super) const TYPES: [DataType; 8] = [
+pub(super) const TYPES: [DataType; 10] = [
     DataType::F32,
     DataType::F32,
     DataType::F16,
@@ -22,8 +23,12 @@ pub(super) const TYPES: [DataType; 8] = [
     DataType::I32,
     DataType::I64,
     DataType::U8,
+    DataType::I8,
+    DataType::U32,
     DataType::Bool,
 ];
+pub(super) const NUMBERS: &[DataType] = TYPES.split_at(9).0;
+pub(super) const INTEGERS: &[DataType] = NUMBERS.split_at(4).1;
 
 pub(super) type Host = Tensor<Cell>;
 
@@ -166,6 +171,12 @@ impl<'g> Value<'g> {
         }
     }
 
+    /// Whether these are integers that each have one right value.
+    pub(super) fn is_certain(&self) -> bool {
+        let mut cells = self.host.iter().flat_map(|host| &host.values);
+        cells.all(|cell| cell.whole().is_some())
+    }
+
     pub(super) fn rank(&self) -> usize {
         self.host[0].dims.len()
     }
@@ -187,11 +198,15 @@ pub(super) struct Builder<'g> {
     /// The most elements that a tensor may have.
     limit: usize,
     /// Whether inputs hold NaN, infinities and extreme numbers.
-    wild: bool,
+    pub(super) wild: bool,
     /// Whether most inputs hold [`hard`] data.
     pub(super) hard: bool,
+    /// Whether [`earlier`](Self::earlier) finds nothing.
+    pub(super) forgets_earlier: bool,
     pub(super) symbols: Vec<(String, Extent<'g>)>,
+    /// With the old value of each state.
     pub(super) inputs: Vec<(String, Value<'g>)>,
+    pub(super) states: Vec<State<'g>>,
     /// The results so far, and whether a later operation reads each.
     pub(super) results: Vec<(Value<'g>, bool)>,
 }
@@ -211,8 +226,10 @@ impl<'g> Builder<'g> {
             limit,
             wild,
             hard,
+            forgets_earlier: false,
             symbols: Vec::new(),
             inputs: Vec::new(),
+            states: Vec::new(),
             results: Vec::new(),
         }
     }
@@ -334,10 +351,10 @@ impl<'g> Builder<'g> {
         cell.cast(dtype)
     }
 
-    /// A new input or constant with random elements.
-    pub(super) fn leaf(&mut self, dtype: DataType, shape: &[Extent<'g>]) -> Value<'g> {
+    /// Random elements for each run.
+    pub(super) fn data(&mut self, dtype: DataType, shape: &[Extent<'g>]) -> [Host; RUNS] {
         let coarse = self.dice.rng.bool();
-        let host = each_run(|run| {
+        each_run(|run| {
             let sizes = sizes(shape, run);
             if self.hard && dtype.is_float() && !self.dice.one_in(4) {
                 return hard::floats(&mut self.dice, dtype, &sizes);
@@ -348,8 +365,48 @@ impl<'g> Builder<'g> {
                 let wild = self.wild && self.dice.one_in(rarity);
                 self.number(dtype, coarse, wild)
             })
-        });
+        })
+    }
+
+    /// A new input or constant with random elements.
+    pub(super) fn leaf(&mut self, dtype: DataType, shape: &[Extent<'g>]) -> Value<'g> {
+        let host = self.data(dtype, shape);
         self.leaf_of(dtype, shape, host)
+    }
+
+    /// Adds a state with random elements, and gives its number.
+    pub(super) fn state(&mut self, dtype: DataType, shape: &[Extent<'g>]) -> usize {
+        let name = format!("x{}", self.inputs.len());
+        let old = Value {
+            tensor: self.graph.state(&name, dtype, dims(shape)),
+            dtype,
+            host: Rc::new(self.data(dtype, shape)),
+            unrounded: false,
+        };
+        self.inputs.push((name.clone(), old.clone()));
+        let versions = Vec::new();
+        self.states.push(State {
+            name,
+            old,
+            versions,
+        });
+        self.states.len() - 1
+    }
+
+    /// Adds a result beside the one that a step returns. It is an output unless something reads it.
+    pub(super) fn keep(&mut self, value: Value<'g>) {
+        self.results.push((value, false));
+    }
+
+    /// Adds a result in the middle of a step. It is seldom an output, but later steps may read it.
+    pub(super) fn pass(&mut self, value: &Value<'g>) {
+        self.results.push((value.clone(), true));
+    }
+
+    pub(super) fn mark_read(&mut self, value: &Value<'g>) {
+        for (result, read) in &mut self.results {
+            *read |= Rc::ptr_eq(&result.host, &value.host);
+        }
     }
 
     /// A new input with these elements, or a constant with those of the first run.
@@ -380,7 +437,7 @@ impl<'g> Builder<'g> {
         let inputs = self.inputs.iter().map(|(_, value)| (value, None));
         let mut candidates: Vec<_> = inputs
             .chain(results)
-            .filter(|candidate| suits(candidate.0))
+            .filter(|candidate| !self.forgets_earlier && suits(candidate.0))
             .collect();
         let last = candidates.len().checked_sub(1)?;
         let (value, read) = candidates.swap_remove(if self.dice.one_in(3) {

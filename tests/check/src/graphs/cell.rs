@@ -3,7 +3,7 @@
 use std::fmt;
 
 use half::{bf16, f16};
-use xpu_codegen::DataType;
+use xpu_codegen::{DataType, Operand};
 
 use super::span::Span;
 use crate::data::{from_bytes, to_bytes};
@@ -31,6 +31,8 @@ impl From<f32> for Cell {
 pub(super) fn limits(dtype: DataType) -> (i64, i64) {
     match dtype {
         DataType::I32 => (i32::MIN.into(), i32::MAX.into()),
+        DataType::U32 => (0, u32::MAX.into()),
+        DataType::I8 => (-128, 127),
         DataType::U8 => (0, 255),
         DataType::Bool => (0, 1),
         _ => (i64::MIN, i64::MAX),
@@ -41,6 +43,8 @@ pub(super) fn limits(dtype: DataType) -> (i64, i64) {
 pub(super) fn wrap(x: i64, dtype: DataType) -> i64 {
     match dtype {
         DataType::I32 => (x as i32).into(),
+        DataType::U32 => (x as u32).into(),
+        DataType::I8 => (x as i8).into(),
         DataType::U8 => x & 255,
         DataType::Bool => x & 1,
         _ => x,
@@ -80,6 +84,30 @@ impl Cell {
         match self {
             Self::Float(span) => (!span.is_nan()).then(|| (key(span.low), key(span.high))),
             Self::Int(low, high) => Some((low, high)),
+        }
+    }
+
+    /// The value of a certain integer.
+    pub(super) fn whole(self) -> Option<i64> {
+        match self {
+            Self::Int(low, high) if low == high => Some(low),
+            _ => None,
+        }
+    }
+
+    /// Whether one pattern of bits is right, and no other.
+    pub(super) fn has_known_bits(self) -> bool {
+        match self {
+            Self::Float(span) => !span.nan && span.low.to_bits() == span.high.to_bits(),
+            Self::Int(low, high) => low == high,
+        }
+    }
+
+    /// A certain value, as a Rust number.
+    pub(super) fn operand<'g>(self) -> Operand<'g> {
+        match self {
+            Self::Int(value, _) => value.into(),
+            Self::Float(span) => if span.nan { f64::NAN } else { span.low }.into(),
         }
     }
 
@@ -190,7 +218,7 @@ pub(super) fn encode(cells: &[Cell], dtype: DataType) -> Vec<u8> {
         DataType::F32 => to_bytes(cells, float),
         DataType::F16 => to_bytes(cells, |cell| f16::from_f32(float(cell))),
         DataType::Bf16 => to_bytes(cells, |cell| bf16::from_f32(float(cell))),
-        DataType::I32 => to_bytes(cells, |cell| int(cell) as i32),
+        DataType::I32 | DataType::U32 => to_bytes(cells, |cell| int(cell) as i32),
         DataType::I64 => to_bytes(cells, int),
         // Any byte but 0 must read as true.
         DataType::Bool => to_bytes(cells, |cell| int(cell) as u8 * 6),
@@ -205,6 +233,8 @@ pub(super) fn decode(bytes: &[u8], dtype: DataType) -> Vec<Cell> {
         DataType::Bf16 => from_bytes(bytes, |x: bf16| x.to_f32().into()),
         DataType::I32 => from_bytes(bytes, |x: i32| i64::from(x).into()),
         DataType::I64 => from_bytes(bytes, |x: i64| x.into()),
+        DataType::U32 => from_bytes(bytes, |x: u32| i64::from(x).into()),
+        DataType::I8 => from_bytes(bytes, |x: i8| i64::from(x).into()),
         _ => from_bytes(bytes, |x: u8| i64::from(x).into()),
     }
 }
@@ -212,7 +242,7 @@ pub(super) fn decode(bytes: &[u8], dtype: DataType) -> Vec<Cell> {
 /// Evaluates `$body` with `$element` as the Rust type that stores `$dtype`.
 macro_rules! with_element {
     ($dtype:expr, $element:ident => $body:expr) => {
-        with_element!($dtype, $element, $body; F32 f32, F16 half::f16, Bf16 half::bf16, I32 i32, I64 i64)
+        with_element!($dtype, $element, $body; F32 f32, F16 half::f16, Bf16 half::bf16, I32 i32, I64 i64, I8 i8, U32 u32)
     };
     ($dtype:expr, $element:ident, $body:expr; $($variant:ident $rust:ty),*) => {
         match $dtype {

@@ -9,27 +9,16 @@ use super::{
     cell::Cell,
     reductions::extreme,
     span::{HUGE, ROUNDING, Span, TINY, ULP, sum_error},
-    views::permuted,
+    views::map_lines,
 };
 
 /// Replaces each row along `axis` with what `f` makes of it.
 pub(super) fn map_rows(x: &Host, axis: usize, f: impl Fn(&[Span]) -> Vec<Span>) -> Host {
-    let mut order: Vec<usize> = (0..x.dims.len()).collect();
-    order.swap(axis, x.dims.len() - 1);
-    let rows = permuted(x, &order).map(Cell::span);
-    let values = rows
-        .values
-        .chunks(x.dims[axis].max(1))
-        .flat_map(f)
-        .map(Cell::Float)
-        .collect();
-    permuted(
-        &Host {
-            dims: rows.dims,
-            values,
-        },
-        &order,
-    )
+    map_lines(x, axis, x.dims[axis], |_, line| {
+        let row: Vec<Span> = line.iter().map(|cell| cell.span()).collect();
+        let results = if row.is_empty() { row } else { f(&row) };
+        results.into_iter().map(Cell::Float).collect()
+    })
 }
 
 /// Each element less the largest.

@@ -4,16 +4,24 @@
 //! It computes, for each element, the set of values that the documented accuracy allows. So there
 //! is no tolerance: where the arithmetic is exact, one value is right and no other.
 
+mod attention;
+mod bits;
 mod builder;
 mod cell;
+mod decoder;
+mod families;
 mod hard;
+mod indexing;
 mod layers;
 mod long;
+mod order;
 mod pointwise;
 mod products;
+mod quantized;
 mod reductions;
 mod regressions;
 mod span;
+mod state;
 mod trial;
 mod trial_file;
 mod views;
@@ -24,82 +32,64 @@ use std::fs;
 use anyhow::{Context, Result};
 use xpu_codegen::{Device, Graph, Schedule, Stream};
 
+pub(crate) use self::families::Family;
+pub use self::families::GRAPHS_FOR_EACH_STEP;
 pub(crate) use self::regressions::run as run_regressions;
 use self::{
-    builder::{Builder, Value},
+    builder::{Builder, each_run},
+    families::Step,
     trial::Trial,
 };
 use crate::{random::Dice, report::Report, settings::Settings};
 
-/// Adds an operation, unless its operands do not suit it.
-type Step = for<'g> fn(&mut Builder<'g>) -> Option<Value<'g>>;
-
-/// Each with its share.
-const STEPS: [(Step, usize); 23] = [
-    (pointwise::function, 5),
-    (pointwise::unary, 3),
-    (pointwise::arithmetic, 9),
-    (pointwise::extreme, 2),
-    (pointwise::comparison, 1),
-    (pointwise::select, 2),
-    (pointwise::cast, 4),
-    (pointwise::generated, 1),
-    (views::reshape, 4),
-    (views::permute, 3),
-    (views::expand, 1),
-    (views::slice, 3),
-    (views::concat, 2),
-    (views::gather, 2),
-    (reductions::reduction, 6),
-    (reductions::position, 1),
-    (layers::softmax, 1),
-    (layers::norm, 2),
-    (long::any_length, 1),
-    (products::matmul, 2),
-    (products::attention, 1),
-    (windows::conv, 1),
-    (windows::pool, 1),
-];
-
-/// Which graphs to draw.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Family {
-    /// Up to 20 steps of every kind.
-    Mixed,
-    /// One reduction or layer over tens of millions of elements of hard data.
-    Long,
+/// Tries a step until one suits. If none does, later tries start from new operands.
+fn add_step(b: &mut Builder<'_>, choices: &[Step]) {
+    for tries in 0.. {
+        let read: Vec<bool> = b.results.iter().map(|result| result.1).collect();
+        b.forgets_earlier = tries > 10;
+        if let Some(value) = b.dice.pick(choices)(b) {
+            return b.keep(value);
+        }
+        b.results.truncate(read.len());
+        (b.results.iter_mut().zip(read)).for_each(|(result, read)| result.1 = read);
+    }
 }
 
-/// Writes a random computation into `graph`. Its outputs are what nothing reads, and a few more.
+/// Writes random computation number `index` into `graph`. Its outputs are what nothing reads, and a
+/// few more. With `only`, it has just the result of that number, if there is one, and updates nothing.
 fn generate<'g>(
     graph: &'g Graph,
     stream: Option<&'g Stream>,
-    dice: Dice,
-    family: Family,
+    (family, settings, index): (Family, &Settings, u64),
+    only: Option<usize>,
 ) -> Trial<'g> {
-    let mut steps: Vec<Step> = STEPS
-        .iter()
-        .flat_map(|&(step, share)| std::iter::repeat_n(step, share))
-        .collect();
-    let mut b = Builder::new(graph, stream, dice);
-    let mut length = b.dice.pick(&[2, 4, 6, 9, 12, 20]);
-    if family == Family::Long {
-        (steps, length, b.hard) = (vec![long::longest as Step], 1, true);
+    let mut b = Builder::new(
+        graph,
+        stream,
+        Dice::new(settings.seed, index, settings.tiny),
+    );
+    match family {
+        Family::Long => b.hard = true,
+        // A norm or a long sum of such data mostly admits any result.
+        Family::Decoder if !b.dice.one_in(3) => (b.hard, b.wild) = (false, false),
+        _ => {}
     }
-    while b.results.len() < length {
-        let read: Vec<bool> = b.results.iter().map(|result| result.1).collect();
-        match b.dice.pick(&steps)(&mut b) {
-            Some(value) => b.results.push((value, false)),
-            None => b
-                .results
-                .iter_mut()
-                .zip(read)
-                .for_each(|(result, read)| result.1 = read),
-        }
+    // A GPU's schedule runs on a CPU too, and the other way round.
+    let schedule = b.dice.pick(&[Schedule::Gpu, Schedule::Cpu]);
+    let (offset, destined) = (
+        usize::from(b.dice.one_in(6)),
+        b.dice.pick(&[0, 0, 0x55, u64::MAX]),
+    );
+    for choices in family.choices(&mut b, index) {
+        add_step(&mut b, &choices);
     }
+    b.forgets_earlier = false;
+    let states = state::update_all(&mut b, only.is_some());
+    // An output in the middle of a layer keeps it from fusing.
+    let rarity = if family == Family::Decoder { 20 } else { 5 };
     let mut outputs = Vec::new();
-    for (value, read) in std::mem::take(&mut b.results) {
-        if !read || b.dice.one_in(5) {
+    for (number, (value, read)) in std::mem::take(&mut b.results).into_iter().enumerate() {
+        if only.map_or(!read || b.dice.one_in(rarity), |only| only == number) {
             let name = format!("y{}", outputs.len());
             graph.output(&name, value.tensor);
             outputs.push((name, value));
@@ -110,10 +100,48 @@ fn generate<'g>(
         symbols: b.symbols,
         inputs: b.inputs,
         outputs,
-        // A GPU's schedule runs on a CPU too, and the other way round.
-        schedule: b.dice.pick(&[Schedule::Gpu, Schedule::Cpu]),
-        offset: usize::from(b.dice.one_in(6)),
+        states,
+        destined,
+        schedule,
+        offset,
     }
+}
+
+fn check(trial: &Trial<'_>, stream: &Stream, settings: &Settings) -> Result<()> {
+    trial.graph.check().context("the graph was refused")?;
+    trial.run(stream, settings)
+}
+
+/// The graph's operations, and its launches with the sizes of each run too.
+fn describe(trial: &Trial<'_>) -> String {
+    let plan = |graph: &Graph| {
+        graph
+            .explain()
+            .map_or(String::new(), |plan| format!("{plan:#}"))
+    };
+    let mut text = format!("{}\n{}", trial.graph, plan(trial.graph));
+    for symbols in each_run(|run| trial.symbols_in(run)) {
+        if let Ok(fixed) = trial.graph.specialize(&symbols) {
+            text += &format!("\nWith {symbols:?}:\n{}", plan(&fixed));
+        }
+    }
+    text
+}
+
+/// Describes the graph's first result that fails even as the only output, if any does.
+fn shrink(stream: &Stream, drawn: (Family, &Settings, u64)) -> Option<String> {
+    for only in 0.. {
+        let graph = Graph::new();
+        let trial = generate(&graph, Some(stream), drawn, Some(only));
+        trial.outputs.first()?;
+        if let Err(error) = check(&trial, stream, drawn.1) {
+            return Some(format!(
+                "It fails with one output too: {error:#}\n{}",
+                describe(&trial)
+            ));
+        }
+    }
+    None
 }
 
 pub(crate) fn run(
@@ -129,35 +157,26 @@ pub(crate) fn run(
     let mut report = Report::default();
     for index in settings.random.clone() {
         let graph = Graph::new();
-        let trial = generate(
-            &graph,
-            Some(&stream),
-            Dice::new(settings.seed, index, settings.tiny),
-            family,
-        );
+        let trial = generate(&graph, Some(&stream), (family, settings, index), None);
         // Before the run, which a driver's compiler may not survive.
         if let Some(path) = &settings.save {
             fs::write(path, trial_file::write(&trial))
                 .with_context(|| format!("cannot write {}", path.display()))?;
         }
-        if settings.random.end - settings.random.start == 1 {
-            let plan = graph
-                .explain()
-                .map_or(String::new(), |plan| format!("{plan:#}"));
-            log(&format!("{graph}\n{plan}"));
+        let is_alone = settings.random.end - settings.random.start == 1;
+        if is_alone {
+            log(&describe(&trial));
         }
-        let outcome = graph
-            .check()
-            .context("the graph was refused")
-            .and_then(|()| trial.run(&stream, settings));
+        let outcome = check(&trial, &stream, settings);
+        if is_alone && outcome.is_err() && !settings.corrupt {
+            shrink(&stream, (family, settings, index)).inspect(|smaller| log(smaller));
+        }
         let tiny = if settings.tiny { " --tiny" } else { "" };
-        let long = if family == Family::Long { " long" } else { "" };
+        let driver = format!("graphs {}", family.name());
+        let (driver, seed) = (driver.trim_end(), settings.seed);
         log(&report.record(
             outcome,
-            &format!(
-                "graphs{long} --seed={}{tiny} --first={index} --count=1",
-                settings.seed
-            ),
+            &format!("{driver} --seed={seed}{tiny} --first={index} --count=1"),
         ));
     }
     Ok(report)
@@ -170,10 +189,30 @@ mod tests {
     /// Sound bounds could be wide enough to admit anything. These are not.
     #[test]
     fn graphs_are_valid_and_their_bounds_are_tight() {
+        for (family, least_exact, least_tight) in [
+            (Family::Mixed, 0.7, 0.93),
+            (Family::State, 0.7, 0.93),
+            (Family::Decoder, 0.3, 0.8),
+        ] {
+            let (exact, tight) = shares(family);
+            println!(
+                "{:?}: exact {exact:.3}, within 2% {tight:.3}",
+                family.name()
+            );
+            assert!(exact > least_exact && tight > least_tight);
+        }
+    }
+
+    /// The shares of the outputs' elements that have one right value, and that are bound within 2%.
+    fn shares(family: Family) -> (f64, f64) {
+        let settings = Settings {
+            tiny: true,
+            ..Settings::default()
+        };
         let (mut exact, mut tight, mut outputs) = (0.0, 0.0, 0.0);
         for index in 0..300 {
             let graph = Graph::new();
-            let trial = generate(&graph, None, Dice::new(1, index, true), Family::Mixed);
+            let trial = generate(&graph, None, (family, &settings, index), None);
             graph.check().unwrap();
             for host in trial
                 .outputs
@@ -197,11 +236,6 @@ mod tests {
                 (exact, tight, outputs) = (exact + share(0.0), tight + share(0.02), outputs + 1.0);
             }
         }
-        println!(
-            "exact: {:.3}, within 2%: {:.3}",
-            exact / outputs,
-            tight / outputs
-        );
-        assert!(exact / outputs > 0.7 && tight / outputs > 0.93);
+        (exact / outputs, tight / outputs)
     }
 }

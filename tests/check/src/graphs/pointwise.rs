@@ -5,16 +5,18 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 use xpu_codegen::{DataType, Graph, Operand, Tensor};
 
 use super::{
-    builder::{Builder, Extent, FLOATS, Host, TYPES, Value, broadcast, dims, sizes},
+    builder::{
+        Builder, Extent, FLOATS, Host, INTEGERS, NUMBERS, TYPES, Value, broadcast, dims, each_run,
+        sizes,
+    },
     cell::{Cell, wrap},
     span::{Span, TINY, ULP},
 };
 
-const NUMBERS: &[DataType] = TYPES.split_at(7).0;
 const BITS: &[DataType] = TYPES.split_at(4).1;
 
 /// Applies `f` to one element of each operand, after broadcasting.
-fn combine<'g, const N: usize>(
+pub(super) fn combine<'g, const N: usize>(
     tensor: Tensor<'g>,
     dtype: DataType,
     operands: [&Value<'g>; N],
@@ -82,7 +84,7 @@ pub(super) const CEIL: Function = (|x| x.ceil(), |x| x.monotonic(f64::ceil).eith
 pub(super) const SQRT: Function = (|x| x.sqrt(), |x| x.call(f64::sqrt, 0.0));
 pub(super) const RSQRT: Function = (|x| x.rsqrt(), |x| x.call(|x| 1.0 / x.sqrt(), 2.0));
 
-const ACTIVATIONS: [Function; 5] = [
+pub(super) const ACTIVATIONS: [Function; 5] = [
     (|x| x.tanh(), |x| x.call(f64::tanh, 5.0)),
     (|x| x.sigmoid(), |x| logistic(x, |_| 1.0)),
     (|x| x.silu(), |x| logistic(x, |x| x)),
@@ -153,10 +155,7 @@ impl<'g> From<&Value<'g>> for Partner<'g> {
 impl<'g> Partner<'g> {
     /// A Rust number, which must be a value of `dtype`.
     pub(super) fn number(graph: &'g Graph, number: Cell, dtype: DataType) -> Self {
-        let operand = match number {
-            Cell::Int(value, _) => value.into(),
-            Cell::Float(span) => if span.nan { f64::NAN } else { span.low }.into(),
-        };
+        let operand = number.operand();
         let scalar = graph.full(operand, dtype, ());
         let value = Value::new(scalar, dtype, false, |_| Host::from_fn(&[], |_| number));
         Self(operand, value)
@@ -212,7 +211,7 @@ type Arithmetic = (
 );
 
 pub(super) const ADD: Arithmetic = (|a, b| a + b, Span::plus, i64::wrapping_add);
-const SUBTRACT: Arithmetic = (|a, b| a - b, Span::minus, i64::wrapping_sub);
+pub(super) const SUBTRACT: Arithmetic = (|a, b| a - b, Span::minus, i64::wrapping_sub);
 pub(super) const MULTIPLY: Arithmetic = (|a, b| a * b, Span::times, i64::wrapping_mul);
 pub(super) const DIVIDE: Arithmetic = (
     |a, b| a / b,
@@ -251,6 +250,35 @@ pub(super) fn arithmetic<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
     };
     let x = b.operand(types, 0..=6);
     calculate(b, &x, operation)
+}
+
+/// Counts are mostly near the type's width, on both sides of it.
+pub(super) fn shift<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
+    let x = b.operand(INTEGERS, 0..=6);
+    // An `i64` holds a narrower value exactly, so shifting that and wrapping gives the same.
+    let operation: Arithmetic = match b.dice.rng.bool() {
+        true => (
+            |a, b| a << b,
+            |a, _| a,
+            |a, b| a.unbounded_shl(b.try_into().unwrap_or(64)),
+        ),
+        false => (
+            |a, b| a >> b,
+            |a, _| a,
+            |a, b| a.unbounded_shr(b.try_into().unwrap_or(64)),
+        ),
+    };
+    let bits = 8 * x.dtype.size_in_bytes() as i64;
+    let count = |b: &mut Builder<'g>| Cell::from(b.dice.rng.i64(-1..bits + 2)).cast(x.dtype);
+    match b.dice.rng.u32(..3) {
+        0 => calculate(b, &x, operation),
+        1 => x.calculate(operation, Partner::number(b.graph, count(b), x.dtype)),
+        _ => {
+            let shape = b.smaller(&x.shape());
+            let counts = each_run(|run| Host::from_fn(&sizes(&shape, run), |_| count(b)));
+            x.calculate(operation, &b.leaf_of(x.dtype, &shape, counts))
+        }
+    }
 }
 
 /// What usually follows a product: perhaps a bias or a residual, then perhaps an activation.

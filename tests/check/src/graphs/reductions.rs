@@ -3,7 +3,7 @@
 use xpu_codegen::DataType;
 
 use super::{
-    builder::{Axis, Builder, FLOATS, Host, TYPES, Value},
+    builder::{Axis, Builder, FLOATS, Host, NUMBERS, TYPES, Value},
     cell::{Cell, limits, wrap},
     span::Span,
     views::permuted,
@@ -68,8 +68,8 @@ pub(super) enum Reduction {
 
 pub(super) fn reduction<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
     let (op, types) = b.dice.pick(&[
-        (Reduction::Sum, &TYPES[..7]),
-        (Reduction::Sum, &TYPES[..7]),
+        (Reduction::Sum, NUMBERS),
+        (Reduction::Sum, NUMBERS),
         (Reduction::Mean, &FLOATS),
         (Reduction::Min, &TYPES),
         (Reduction::Max, &TYPES),

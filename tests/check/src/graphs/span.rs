@@ -199,48 +199,73 @@ impl Span {
         Self::add_up(terms, 1.0, |count| count * ULP)
     }
 
-    /// An `f32` sum in any order. For a number of terms, `error` gives the largest error as a share
-    /// of their total magnitude.
     fn add_up(terms: impl IntoIterator<Item = Self>, repeats: f64, error: fn(f64) -> f64) -> Self {
-        let (mut total, mut magnitude, mut count) = (Self::from(0.0), 0.0, 0.0);
-        let (mut above, mut below) = (false, false);
-        // Every term is a whole multiple of this; 0 once a term is uncertain.
-        let mut grain = f64::INFINITY;
-        for term in terms {
-            let (low, high) = (total.low + term.low, total.high + term.high);
-            if term.is_nan() || (low.is_nan() && high.is_nan()) {
-                return Self::NAN;
-            }
-            above |= term.high == f64::INFINITY;
-            below |= term.low == f64::NEG_INFINITY;
-            // A certain infinity stays, unless it meets its opposite, which gives NaN.
-            let (low, high) = (
-                if low.is_nan() { high } else { low },
-                if high.is_nan() { low } else { high },
-            );
-            total = Self {
-                low,
-                high,
-                nan: total.nan || term.nan || (above && below),
-            };
-            magnitude += [term.low, term.high]
-                .map(|x| if x.is_finite() { x.abs() } else { 0.0 })
-                .into_iter()
-                .fold(0.0, f64::max);
-            grain = grain.min(if term.low == term.high {
-                lowest_bit(term.low)
-            } else {
-                0.0
-            });
-            count += 1.0;
+        let mut adder = Adder::new();
+        terms.into_iter().for_each(|term| adder.add(term));
+        adder.total(repeats, error)
+    }
+}
+
+/// An `f32` sum in any order.
+#[derive(Clone)]
+pub(super) struct Adder {
+    exact: Span,
+    magnitude: f64,
+    count: f64,
+    /// Whether a term may be plus infinity, and minus infinity.
+    infinities: [bool; 2],
+    /// Every term is a whole multiple of this; 0 once a term is uncertain.
+    grain: f64,
+}
+
+impl Adder {
+    pub(super) fn new() -> Self {
+        Self {
+            exact: 0.0.into(),
+            magnitude: 0.0,
+            count: 0.0,
+            infinities: [false; 2],
+            grain: f64::INFINITY,
         }
-        let total = total.monotonic(|total| total * repeats);
-        let (magnitude, count) = (magnitude * repeats, count * repeats);
+    }
+
+    pub(super) fn add(&mut self, term: Span) {
+        let (low, high) = (self.exact.low + term.low, self.exact.high + term.high);
+        if self.exact.is_nan() || term.is_nan() || (low.is_nan() && high.is_nan()) {
+            self.exact = Span::NAN;
+            return;
+        }
+        self.infinities[0] |= term.high == f64::INFINITY;
+        self.infinities[1] |= term.low == f64::NEG_INFINITY;
+        // A certain infinity stays, unless it meets its opposite, which gives NaN.
+        self.exact = Span {
+            low: if low.is_nan() { high } else { low },
+            high: if high.is_nan() { low } else { high },
+            nan: self.exact.nan || term.nan || self.infinities == [true; 2],
+        };
+        let finite = |x: f64| if x.is_finite() { x.abs() } else { 0.0 };
+        self.magnitude += finite(term.low).max(finite(term.high));
+        self.grain = self.grain.min(if term.low == term.high {
+            lowest_bit(term.low)
+        } else {
+            0.0
+        });
+        self.count += 1.0;
+    }
+
+    /// The sum, if each term occurs `repeats` times. For a number of terms, `error` gives the largest
+    /// error as a share of their total magnitude.
+    pub(super) fn total(&self, repeats: f64, error: fn(f64) -> f64) -> Span {
+        if self.exact.is_nan() {
+            return Span::NAN;
+        }
+        let total = self.exact.monotonic(|total| total * repeats);
+        let (magnitude, count) = (self.magnitude * repeats, self.count * repeats);
         if magnitude * (1.0 + error(count)) > HUGE {
-            return Self::ANY;
+            return Span::ANY;
         }
         // Then no partial sum is ever rounded.
-        let is_exact = grain >= TINY && magnitude <= grain / ULP;
+        let is_exact = self.grain >= TINY && magnitude <= self.grain / ULP;
         let error = if is_exact {
             0.0
         } else {
@@ -248,6 +273,11 @@ impl Span {
         };
         total.widen(0.0, error).either_zero().single()
     }
+}
+
+/// The documented error of a running sum of `count` terms, as a share of their total magnitude.
+pub(super) fn cumsum_error(count: f64) -> f64 {
+    count.min(200.0) * ROUNDING
 }
 
 /// The documented error of a generated sum of `count` terms, as a share of their total magnitude.

@@ -1,11 +1,15 @@
 //! Runs one graph on the device and compares its outputs.
 
+use std::ops::Range;
+
 use anyhow::{Context, Result, bail, ensure};
-use xpu_codegen::{CompileOptions, Compiled, Element, Emitter, Graph, Inputs, Schedule, Stream};
-use xpu_core::View;
+use xpu_codegen::{
+    CompileOptions, Compiled, DataType, Destinations, Emitter, Graph, Inputs, Schedule, Stream,
+};
+use xpu_core::Buffer;
 
 use super::{
-    builder::{Extent, RUNS, Value},
+    builder::{Extent, Host, RUNS, Value},
     cell::{self, Cell, with_element},
 };
 use crate::{data::index_of, settings::Settings};
@@ -15,20 +19,13 @@ pub(super) struct Trial<'g> {
     pub(super) symbols: Vec<(String, Extent<'g>)>,
     pub(super) inputs: Vec<(String, Value<'g>)>,
     pub(super) outputs: Vec<(String, Value<'g>)>,
+    /// The inputs that are states, and the value that each must have after a run.
+    pub(super) states: Vec<(String, Value<'g>)>,
+    /// A bit for each output that is written to a buffer of the caller's.
+    pub(super) destined: u64,
     pub(super) schedule: Schedule,
-    /// In the second run, each input starts this many elements into its buffer.
+    /// In the second run, each of the caller's tensors starts this many elements into its buffer.
     pub(super) offset: usize,
-}
-
-/// A view of any element type.
-trait Input {
-    fn add_to<'a>(&'a self, inputs: Inputs<'a>, name: &'a str) -> Inputs<'a>;
-}
-
-impl<T: Element> Input for View<'_, T> {
-    fn add_to<'a>(&'a self, inputs: Inputs<'a>, name: &'a str) -> Inputs<'a> {
-        inputs.tensor(name, self)
-    }
 }
 
 impl Trial<'_> {
@@ -65,11 +62,15 @@ impl Trial<'_> {
         Ok(())
     }
 
-    fn symbols_in(&self, run: usize) -> Vec<(&str, usize)> {
+    pub(super) fn symbols_in(&self, run: usize) -> Vec<(&str, usize)> {
         let symbols = self.symbols.iter();
         symbols
             .map(|(name, size)| (&**name, size.at[run]))
             .collect()
+    }
+
+    fn is_destined(&self, output: usize) -> bool {
+        self.destined >> (output % 64) & 1 == 1
     }
 
     fn execute(
@@ -80,74 +81,141 @@ impl Trial<'_> {
         symbols: &[(&str, usize)],
         settings: &Settings,
     ) -> Result<()> {
-        let mut buffers = Vec::new();
-        for (_, value) in &self.inputs {
-            let skipped = self.offset * run * value.dtype.size_in_bytes();
-            let bytes = [
-                vec![0xff; skipped],
-                cell::encode(&value.host[run].values, value.dtype),
-            ]
-            .concat();
-            buffers.push((stream.upload(&bytes)?, skipped));
+        let is_state = |name: &str| self.states.iter().any(|(own, _)| own == name);
+        let (mut read, mut written) = (Vec::new(), Vec::new());
+        for (name, value) in &self.inputs {
+            let bytes = cell::encode(&value.host[run].values, value.dtype);
+            let guarded = Guarded::new(stream, value.dtype, bytes, self.offset * run)?;
+            if is_state(name) {
+                &mut written
+            } else {
+                &mut read
+            }
+            .push((name, guarded));
         }
-        let mut views: Vec<Box<dyn Input>> = Vec::new();
-        for ((_, value), (buffer, skipped)) in self.inputs.iter().zip(&buffers) {
-            views.push(
-                with_element!(value.dtype, T => Box::new(buffer.slice(*skipped..)?.cast::<T>()?)),
+        for (position, (name, value)) in self.outputs.iter().enumerate() {
+            if self.is_destined(position) {
+                let bytes =
+                    vec![POISON; value.host[run].values.len() * value.dtype.size_in_bytes()];
+                written.push((
+                    name,
+                    Guarded::new(stream, value.dtype, bytes, self.offset * run)?,
+                ));
+            }
+        }
+        let (mut inputs, mut destinations) = (Inputs::new(), Destinations::new());
+        for &(name, value) in symbols {
+            inputs = inputs.symbol(name, value);
+        }
+        for (name, input) in &read {
+            let bytes = input.buffer.slice(input.inside())?;
+            inputs = with_element!(input.dtype, T => inputs.tensor(name, bytes.cast::<T>()?));
+        }
+        for (name, output) in &mut written {
+            let bytes = output.buffer.slice_mut(output.inside())?;
+            destinations =
+                with_element!(output.dtype, T => destinations.tensor(name, bytes.cast::<T>()?));
+        }
+        let mut outputs = compiled.run_into(stream, &inputs, &mut destinations)?;
+        drop(destinations);
+
+        for (name, input) in read.iter().filter(|_| settings.compare) {
+            ensure!(
+                input.download(stream, settings).context((*name).clone())? == input.first,
+                "input {name} was changed"
             );
         }
-        let inputs = symbols
-            .iter()
-            .fold(Inputs::new(), |inputs, &(name, value)| {
-                inputs.symbol(name, value)
-            });
-        let inputs = self
-            .inputs
-            .iter()
-            .zip(&views)
-            .fold(inputs, |inputs, ((name, _), view)| {
-                view.add_to(inputs, name)
-            });
-        let mut outputs = compiled.run(stream, &inputs)?;
-        for (name, value) in &self.outputs {
+        for (name, value) in self.outputs.iter().chain(&self.states) {
             let expected = &value.host[run];
-            let shape = outputs.shape(name)?;
-            ensure!(
-                shape == expected.dims,
-                "{name} has shape {shape:?}, not {:?}",
-                expected.dims
-            );
-            let bytes = with_element!(value.dtype, T => stream.download(&outputs.take::<T>(name)?.into_bytes())?);
-            let mut got = cell::decode(&bytes, value.dtype);
-            ensure!(
-                got.len() == expected.values.len(),
-                "{name} has {} elements in shape {:?}",
-                got.len(),
-                expected.dims
-            );
-            if let Some(last) = got.last_mut().filter(|_| settings.corrupt) {
-                *last = match *last {
-                    Cell::Int(x, _) => (x ^ 1).into(),
-                    Cell::Float(x) => if x.is_finite() {
-                        x.low as f32 * 1.02 + 0.02
-                    } else {
-                        0.0
-                    }
-                    .into(),
-                };
+            let mut bytes = match written.iter().find(|(own, _)| *own == name) {
+                Some((_, guarded)) => guarded.download(stream, settings).context(name.clone())?,
+                None => {
+                    let shape = outputs.shape(name)?;
+                    let wanted = &expected.dims;
+                    ensure!(
+                        shape == wanted,
+                        "{name} has shape {shape:?}, not {wanted:?}"
+                    );
+                    with_element!(value.dtype, T => stream.download(&outputs.take::<T>(name)?.into_bytes())?)
+                }
+            };
+            // The elements of a state that the run does not write keep the byte that they had.
+            if is_state(name) && value.dtype == DataType::Bool {
+                bytes
+                    .iter_mut()
+                    .for_each(|byte| *byte = (*byte != 0).into());
             }
-            let mut wrong =
-                (0..got.len()).filter(|&i| settings.compare && !expected.values[i].admits(got[i]));
-            if let Some(first) = wrong.next() {
-                let (count, index) = (1 + wrong.count(), index_of(first, &expected.dims));
-                bail!(
-                    "{count} of {} elements of {name} are wrong; at {index:?}: got {}, expected {}",
-                    got.len(),
-                    got[first],
-                    expected.values[first]
-                );
-            }
+            compare(name, cell::decode(&bytes, value.dtype), expected, settings)?;
         }
         Ok(())
     }
+}
+
+const POISON: u8 = 0xff;
+
+/// A tensor in a buffer, with poison before and after it.
+struct Guarded {
+    buffer: Buffer<u8>,
+    dtype: DataType,
+    start: usize,
+    /// The tensor's bytes before the run.
+    first: Vec<u8>,
+}
+
+impl Guarded {
+    /// Without an offset there is no poison, so that Oclgrind sees any access outside the tensor.
+    fn new(stream: &Stream, dtype: DataType, first: Vec<u8>, offset: usize) -> Result<Self> {
+        let start = offset * dtype.size_in_bytes();
+        let bytes = [&vec![POISON; start], &first[..], &vec![POISON; 64 * offset]].concat();
+        let buffer = stream.upload(&bytes)?;
+        Ok(Self {
+            buffer,
+            dtype,
+            start,
+            first,
+        })
+    }
+
+    fn inside(&self) -> Range<usize> {
+        self.start..self.start + self.first.len()
+    }
+
+    fn download(&self, stream: &Stream, settings: &Settings) -> Result<Vec<u8>> {
+        let mut outside = stream.download(&self.buffer)?;
+        let inside = outside.drain(self.inside()).collect();
+        let is_intact = outside.iter().all(|&byte| byte == POISON);
+        ensure!(
+            is_intact || !settings.compare,
+            "a byte outside it was written"
+        );
+        Ok(inside)
+    }
+}
+
+fn compare(name: &str, mut got: Vec<Cell>, expected: &Host, settings: &Settings) -> Result<()> {
+    ensure!(
+        got.len() == expected.values.len(),
+        "{name} has {} elements in shape {:?}",
+        got.len(),
+        expected.dims
+    );
+    if let Some(last) = got.last_mut().filter(|_| settings.corrupt) {
+        *last = match *last {
+            Cell::Int(x, _) => (x ^ 1).into(),
+            Cell::Float(x) if x.is_finite() => (x.low as f32 * 1.02 + 0.02).into(),
+            Cell::Float(_) => 0.0.into(),
+        };
+    }
+    let mut wrong =
+        (0..got.len()).filter(|&i| settings.compare && !expected.values[i].admits(got[i]));
+    if let Some(first) = wrong.next() {
+        let (count, index) = (1 + wrong.count(), index_of(first, &expected.dims));
+        bail!(
+            "{count} of {} elements of {name} are wrong; at {index:?}: got {}, expected {}",
+            got.len(),
+            got[first],
+            expected.values[first]
+        );
+    }
+    Ok(())
 }

@@ -1,7 +1,7 @@
 //! A trial's data as text, so that a graph can be kept without the generator that drew it.
 //!
-//! Each line is a name and its values: `schedule Gpu`, `offset 1`, a symbol's size in each run as
-//! `n0 3 5`, or an input's row-major elements in one run as `x0/1 2.5e-1 NaN`.
+//! Each line is a name and its values: `schedule Gpu`, `offset 1`, `destined 5`, a symbol's size
+//! in each run as `n0 3 5`, or an input's row-major elements in one run as `x0/1 2.5e-1 NaN`.
 
 use std::collections::HashMap;
 use std::fmt::{Debug, Display};
@@ -17,6 +17,7 @@ use super::{
 
 pub(super) fn write(trial: &Trial<'_>) -> String {
     let mut text = format!("schedule {:?}\noffset {}\n", trial.schedule, trial.offset);
+    text += &line("destined", &[trial.destined]);
     for (name, extent) in &trial.symbols {
         text += &line(name, &extent.at);
     }
@@ -49,12 +50,14 @@ impl<'g> Reader<'g> {
             symbols: Vec::new(),
             inputs: Vec::new(),
             outputs: Vec::new(),
+            states: Vec::new(),
             schedule: match lines["schedule"] {
                 "Gpu" => Schedule::Gpu,
                 "Cpu" => Schedule::Cpu,
                 other => panic!("there is no schedule {other}"),
             },
             offset: lines["offset"].parse().expect("the offset is a number"),
+            destined: (lines.get("destined")).map_or(0, |mask| mask.parse().expect("a mask")),
         };
         Self { lines, trial }
     }

@@ -1,9 +1,9 @@
 //! Operations that move elements, and random uses of them.
 
-use xpu_codegen::{DataType, Graph, Tensor};
+use xpu_codegen::{Graph, Tensor};
 
 use super::{
-    builder::{Axis, Builder, Extent, Host, TYPES, Value, dims, each_run, sizes},
+    builder::{Axis, Builder, Extent, Host, TYPES, Value, dims, sizes},
     cell::Cell,
 };
 use crate::data::strides;
@@ -11,6 +11,35 @@ use crate::data::strides;
 pub(super) fn permuted(x: &Host, order: &[usize]) -> Host {
     let pick = |values: &[usize]| order.iter().map(|&axis| values[axis]).collect::<Vec<_>>();
     x.view(&pick(&x.dims), &pick(&strides(&x.dims)), 0)
+}
+
+/// The lines along an axis, in the row-major order of the other axes.
+pub(super) fn lines_of(x: &Host, axis: usize) -> Vec<Vec<Cell>> {
+    let (length, inner) = (x.dims[axis], strides(&x.dims)[axis]);
+    let line = |number: usize| {
+        let start = number / inner * length * inner + number % inner;
+        (0..length).map(|at| x.values[start + at * inner]).collect()
+    };
+    (0..x.dims[..axis].iter().product::<usize>() * inner)
+        .map(line)
+        .collect()
+}
+
+/// Replaces each of the [lines](lines_of) with the first `length` of what `f` makes of its number
+/// and its elements.
+pub(super) fn map_lines(
+    x: &Host,
+    axis: usize,
+    length: usize,
+    f: impl Fn(usize, &[Cell]) -> Vec<Cell>,
+) -> Host {
+    let lines = lines_of(x, axis).into_iter().enumerate();
+    let lines: Vec<_> = lines.map(|(number, line)| f(number, &line)).collect();
+    let (mut dims, inner) = (x.dims.clone(), strides(&x.dims)[axis]);
+    dims[axis] = length;
+    Host::from_fn(&dims, |i| {
+        lines[i / inner / length * inner + i % inner][i / inner % length]
+    })
 }
 
 pub(super) fn reshape<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
@@ -33,7 +62,7 @@ pub(super) fn reshape<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
 }
 
 /// Splits the sizes into factors and joins those anew, sometimes across the old axes' order.
-fn regroup<'g>(b: &mut Builder<'g>, shape: &[Extent<'g>]) -> Vec<Extent<'g>> {
+pub(super) fn regroup<'g>(b: &mut Builder<'g>, shape: &[Extent<'g>]) -> Vec<Extent<'g>> {
     let mut factors = Vec::new();
     for &extent in shape {
         let size = extent.dim.fixed().unwrap_or(0);
@@ -104,14 +133,11 @@ pub(super) fn slice<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
         .rng
         .usize(..=(size.least() - cut) / 2 + usize::from(size.least() > cut));
     let step = b.dice.pick(&[1, 1, 1, 2, 3]);
-    let tensor = x.tensor.slice_step(written, start, size.dim - cut, step);
-    Some(x.moved(tensor, |x, _| {
-        let (mut sizes, mut steps) = (x.dims.clone(), strides(&x.dims));
-        let first = start * steps[axis];
-        sizes[axis] = (sizes[axis] - cut - start).div_ceil(step);
-        steps[axis] *= step;
-        x.view(&sizes, &steps, first)
-    }))
+    let end = Extent {
+        dim: size.dim - cut,
+        at: size.at.map(|size| size - cut),
+    };
+    Some(x.slice((axis, written), start, end, step))
 }
 
 pub(super) fn concat<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
@@ -136,39 +162,6 @@ pub(super) fn concat<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
         ..Value::concat(b.graph, &Vec::from_iter(&parts), (axis, written))
     };
     b.fits(&joined.shape(), 3).then_some(joined)
-}
-
-pub(super) fn gather<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
-    const INDICES: [DataType; 3] = [DataType::I32, DataType::I64, DataType::U8];
-    let x = b.operand(&TYPES, 1..=5);
-    let (axis, written) = b.axis(x.rank())?;
-    let from = x.shape();
-    let earlier = if b.dice.one_in(3) {
-        b.earlier(|value| INDICES.contains(&value.dtype))
-    } else {
-        None
-    };
-    let indices = earlier.unwrap_or_else(|| {
-        let (dtype, rank) = (b.dice.pick(&INDICES), b.dice.rng.usize(..3));
-        let shape: Vec<_> = (0..rank).map(|_| b.extent(9)).collect();
-        let host = each_run(|run| {
-            let size = from[axis].at[run] as i64;
-            // The last would be in range if its high half were dropped.
-            let outside = [-1, size, i64::MIN, i32::MAX.into(), 1 << 32];
-            let mut index = || {
-                if size == 0 || b.dice.one_in(6) {
-                    b.dice.pick(&outside)
-                } else {
-                    b.dice.rng.i64(0..size)
-                }
-            };
-            Host::from_fn(&sizes(&shape, run), |_| Cell::from(index()).cast(dtype))
-        });
-        b.leaf_of(dtype, &shape, host)
-    });
-    let shape = [&from[..axis], &indices.shape(), &from[axis + 1..]].concat();
-    b.fits(&shape, 1)
-        .then(|| x.gather((axis, written), &indices))
 }
 
 impl<'g> Value<'g> {
@@ -206,30 +199,20 @@ impl<'g> Value<'g> {
         })
     }
 
-    pub(super) fn gather(&self, (axis, written): Axis, indices: &Self) -> Self {
-        let from = self.shape();
-        let shape = [&from[..axis], &indices.shape(), &from[axis + 1..]].concat();
-        let zero = Cell::from(0).cast(self.dtype);
-        self.moved(self.tensor.gather(written, indices.tensor), |table, run| {
-            let (size, inner, indices) = (
-                table.dims[axis],
-                strides(&table.dims)[axis],
-                &indices.host[run].values,
-            );
-            Host::from_fn(&sizes(&shape, run), |i| {
-                let row = |index: i64| match usize::try_from(index) {
-                    Ok(index) if index < size => {
-                        table.values[(i / inner / indices.len() * size + index) * inner + i % inner]
-                    }
-                    _ => zero,
-                };
-                match indices[i / inner % indices.len()] {
-                    Cell::Int(low, high) if high.abs_diff(low) < 8 => {
-                        (low..=high).map(row).fold(row(low), Cell::hull)
-                    }
-                    _ => Cell::any(self.dtype),
-                }
-            })
+    pub(super) fn slice(
+        &self,
+        (axis, written): Axis,
+        start: usize,
+        end: Extent<'g>,
+        step: usize,
+    ) -> Self {
+        let tensor = self.tensor.slice_step(written, start, end.dim, step);
+        self.moved(tensor, |x, run| {
+            let (mut sizes, mut steps) = (x.dims.clone(), strides(&x.dims));
+            let first = start * steps[axis];
+            sizes[axis] = (end.at[run] - start).div_ceil(step);
+            steps[axis] *= step;
+            x.view(&sizes, &steps, first)
         })
     }
 }

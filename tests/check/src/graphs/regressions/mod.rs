@@ -8,6 +8,7 @@ use xpu_codegen::DataType::{Bf16, Bool, F16, F32, I32, I64, U8};
 use xpu_codegen::{Causal, Device, Graph, Stream};
 
 use super::{
+    attention::Options,
     builder::{Extent, Host, Value},
     pointwise::{
         ADD, CEIL, DIVIDE, EQUAL, GELU, GELU_TANH, LESS, MULTIPLY, NOT_EQUAL, Partner, RSQRT, SQRT,
@@ -159,9 +160,12 @@ fn negation_across_a_barrier<'g>(
     let mask = data.input(Bool, &[one; 4]);
     let attended = queries.attention(
         [&keys, &values],
-        Some(&mask),
-        Some(Causal::TopLeft),
-        Some(0.25),
+        &Options {
+            mask: Some(mask.clone()),
+            causal: Some(Causal::TopLeft),
+            scale: Some(0.25),
+            ..Options::default()
+        },
     );
     let inverse_roots = attended.apply(RSQRT)?;
 
