@@ -10,8 +10,12 @@ use super::{
     pointwise::{ACTIVATIONS, ADD, MULTIPLY, SUBTRACT, epilogue},
     quantized::Matrix,
     reductions::Reduction,
+    state::{any_version, find, leaf_or_state},
     views::transposed,
 };
+
+/// Most caches have this many slots, so that products meet in the same one.
+const SLOTS: usize = 9;
 
 fn last_axis(x: &Value<'_>) -> Axis {
     (x.rank() - 1, -1)
@@ -81,13 +85,13 @@ fn activations<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
             wide.slice(last_axis(&wide), before, (before + k).into(), 1)
         }
         3 => transposed(&b.leaf(dtype, &[k.into(), rows[0]]), 0, 1),
-        _ => b.leaf(dtype, &[rows, vec![k.into()]].concat()),
+        _ => leaf_or_state(b, dtype, &[rows, vec![k.into()]].concat()),
     })
 }
 
 fn norm<'g>(b: &mut Builder<'g>, x: &Value<'g>) -> Value<'g> {
     let row = &x.shape()[x.rank() - 1..];
-    let scale = b.leaf(x.dtype, row);
+    let scale = leaf_or_state(b, x.dtype, row);
     let shift = b.dice.one_in(4).then(|| b.leaf(x.dtype, row));
     x.norm(&scale, shift.as_ref(), 1e-5)
 }
@@ -100,7 +104,7 @@ fn prologue<'g>(b: &mut Builder<'g>, mut x: Value<'g>) -> Option<Value<'g>> {
             0..=3 => norm(b, &x),
             4 => x.apply(b.dice.pick(&ACTIVATIONS))?,
             5 => x.calculate(MULTIPLY, &b.within(x.dtype, &x.shape()))?,
-            6 | 7 => x.calculate(ADD, &b.leaf(x.dtype, &x.shape()))?,
+            6 | 7 => x.calculate(ADD, &leaf_or_state(b, x.dtype, &x.shape()))?,
             8 => x.cast(b.dice.pick(&FLOATS)),
             _ => {
                 let largest = x.abs()?.reduce(Reduction::Max, &[x.rank() - 1], true);
@@ -126,6 +130,17 @@ fn linear<'g>(b: &mut Builder<'g>, x: &Value<'g>, n: usize) -> Option<Value<'g>>
         6 => {
             let dtype = b.dice.pick(&FLOATS);
             b.leaf(dtype, &[n.into(), k.into()]).cast(x.dtype)
+        }
+        // Some columns of a wider one.
+        7 => {
+            let (before, after) = (b.dice.pick(&[0, 1, 8, 32]), b.dice.pick(&[0, 2, 8]));
+            let all = b.leaf(x.dtype, &[n.into(), (before + k + after).into()]);
+            all.slice((1, 1), before, (before + k).into(), 1)
+        }
+        8 => {
+            let shape = [n.into(), k.into()];
+            let earlier = b.earlier(|other| other.dtype == x.dtype && other.shape() == shape);
+            earlier.unwrap_or_else(|| leaf_or_state(b, x.dtype, &shape))
         }
         _ => b.leaf(x.dtype, &[n.into(), k.into()]),
     };
@@ -180,7 +195,7 @@ fn rotate<'g>(b: &mut Builder<'g>, x: &Value<'g>) -> Option<Value<'g>> {
     ))
 }
 
-/// Writes the rows of `x` to a new state, whose first axis is slots. The last `kept` axes stay.
+/// Writes the rows of `x` to a state, mostly a new one, whose first axis is slots. The last `kept` axes stay.
 fn cache<'g>(b: &mut Builder<'g>, x: &Value<'g>, kept: usize, slots: usize) -> Value<'g> {
     let shape = x.shape();
     let (rows, row) = shape.split_at(x.rank() - kept);
@@ -189,8 +204,10 @@ fn cache<'g>(b: &mut Builder<'g>, x: &Value<'g>, kept: usize, slots: usize) -> V
     } else {
         x.clone()
     };
-    let state = b.state(x.dtype, &[&[slots.into()], row].concat());
-    let (old, count) = (b.states[state].old.clone(), Extent::product(rows));
+    let whole = [&[slots.into()], row].concat();
+    let state = find(b, x.dtype, &whole).filter(|_| b.dice.one_in(3));
+    let state = state.unwrap_or_else(|| b.state(x.dtype, &whole));
+    let (old, count) = (any_version(b, state), Extent::product(rows));
     let room = slots.checked_sub(count.at.into_iter().fold(0, usize::max));
     let written = match room.filter(|_| b.dice.one_in(4)) {
         Some(room) => {
@@ -215,9 +232,9 @@ fn follow<'g>(b: &mut Builder<'g>, mut y: Value<'g>, width: usize) -> Option<Val
     for _ in 0..b.dice.pick(&[0, 1, 1, 2, 3]) {
         b.pass(&y);
         let (axis, n) = (last_axis(&y), columns(&y)?);
-        y = match b.dice.rng.u32(..12) {
+        y = match b.dice.rng.u32(..16) {
             0 | 1 => epilogue(b, y)?,
-            2 => y.calculate(ADD, &b.leaf(y.dtype, &[n.into()]))?,
+            2 => y.calculate(ADD, &leaf_or_state(b, y.dtype, &[n.into()]))?,
             3 => y.calculate(ADD, &b.within(y.dtype, &y.shape()))?,
             4 => y.cast(DataType::F32),
             5 => {
@@ -239,6 +256,31 @@ fn follow<'g>(b: &mut Builder<'g>, mut y: Value<'g>, width: usize) -> Option<Val
             7 => heads(&y, width).map_or(y.clone(), |heads| norm(b, &heads).reshape(&y.shape())),
             8 if b.dice.rng.bool() => return Some(y.position(axis, true)),
             8 => return Some(transposed(&y, axis.0 - 1, axis.0)),
+            // Rows of a cache, which this launch or another may overwrite.
+            9 => {
+                let (table, slots) = ([SLOTS.into(), n.into()], &y.shape()[..axis.0]);
+                let rows =
+                    leaf_or_state(b, y.dtype, &table).gather((0, 0), &indices(b, table[0], slots));
+                y.calculate(ADD, &rows)?
+            }
+            // A second reader.
+            10 => {
+                let part = y.slice(axis, b.dice.rng.usize(..n), n.into(), 1);
+                let other = epilogue(b, part)?;
+                b.keep(other);
+                y.slice(axis, 0, b.dice.rng.usize(1..=n).into(), 1)
+            }
+            // Each element meets one of another column, or of another row.
+            11 => {
+                let along = b.dice.pick(&[axis.0, axis.0, axis.0 - 1]);
+                let (along, size) = ((along, along as isize), y.shape()[along]);
+                let cut = b.dice.rng.usize(..=size.least());
+                let parts = [
+                    y.slice(along, cut, size, 1),
+                    y.slice(along, 0, cut.into(), 1),
+                ];
+                y.calculate(SUBTRACT, &Value::concat(b.graph, &parts.each_ref(), along))?
+            }
             _ => match heads(&y, width).and_then(|heads| rotate(b, &heads)) {
                 Some(rotated) => rotated.reshape(&y.shape()),
                 None => y,
@@ -247,7 +289,11 @@ fn follow<'g>(b: &mut Builder<'g>, mut y: Value<'g>, width: usize) -> Option<Val
     }
     if b.dice.one_in(4) {
         b.pass(&y);
-        let slots = b.dice.size(12);
+        let slots = if b.dice.one_in(4) {
+            b.dice.size(12)
+        } else {
+            SLOTS
+        };
         return Some(cache(b, &y, 1, slots));
     }
     Some(y)
@@ -266,7 +312,7 @@ fn outputs(b: &mut Builder<'_>, x: &Value<'_>, width: usize) -> Option<usize> {
     let most = if b.dice.tiny {
         12
     } else {
-        (60_000 / columns(x)?).min(300)
+        (60_000 / columns(x)?).min(b.dice.pick(&[100, 300, 2_000]))
     };
     Some(match b.dice.one_in(4) {
         true => b.dice.size(most),
@@ -278,19 +324,25 @@ fn outputs(b: &mut Builder<'_>, x: &Value<'_>, width: usize) -> Option<usize> {
 pub(super) fn products<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
     let (residual, width) = (activations(b)?, head_width(b));
     let x = prologue(b, residual.clone())?;
-    let mut results = Vec::new();
+    let (mut results, mut usual) = (Vec::new(), outputs(b, &x, width)?);
     for _ in 0..b.dice.pick(&[1, 1, 2, 3, 4]) {
         let adds_residual = columns(&x)? <= 256 && x.dtype == residual.dtype && b.dice.one_in(4);
-        let n = if adds_residual {
-            columns(&x)?
-        } else {
-            outputs(b, &x, width)?
-        };
+        if !b.dice.one_in(3) {
+            usual = outputs(b, &x, width)?;
+        }
+        let n = if adds_residual { columns(&x)? } else { usual };
         let mut y = linear(b, &x, n)?;
         if adds_residual {
             y = residual.calculate(ADD, &y)?;
         } else if b.dice.one_in(4) {
             y = (y.apply(b.dice.pick(&ACTIVATIONS))?).calculate(MULTIPLY, &linear(b, &x, n)?)?;
+        }
+        // Side by side with the last product, as for one output of several matrices.
+        let is_like = |last: &mut Value<'g>| (last.dtype, last.shape()) == (y.dtype, y.shape());
+        if b.dice.one_in(5)
+            && let Some(last) = results.pop_if(is_like)
+        {
+            y = Value::concat(b.graph, &[&last, &y], last_axis(&y));
         }
         results.push(follow(b, y, width)?);
     }

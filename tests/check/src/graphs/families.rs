@@ -14,25 +14,25 @@ pub(super) type Step = for<'g> fn(&mut Builder<'g>) -> Option<Value<'g>>;
 const STEPS: [(Step, [usize; 3]); 42] = [
     (pointwise::function, [5, 1, 0]),
     (pointwise::unary, [3, 1, 0]),
-    (pointwise::arithmetic, [9, 6, 1]),
+    (pointwise::arithmetic, [9, 6, 3]),
     (pointwise::shift, [2, 0, 0]),
     (pointwise::extreme, [2, 0, 0]),
     (pointwise::comparison, [1, 0, 0]),
-    (pointwise::select, [2, 1, 0]),
-    (pointwise::cast, [4, 1, 0]),
+    (pointwise::select, [2, 1, 1]),
+    (pointwise::cast, [4, 1, 1]),
     (pointwise::generated, [1, 0, 0]),
     (bits::bitcast, [2, 0, 0]),
     (bits::fold_in, [1, 0, 0]),
     (bits::random, [1, 0, 0]),
-    (views::reshape, [4, 2, 0]),
-    (views::permute, [3, 2, 0]),
-    (views::expand, [1, 1, 0]),
-    (views::slice, [3, 2, 0]),
-    (views::concat, [2, 1, 0]),
-    (indexing::pad, [2, 0, 0]),
-    (indexing::gather, [2, 1, 0]),
+    (views::reshape, [4, 2, 2]),
+    (views::permute, [3, 2, 1]),
+    (views::expand, [1, 1, 1]),
+    (views::slice, [3, 2, 2]),
+    (views::concat, [2, 1, 1]),
+    (indexing::pad, [2, 0, 1]),
+    (indexing::gather, [2, 1, 1]),
     (indexing::take_along_axis, [1, 0, 0]),
-    (indexing::scatter, [1, 1, 0]),
+    (indexing::scatter, [1, 1, 1]),
     (indexing::scatter_add, [1, 0, 0]),
     (indexing::with_slice, [1, 1, 0]),
     (state::write, [2, 12, 1]),
@@ -50,8 +50,8 @@ const STEPS: [(Step, [usize; 3]); 42] = [
     (quantized::dequantize, [1, 0, 0]),
     (attention::attention, [1, 0, 0]),
     (attention::cached_attention, [1, 1, 1]),
-    (decoder::products, [1, 1, 14]),
-    (decoder::attention, [0, 0, 4]),
+    (decoder::products, [1, 1, 22]),
+    (decoder::attention, [0, 0, 5]),
     (windows::conv, [1, 0, 0]),
     (windows::pool, [1, 0, 0]),
 ];
@@ -105,7 +105,7 @@ impl Family {
         let (column, lengths): (_, &[usize]) = match self {
             Self::Mixed => (0, &[2, 4, 6, 9, 12, 20]),
             Self::State => (1, &[2, 3, 4, 6, 9, 14]),
-            Self::Decoder => (2, &[1, 1, 2, 3, 4]),
+            Self::Decoder => (2, &[1, 2, 2, 3, 4, 6]),
             Self::Long => return vec![vec![long::longest]],
             Self::Each => {
                 let first = (index % GRAPHS_FOR_EACH_STEP) as usize * STEPS_OF_EACH;
@@ -115,6 +115,14 @@ impl Family {
         };
         let shares = STEPS.iter();
         let steps = shares.flat_map(|&(step, shares)| std::iter::repeat_n(step, shares[column]));
-        vec![steps.collect(); b.dice.pick(lengths)]
+        let mut choices = vec![steps.collect(); b.dice.pick(lengths)];
+        if self == Self::Decoder {
+            choices[0] = [
+                [decoder::products as Step; 4].as_slice(),
+                &[decoder::attention],
+            ]
+            .concat();
+        }
+        choices
     }
 }

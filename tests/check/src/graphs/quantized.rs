@@ -1,5 +1,6 @@
 //! Quantised weights, and random uses of them.
 
+use fastrand::Rng;
 use xpu_codegen::{DataType, Quantized, QuantizedType};
 
 use super::{
@@ -9,6 +10,7 @@ use super::{
     pointwise::epilogue,
     products::WORK,
     span::{HUGE, Span, TINY, ULP},
+    views::transposed,
 };
 
 /// One element of a quantised matrix.
@@ -39,6 +41,33 @@ pub(super) struct Matrix<'g> {
     quantized: Quantized<'g>,
 }
 
+/// A new matrix of what `draw` gives. It is sometimes cut from a larger one, or stored transposed.
+fn part<'g>(
+    b: &mut Builder<'g>,
+    dtype: DataType,
+    [rows, columns]: [Extent<'g>; 2],
+    draw: &dyn Fn(&mut Rng) -> Cell,
+) -> Value<'g> {
+    let (kind, before, after) = (
+        b.dice.rng.u32(..12),
+        b.dice.pick(&[0, 1, 4, 16]),
+        b.dice.pick(&[0, 1, 16]),
+    );
+    let shape = match kind {
+        0 => [columns, rows],
+        1 => [rows, (before + columns.at[0] + after).into()],
+        _ => [rows, columns],
+    };
+    let host =
+        each_run(|run| Host::from_fn(&sizes(&shape, run), |_| draw(&mut b.dice.rng).cast(dtype)));
+    let stored = b.leaf_of(dtype, &shape, host);
+    match kind {
+        0 => transposed(&stored, 0, 1),
+        1 => stored.slice((1, 1), before, (before + columns.at[0]).into(), 1),
+        _ => stored,
+    }
+}
+
 impl<'g> Matrix<'g> {
     /// `rows` of `columns` random weights. `None` if no type of code fills whole bytes.
     pub(super) fn new(b: &mut Builder<'g>, rows: Extent<'g>, columns: usize) -> Option<Self> {
@@ -51,28 +80,21 @@ impl<'g> Matrix<'g> {
         let groups = groups.filter(|&group| group > 0 && columns.is_multiple_of(group));
         let group = b.dice.rng.choice(Vec::from_iter(groups))?;
         let shape = [rows, (columns * code_type.bits() / 8).into()];
-        let bytes =
-            each_run(|run| Host::from_fn(&sizes(&shape, run), |_| b.dice.rng.i64(0..256).into()));
-        let codes = b.leaf_of(DataType::U8, &shape, bytes);
+        let codes = part(b, DataType::U8, shape, &|rng| rng.i64(0..256).into());
 
         let shape = [rows, (columns.max(1) / group).into()];
         // Few bits make weights that every type holds, and so a tight bound on their products.
         let is_coarse = b.dice.rng.bool();
-        let mut floats = |draw: &dyn Fn(&mut fastrand::Rng) -> f32| {
+        let is_shifted = b.dice.one_in(4) != matches!(code_type, U4 | U8);
+        let mut floats = |draw: &dyn Fn(&mut Rng) -> f32| {
             let dtype = b.dice.pick(&FLOATS);
-            let mut element = |_| Cell::from(draw(&mut b.dice.rng)).cast(dtype);
-            let host = each_run(|run| Host::from_fn(&sizes(&shape, run), &mut element));
-            b.leaf_of(dtype, &shape, host)
+            part(b, dtype, shape, &|rng| draw(rng).into())
         };
         let span = (1 << code_type.bits()) as f32;
         let scales = floats(&|rng| match is_coarse {
             true => [-1.0, 0.5, 1.0, 2.0, 0.0][rng.usize(..5)] / span,
             false => (rng.f32() * 4.0 - 1.0) / span,
         });
-        let is_shifted = match code_type {
-            U4 | U8 => rows.at[0] % 4 != 1,
-            _ => rows.at[0] % 4 == 1,
-        };
         let zero_points = is_shifted.then(|| {
             floats(&|rng| match is_coarse {
                 true => (rng.f32() * span).floor(),

@@ -1,7 +1,11 @@
 //! States: random reads and writes of them, and their values at the end of a run.
 
+use std::rc::Rc;
+
+use xpu_codegen::DataType;
+
 use super::{
-    builder::{Builder, TYPES, Value},
+    builder::{Builder, Extent, TYPES, Value},
     indexing::{Write, write_into},
     views::regroup,
 };
@@ -26,7 +30,7 @@ fn any_state(b: &mut Builder<'_>) -> usize {
 }
 
 /// Mostly the newest version of a state.
-fn any_version<'g>(b: &mut Builder<'g>, state: usize) -> Value<'g> {
+pub(super) fn any_version<'g>(b: &mut Builder<'g>, state: usize) -> Value<'g> {
     let State { old, versions, .. } = &b.states[state];
     let version = match b.dice.one_in(5) {
         true => versions.get(b.dice.rng.usize(..=versions.len())),
@@ -55,6 +59,32 @@ pub(super) fn write<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
     Some(written)
 }
 
+/// A new tensor of this type and shape. In a graph with states it is sometimes a state, or a version
+/// of one, which a kernel must then read before another overwrites it.
+pub(super) fn leaf_or_state<'g>(
+    b: &mut Builder<'g>,
+    dtype: DataType,
+    shape: &[Extent<'g>],
+) -> Value<'g> {
+    if !b.dice.one_in(if b.states.is_empty() { 12 } else { 4 }) {
+        return b.leaf(dtype, shape);
+    }
+    let state = find(b, dtype, shape).unwrap_or_else(|| b.state(dtype, shape));
+    any_version(b, state)
+}
+
+/// The number of some state of this type and shape.
+pub(super) fn find<'g>(
+    b: &mut Builder<'g>,
+    dtype: DataType,
+    shape: &[Extent<'g>],
+) -> Option<usize> {
+    let suits =
+        |&state: &usize| b.states[state].old.dtype == dtype && b.states[state].old.shape() == shape;
+    let suitable: Vec<usize> = (0..b.states.len()).filter(suits).collect();
+    b.dice.rng.choice(suitable)
+}
+
 /// Makes a value that may already have been overwritten the next operation's operand.
 pub(super) fn read<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
     let state = any_state(b);
@@ -81,7 +111,12 @@ pub(super) fn update_all<'g>(b: &mut Builder<'g>, updates_none: bool) -> Vec<(St
                 let twin = b.dice.pick(&twins);
                 Some(any_version(b, twin))
             }
-            choice if choice == 3 || b.states[state].versions.is_empty() => b.earlier(is_like),
+            choice if choice == 3 || b.states[state].versions.is_empty() => {
+                let other =
+                    b.earlier(|value| is_like(value) && !Rc::ptr_eq(&value.host, &old.host));
+                // Or a change that does not depend on the rest of the graph.
+                other.or_else(|| write_into(b, &old, Write::Scatter))
+            }
             _ => Some(any_version(b, state)),
         };
         if let Some(new) = &new {
