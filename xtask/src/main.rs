@@ -30,11 +30,13 @@ use crate::profile::Profile;
 enum Task {
     /// Embed sentences with a real model; installs a CPU driver if there is no device
     Demo(PassedOn),
+    /// Talk to a language model; installs a CPU driver if there is no device
+    Chat(PassedOn),
     /// List the devices, and why any backend or device was passed over
     Info,
     /// Run the benchmarks
     Bench(PassedOn),
-    /// Compare primitives or random graphs with an independent reference, or `wrappers` with PyTorch
+    /// Compare primitives or random graphs with an independent reference, `wrappers` with PyTorch, or `chat` with llama.cpp
     Check(PassedOn),
     /// Run a command under one driver profile, installing the driver if needed
     With {
@@ -102,9 +104,13 @@ fn main() -> ExitCode {
 fn run(task: Task) -> Result<ExitCode> {
     match task {
         Task::Demo(passed) => return programs::demo(&passed.arguments),
+        Task::Chat(passed) => return programs::chat(&passed.arguments),
         Task::Info => return programs::info(),
         Task::Bench(passed) => return programs::bench(&passed.arguments),
         Task::Check(passed) if passed.arguments == ["wrappers"] => return wrappers::check(),
+        Task::Check(passed) if passed.arguments.first().is_some_and(|name| name == "chat") => {
+            return programs::check_chat(&passed.arguments[1..]);
+        }
         Task::Check(passed) => return programs::check(&passed.arguments),
         Task::With { profile, command } => return programs::with(profile, &command),
         Task::Ci { profiles } => return ci::run(&profiles),

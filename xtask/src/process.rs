@@ -122,10 +122,10 @@ impl Artifact {
         self.is_test && self.source.starts_with(suites)
     }
 
-    /// Whether this tests the demo's model.
+    /// Whether this tests the model of the demo or of the chat program.
     pub(crate) fn is_model(&self) -> bool {
-        let tests = paths::root().join("examples/embed/tests");
-        self.is_test && self.source.starts_with(tests)
+        let is_in = |folder| self.source.starts_with(paths::root().join(folder));
+        self.is_test && (is_in("examples/embed/tests") || is_in("examples/chat/tests"))
     }
 }
 

@@ -1,6 +1,7 @@
 //! Fetches a model from the Hugging Face Hub into its usual cache.
 
-use std::{env, fs, io, path::PathBuf};
+use std::path::{Path, PathBuf};
+use std::{env, fs, io};
 
 use anyhow::{Context, Result, ensure};
 use hf_hub::{
@@ -15,8 +16,7 @@ use hf_hub::{
 /// # Errors
 /// If a file is not in the cache and cannot be downloaded.
 pub fn download(model: &str, files: &[&str]) -> Result<PathBuf> {
-    let cache =
-        env::var_os("HF_HUB_CACHE").map_or_else(Cache::from_env, |path| Cache::new(path.into()));
+    let cache = cache();
     let mut path = PathBuf::new();
     for file in files {
         path = match cache.model(model.into()).get(file) {
@@ -30,15 +30,51 @@ pub fn download(model: &str, files: &[&str]) -> Result<PathBuf> {
     Ok(path)
 }
 
+/// Adds a file that only some models have to the `folder` that [`download`] gave, and says whether
+/// this one has it. The cache remembers a missing file, so the hub is asked once.
+///
+/// # Errors
+/// If the hub cannot be asked, unless `HF_HUB_OFFLINE` is set.
+pub fn download_if_present(model: &str, folder: &Path, file: &str) -> Result<bool> {
+    let cache = cache();
+    // Python's client leaves the same mark.
+    let mark = (cache.path())
+        .join(Repo::model(model.into()).folder_name())
+        .join(".no_exist")
+        .join(folder.file_name().unwrap_or_default());
+    if folder.join(file).exists() || mark.join(file).exists() || is_offline() {
+        return Ok(folder.join(file).exists());
+    }
+    match download(model, &[file]) {
+        Err(error) if is_not_found(&error) => {
+            // A cache that is read-only costs this question again, and no more.
+            let _ = fs::create_dir_all(&mark).and_then(|()| fs::write(mark.join(file), ""));
+            Ok(false)
+        }
+        result => result.map(|_| true),
+    }
+}
+
+fn is_not_found(error: &anyhow::Error) -> bool {
+    let cause = match error.downcast_ref() {
+        Some(ApiError::RequestError(cause)) => Some(&**cause),
+        _ => error.downcast_ref(),
+    };
+    matches!(cause, Some(ureq::Error::Status(404, _)))
+}
+
+fn cache() -> Cache {
+    env::var_os("HF_HUB_CACHE").map_or_else(Cache::from_env, |path| Cache::new(path.into()))
+}
+
+fn is_offline() -> bool {
+    let offline = env::var("HF_HUB_OFFLINE").unwrap_or_default();
+    ["1", "on", "true", "yes"].contains(&offline.to_lowercase().trim())
+}
+
 fn fetch(cache: &Cache, model: &str, file: &str) -> Result<PathBuf> {
-    let offline = env::var("HF_HUB_OFFLINE")
-        .unwrap_or_default()
-        .to_lowercase();
-    ensure!(
-        !["1", "on", "true", "yes"].contains(&offline.trim()),
-        "HF_HUB_OFFLINE is set"
-    );
-    eprintln!("downloading {file} of {model}");
+    ensure!(!is_offline(), "HF_HUB_OFFLINE is set");
+    eprintln!("fetching {file} of {model}");
     let api = ApiBuilder::from_env().with_cache_dir(cache.path().clone());
     let token = env::var("HF_TOKEN").ok().or_else(|| cache.token());
     let repo = api.with_token(token).build()?.model(model.into());

@@ -6,6 +6,6 @@ pub mod stand_in;
 mod weights;
 
 #[cfg(feature = "hub")]
-pub use hub::download;
+pub use hub::{download, download_if_present};
 pub use safetensors::Dtype;
 pub use weights::{StoredTensor, Weights, damaged, read};

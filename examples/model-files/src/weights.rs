@@ -45,11 +45,18 @@ impl Weights {
     /// # Errors
     /// If it is missing, cut off or damaged.
     pub fn load(folder: &Path) -> Result<Self> {
-        let path = folder.join("model.safetensors");
-        let file = File::open(&path).with_context(|| format!("cannot read {}", path.display()))?;
-        let (metadata, start) = read_header(&file).map_err(|error| damaged(&path, error))?;
+        Self::open(&folder.join("model.safetensors"))
+    }
+
+    /// Opens a file of any name, such as a shard.
+    ///
+    /// # Errors
+    /// As [`load`](Self::load).
+    pub fn open(path: &Path) -> Result<Self> {
+        let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+        let (metadata, start) = read_header(&file).map_err(|error| damaged(path, error))?;
         Ok(Self {
-            path,
+            path: path.to_owned(),
             metadata,
             file: Arc::new(Mutex::new(file)),
             start,
@@ -59,6 +66,11 @@ impl Weights {
     /// The file that was opened.
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// The names of its tensors, in no order.
+    pub fn names(&self) -> Vec<String> {
+        self.metadata.tensors().into_keys().collect()
     }
 
     /// Finds a tensor, without reading it.
@@ -125,6 +137,11 @@ pub struct StoredTensor {
 }
 
 impl StoredTensor {
+    /// Where it begins in its file.
+    pub fn start(&self) -> u64 {
+        self.start
+    }
+
     /// Fills `elements`, which are of its type, with those from row-major position `start` on.
     ///
     /// # Errors

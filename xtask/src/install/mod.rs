@@ -7,6 +7,7 @@
 mod backport;
 mod debian;
 mod folder;
+mod llama_cpp;
 mod mesa;
 mod system_libraries;
 
@@ -149,6 +150,18 @@ pub(crate) fn references() -> Result<PathBuf> {
         &["libdnnl2", "libclblast1", "spirv-tools"],
         &[OPENCL_LOADER, OPENMP],
     )
+}
+
+/// The folder with the programs of whichever llama.cpp Debian's `forky` has today. CI does without.
+pub(crate) fn llama_cpp() -> Result<PathBuf> {
+    let recipe = format!("{} with dependencies", llama_cpp::PACKAGES.join(" and "));
+    let recipe = from("Debian forky", &[&recipe]);
+    Ok(install("llama-cpp-forky", &recipe, llama_cpp::unpack)?.join("bin"))
+}
+
+/// A Python that has llama.cpp's package for GGUF files. CI does without.
+pub(crate) fn python_with_gguf() -> Result<PathBuf> {
+    Ok(python("python-gguf", &["gguf==0.19.0"])?.join("bin/python"))
 }
 
 pub(crate) fn python_linters() -> Result<PathBuf> {

@@ -1,0 +1,181 @@
+//! The header of a GGUF file: its metadata, and where its tensors lie.
+
+use std::fs::File;
+use std::io::{BufReader, Read, Seek};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use model_files::damaged;
+use serde_json::{Map, Value};
+
+use super::blocks::BlockType;
+use super::settings::Settings;
+use super::stored::{Encoding, Stored};
+use xpu_codegen::DataType;
+
+/// Where tensors start, unless the metadata says otherwise.
+const ALIGNMENT: usize = 32;
+
+/// The metadata, and the tensors under their names in the file.
+pub(super) fn read(path: &Path) -> Result<(Settings, Vec<(String, Stored)>)> {
+    let cannot_read = || format!("cannot read {}", path.display());
+    let file = File::open(path).with_context(cannot_read)?;
+    let total = file.metadata().with_context(cannot_read)?.len();
+    let mut reader = Reader(BufReader::new(file));
+    let magic = reader.bytes().map_err(|error| damaged(path, error))?;
+    ensure!(
+        magic == *b"GGUF",
+        "{} is not a GGUF file; for safetensors, name the model's folder",
+        path.display()
+    );
+    let version = reader.u32().map_err(|error| damaged(path, error))?;
+    ensure!(
+        matches!(version, 2 | 3),
+        "{} has version {version} of GGUF; only 2 and 3, in little-endian, are supported",
+        path.display()
+    );
+    let (metadata, entries) = reader.header().map_err(|error| damaged(path, error))?;
+    let metadata = Settings::new(path, metadata);
+    let alignment = metadata.optional_size("general.alignment")?;
+    let start =
+        (reader.0.stream_position()?).next_multiple_of(alignment.unwrap_or(ALIGNMENT) as u64);
+
+    let mut tensors = Vec::new();
+    for entry in entries {
+        let stored = Stored {
+            label: format!("{} in {}", entry.name, path.display()),
+            encoding: encoding(entry.kind).map_err(|kind| {
+                anyhow::anyhow!(
+                    "{} in {} has {kind}, which is not supported; this program runs {SUPPORTED}",
+                    entry.name,
+                    path.display()
+                )
+            })?,
+            shape: entry.shape,
+            path: path.to_owned(),
+            start: start.saturating_add(entry.offset),
+            interleaved_head: None,
+        };
+        let end = stored.end().map_err(|error| damaged(path, error))?;
+        if end > total {
+            let cause = format!("it has {total} bytes, and {} ends at {end}", entry.name);
+            return Err(damaged(path, cause));
+        }
+        tensors.push((entry.name, stored));
+    }
+    Ok((metadata, tensors))
+}
+
+const SUPPORTED: &str = "F32, F16, BF16, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q4_K, Q5_K and Q6_K";
+
+/// The type that a file means by `number`, or else what to call it.
+fn encoding(number: u32) -> Result<Encoding, String> {
+    Ok(match number {
+        0 => Encoding::Float(DataType::F32),
+        1 => Encoding::Float(DataType::F16),
+        30 => Encoding::Float(DataType::Bf16),
+        2 => Encoding::Blocks(BlockType::Q4_0),
+        3 => Encoding::Blocks(BlockType::Q4_1),
+        6 => Encoding::Blocks(BlockType::Q5_0),
+        7 => Encoding::Blocks(BlockType::Q5_1),
+        8 => Encoding::Blocks(BlockType::Q8_0),
+        12 => Encoding::Blocks(BlockType::Q4_K),
+        13 => Encoding::Blocks(BlockType::Q5_K),
+        14 => Encoding::Blocks(BlockType::Q6_K),
+        10 => return Err("the type Q2_K".into()),
+        11 => return Err("the type Q3_K".into()),
+        16..=23 | 29 => return Err(format!("an IQ type (number {number})")),
+        _ => return Err(format!("the type number {number}")),
+    })
+}
+
+/// A tensor as the header lists it.
+struct Entry {
+    name: String,
+    shape: Vec<usize>,
+    kind: u32,
+    offset: u64,
+}
+
+/// Reserves nothing on the word of a count, so a damaged one just runs into the end of the file.
+struct Reader(BufReader<File>);
+
+impl Reader {
+    fn header(&mut self) -> Result<(Map<String, Value>, Vec<Entry>)> {
+        let (tensors, settings) = (self.u64()?, self.u64()?);
+        let mut metadata = Map::new();
+        for _ in 0..settings {
+            let name = self.string()?;
+            metadata.insert(name, self.value()?);
+        }
+        let entries: Result<_> = (0..tensors).map(|_| self.entry()).collect();
+        Ok((metadata, entries?))
+    }
+
+    fn entry(&mut self) -> Result<Entry> {
+        let (name, rank) = (self.string()?, self.u32()?);
+        ensure!(rank <= 4, "{name} has {rank} axes");
+        let sizes = (0..rank).map(|_| Ok(usize::try_from(self.u64()?)?));
+        let mut shape = sizes.collect::<Result<Vec<_>>>()?;
+        // The file lists the innermost axis first.
+        shape.reverse();
+        Ok(Entry {
+            name,
+            shape,
+            kind: self.u32()?,
+            offset: self.u64()?,
+        })
+    }
+
+    fn value(&mut self) -> Result<Value> {
+        const ARRAY: u32 = 9;
+        let kind = self.u32()?;
+        if kind != ARRAY {
+            return self.scalar(kind);
+        }
+        let (kind, count) = (self.u32()?, self.u64()?);
+        (0..count).map(|_| self.scalar(kind)).collect()
+    }
+
+    fn scalar(&mut self, kind: u32) -> Result<Value> {
+        Ok(match kind {
+            0 => u8::from_le_bytes(self.bytes()?).into(),
+            1 => i8::from_le_bytes(self.bytes()?).into(),
+            2 => u16::from_le_bytes(self.bytes()?).into(),
+            3 => i16::from_le_bytes(self.bytes()?).into(),
+            4 => self.u32()?.into(),
+            5 => i32::from_le_bytes(self.bytes()?).into(),
+            6 => f32::from_le_bytes(self.bytes()?).into(),
+            7 => (self.bytes()? != [0]).into(),
+            8 => self.string()?.into(),
+            10 => self.u64()?.into(),
+            11 => i64::from_le_bytes(self.bytes()?).into(),
+            12 => f64::from_le_bytes(self.bytes()?).into(),
+            _ => bail!("its metadata has a value of type {kind}"),
+        })
+    }
+
+    fn string(&mut self) -> Result<String> {
+        /// Room for a whole `tokenizer.json`, which some files carry.
+        const LONGEST: u64 = 100_000_000;
+        let (length, mut bytes) = (self.u64()?, Vec::new());
+        ensure!(length <= LONGEST, "a string claims {length} bytes");
+        self.0.by_ref().take(length).read_to_end(&mut bytes)?;
+        ensure!(bytes.len() as u64 == length, "it ends in its header");
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    fn u32(&mut self) -> Result<u32> {
+        self.bytes().map(u32::from_le_bytes)
+    }
+
+    fn u64(&mut self) -> Result<u64> {
+        self.bytes().map(u64::from_le_bytes)
+    }
+
+    fn bytes<const N: usize>(&mut self) -> Result<[u8; N]> {
+        let mut bytes = [0; N];
+        let result = self.0.read_exact(&mut bytes);
+        result.context("it ends in its header").map(|()| bytes)
+    }
+}

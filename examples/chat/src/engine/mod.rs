@@ -1,0 +1,291 @@
+//! Runs the model's graph: prompts in chunks, and then one token after another.
+
+mod options;
+mod pages;
+mod placement;
+mod stage;
+
+use std::collections::HashSet;
+use std::iter;
+
+use anyhow::{Result, bail, ensure};
+use xpu_codegen::xpu_core::{self, View};
+use xpu_codegen::{Buffer, DataType, Device, DeviceTensor, Stream};
+
+pub use self::options::Options;
+use self::pages::Pages;
+use self::stage::{Ports, Stage};
+use crate::config::Config;
+use crate::sampling::Sampler;
+use crate::weights::Source;
+
+/// Why [`Engine::generate`] stopped.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ending {
+    /// The caller wanted nothing after this token.
+    Stopped,
+    /// There are as many tokens as were asked for.
+    MaxTokens,
+    /// The KV cache has no room for another.
+    ContextFull,
+}
+
+/// A model on its devices, with a KV cache that holds any number of sequences.
+///
+/// The caller numbers the sequences, and each starts empty. On one device, only
+/// [`generate`](Self::generate) waits for it: the other methods queue their work.
+#[derive(Debug)]
+pub struct Engine {
+    config: Config,
+    options: Options,
+    stages: Vec<Stage>,
+    pages: Pages,
+    /// The sequence whose length and pages the captured steps have on their devices.
+    decoding: Option<usize>,
+    /// Where the last device puts a token that is on its way to the first.
+    token: Buffer<i32>,
+}
+
+impl Engine {
+    /// Uploads the weights, spreading the layers over `devices`, and compiles the model. `progress`
+    /// is told how many bytes have been uploaded, and of how many.
+    ///
+    /// # Errors
+    /// If the model will not fit, a weight cannot be read, or a device fails.
+    pub fn load(
+        source: &dyn Source,
+        devices: &[Device],
+        options: &Options,
+        mut progress: impl FnMut(usize, usize),
+    ) -> Result<Self> {
+        let config = source.config().clone();
+        config.check()?;
+        options.check()?;
+        let shares = placement::place(source, devices, options)?;
+        let (mut done, total) = (0, shares.iter().map(|share| share.weight_bytes).sum());
+        let mut progress = |bytes| {
+            done += bytes;
+            progress(done, total);
+        };
+        let mut stages = Vec::new();
+        for share in shares {
+            stages.push(Stage::load(source, share, options, &mut progress)?);
+        }
+        Ok(Self {
+            pages: Pages::new(options.cache(), options.context.min(config.max_context)),
+            decoding: None,
+            token: stages[stages.len() - 1].stream.zeros(1)?,
+            options: *options,
+            config,
+            stages,
+        })
+    }
+
+    /// The model's sizes.
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// The stream of the last device, where the logits are.
+    pub fn stream(&self) -> &Stream {
+        &self.last_stage().stream
+    }
+
+    /// The logits from the latest [`prefill`](Self::prefill) or [`decode`](Self::decode).
+    ///
+    /// # Errors
+    /// None that a loaded model has.
+    pub fn logits(&self) -> Result<View<'_, f32>> {
+        Ok(self.last_stage().step_ports.y.view()?)
+    }
+
+    /// How many tokens of a sequence the cache holds.
+    pub fn length(&self, sequence: usize) -> usize {
+        self.pages.length(sequence)
+    }
+
+    /// Forgets the end of a sequence, and frees those pages. A greater length than it has takes
+    /// pages as they are, which is good only for timing.
+    ///
+    /// # Errors
+    /// If the context is too short.
+    pub fn set_length(&mut self, sequence: usize, length: usize) -> Result<()> {
+        self.decoding = None;
+        self.pages.set_length(sequence, length).map(drop)
+    }
+
+    /// Adds tokens to several sequences in one run. Returns `[rows, scored, vocabulary]`: the logits
+    /// after each of a row's last `scored` tokens.
+    ///
+    /// # Errors
+    /// If a sequence is named twice, has fewer than `scored` new tokens or an id that the model
+    /// lacks; if the context is full; or if a device fails.
+    pub fn forward(&mut self, rows: &[(usize, &[i32])], scored: usize) -> Result<DeviceTensor> {
+        self.check_rows(rows, scored)?;
+        let (batch, tokens) = (rows.len(), rows.iter().fold(0, |n, row| n.max(row.1.len())));
+        let [mut ids, mut counts, mut lengths, mut page_table] = [const { Vec::new() }; 4];
+        for &(sequence, new) in rows {
+            ids.extend(iter::repeat_n(0, tokens - new.len()).chain(new.iter().copied()));
+            counts.push(new.len() as i32);
+            lengths.push(self.length(sequence) as i32);
+            self.set_length(sequence, self.length(sequence) + new.len())?;
+            page_table.extend(self.pages.table(sequence));
+        }
+
+        let symbols = [("batch", batch), ("tokens", tokens), ("scored", scored)];
+        let mut x = DeviceTensor::from_slice(&self.stages[0].stream, &ids, &[batch, tokens])?;
+        let last = self.stages.len() - 1;
+        for (index, stage) in self.stages.iter_mut().enumerate() {
+            let stream = &stage.stream;
+            let (dtype, shape) = match last - index {
+                0 => (DataType::F32, [batch, scored, self.config.vocabulary]),
+                _ => (self.options.dtype, [batch, tokens, self.config.width]),
+            };
+            let mut ports = Ports {
+                x: move_to(stream, x)?,
+                y: DeviceTensor::zeros(stream, dtype, &shape)?,
+                counts: stream.upload(&counts)?,
+                lengths: stream.upload(&lengths)?,
+                page_table: stream.upload(&page_table)?,
+            };
+            stage.run(&symbols, &mut ports)?;
+            x = ports.y;
+        }
+        Ok(x)
+    }
+
+    /// Adds a prompt to a sequence, a chunk at a time, and keeps the logits after its last token.
+    ///
+    /// # Errors
+    /// As [`forward`](Self::forward).
+    pub fn prefill(&mut self, sequence: usize, prompt: &[i32]) -> Result<()> {
+        self.check_rows(&[(sequence, prompt)], 1)?;
+        for chunk in prompt.chunks(self.options.chunk) {
+            let logits = self.forward(&[(sequence, chunk)], 1)?;
+            let last = self.stages.len() - 1;
+            let last = &mut self.stages[last];
+            copy(&last.stream, &logits, &mut last.step_ports.y)?;
+        }
+        Ok(())
+    }
+
+    /// Picks a token from the latest logits. It stays on the device, for [`decode`](Self::decode).
+    ///
+    /// # Errors
+    /// If the sampler is for another device or vocabulary, or a device fails.
+    pub fn sample(&mut self, sampler: &mut Sampler) -> Result<()> {
+        match &mut self.stages[..] {
+            [first, .., last] => {
+                sampler.run(last.step_ports.y.view()?, &mut self.token)?;
+                let ids = &mut first.step_ports.x.view_mut()?;
+                Ok(first.stream.copy(&self.token, ids)?)
+            }
+            stages => {
+                let Ports { x, y, .. } = &mut stages[0].step_ports;
+                sampler.run(y.view()?, x.view_mut()?)
+            }
+        }
+    }
+
+    /// Adds the token that was picked last to a sequence, and keeps the logits after it.
+    ///
+    /// # Errors
+    /// If the context is full, or a device fails.
+    pub fn decode(&mut self, sequence: usize) -> Result<()> {
+        let length = self.length(sequence);
+        let has_new_page = self.pages.set_length(sequence, length + 1)?;
+        let is_another = self.decoding.replace(sequence) != Some(sequence);
+        let mut previous: Option<&DeviceTensor> = None;
+        for stage in &mut self.stages {
+            let (stream, ports) = (&stage.stream, &mut stage.step_ports);
+            if is_another {
+                stream.write(&[length as i32], &mut ports.lengths)?;
+            }
+            if is_another || has_new_page {
+                stream.write(&self.pages.table(sequence), &mut ports.page_table)?;
+            }
+            if let Some(hidden) = previous {
+                copy(stream, hidden, &mut ports.x)?;
+            }
+            stage.step.replay()?;
+            previous = Some(&ports.y);
+        }
+        Ok(())
+    }
+
+    /// Adds `prompt` to a sequence and continues it, while `take` answers each token with `true`.
+    ///
+    /// Afterwards the sequence has every token but the last, and has that too if `take` stopped it.
+    ///
+    /// # Errors
+    /// As [`prefill`](Self::prefill) and [`sample`](Self::sample), and what `take` returns.
+    pub fn generate(
+        &mut self,
+        sequence: usize,
+        prompt: &[i32],
+        sampler: &mut Sampler,
+        max_tokens: usize,
+        mut take: impl FnMut(i32) -> Result<bool>,
+    ) -> Result<Ending> {
+        self.prefill(sequence, prompt)?;
+        let stream = self.stages[0].stream.clone();
+        let mut token = stream.device().pinned::<i32>(1)?;
+        for made in 1..=max_tokens {
+            self.sample(sampler)?;
+            let download = stream.download_async(&self.stages[0].step_ports.x.view()?, token);
+            let download = download.map_err(xpu_core::Error::from)?;
+            // The next step is queued before the host waits, so the device never waits for the host.
+            let room = self
+                .pages
+                .check_room(&[(sequence, self.length(sequence) + 1)]);
+            if made < max_tokens && room.is_ok() {
+                self.decode(sequence)?;
+            }
+            token = download.wait()?;
+            if !take(token[0])? {
+                return Ok(Ending::Stopped);
+            }
+            if made < max_tokens && room.is_err() {
+                return Ok(Ending::ContextFull);
+            }
+        }
+        Ok(Ending::MaxTokens)
+    }
+
+    fn last_stage(&self) -> &Stage {
+        &self.stages[self.stages.len() - 1]
+    }
+
+    fn check_rows(&self, rows: &[(usize, &[i32])], scored: usize) -> Result<()> {
+        let (mut named, mut lengths) = (HashSet::new(), Vec::new());
+        for &(sequence, new) in rows {
+            ensure!(named.insert(sequence), "sequence {sequence} is named twice");
+            ensure!(!new.is_empty(), "the prompt has no tokens");
+            ensure!(
+                scored <= new.len(),
+                "{} tokens cannot give {scored} scores",
+                new.len()
+            );
+            let vocabulary = self.config.vocabulary;
+            if let Some(id) = new.iter().find(|&&id| id < 0 || id as usize >= vocabulary) {
+                bail!("there is no token {id} among the model's {vocabulary}");
+            }
+            lengths.push((sequence, self.length(sequence) + new.len()));
+        }
+        self.pages.check_room(&lengths)
+    }
+}
+
+/// The tensor on `stream`'s device.
+fn move_to(stream: &Stream, tensor: DeviceTensor) -> Result<DeviceTensor> {
+    if tensor.device() == stream.device() {
+        return Ok(tensor);
+    }
+    let mut moved = DeviceTensor::zeros(stream, tensor.data_type(), tensor.shape())?;
+    copy(stream, &tensor, &mut moved)?;
+    Ok(moved)
+}
+
+fn copy(stream: &Stream, from: &DeviceTensor, to: &mut DeviceTensor) -> Result<()> {
+    Ok(stream.copy(&from.as_bytes(), &mut to.as_bytes_mut())?)
+}
