@@ -77,7 +77,10 @@ def blocks(path: Path) -> dict[str, object]:
         "ffn_up": "mlp.up_proj",
         "ffn_down": "mlp.down_proj",
     }
-    renamed = {"output.weight": "lm_head.weight"} | {
+    renamed = {
+        "token_embd.weight": "model.embed_tokens.weight",
+        "output.weight": "lm_head.weight",
+    } | {
         f"blk.{layer}.{theirs}.weight": f"model.layers.{layer}.{ours}.weight"
         for layer in range(2)
         for theirs, ours in names.items()

@@ -2,8 +2,8 @@
 
 use anyhow::{Result, ensure};
 use xpu_codegen::DataType::{F32, I32, I64};
-use xpu_codegen::xpu_core::{View, ViewMut};
-use xpu_codegen::{Buffer, Compiled, Destinations, Graph, Inputs, Stream, Tensor};
+use xpu_codegen::xpu_core::{self, View, ViewMut};
+use xpu_codegen::{Destinations, Graph, Inputs, Stream, Tensor};
 
 /// How a token is picked. The settings apply in this order, as in `transformers`.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -27,8 +27,10 @@ impl Sampling {
         seed: 0,
     };
 
+    /// Checks the settings without a device.
+    ///
     /// # Errors
-    /// If a setting is out of range.
+    /// If one is out of range.
     pub fn check(&self) -> Result<()> {
         let Self {
             temperature, top_p, ..
@@ -43,61 +45,45 @@ impl Sampling {
         );
         Ok(())
     }
-}
 
-/// [`Sampling`], compiled for one device.
-#[derive(Debug)]
-pub struct Sampler {
-    compiled: Compiled,
-    stream: Stream,
-    seed: Buffer<i64>,
-    /// How many tokens have been picked, which gives each its own random numbers.
-    count: Buffer<i64>,
-}
-
-impl Sampler {
-    /// Compiles a sampler for logits on `stream`'s device.
+    /// Compiles these settings, and captures a run. Each replay picks another `token` from whatever
+    /// `logits` then holds.
     ///
     /// # Errors
-    /// If a setting is out of range, or the device fails.
-    pub fn new(stream: &Stream, vocabulary: usize, sampling: &Sampling) -> Result<Self> {
-        sampling.check()?;
+    /// If a setting is out of range, `token` is not one element, or the device fails.
+    pub fn capture(
+        &self,
+        stream: &Stream,
+        logits: View<'_, f32>,
+        token: ViewMut<'_, i32>,
+    ) -> Result<xpu_core::Graph> {
+        self.check()?;
+        let compiled = self.graph(logits.len()).compile(stream.device())?;
+        let seed = stream.upload(&[self.seed.cast_signed()])?;
+        let mut count = stream.zeros::<i64>(1)?;
+        let inputs = Inputs::new().tensor("logits", logits).tensor("seed", &seed);
+        let mut destinations = Destinations::new()
+            .tensor("count", &mut count)
+            .tensor("token", token);
+        let (captured, _) =
+            stream.capture(|| compiled.run_into(stream, &inputs, &mut destinations))?;
+        Ok(captured)
+    }
+
+    fn graph(&self, vocabulary: usize) -> Graph {
         let graph = Graph::new();
         let logits = graph.input("logits", F32, [vocabulary]);
         let seed = graph.input("seed", I64, ());
+        // Counting the runs gives each its own random numbers.
         let count = graph.state("count", I64, ());
-        let token = if sampling.temperature == 0.0 {
+        let token = if self.temperature == 0.0 {
             logits.argmax(0)
         } else {
             graph.update(count, count + 1);
-            draw(logits, vocabulary, seed.fold_in(count), sampling)
+            draw(logits, vocabulary, seed.fold_in(count), self)
         };
         graph.output("token", token.cast(I32));
-        Ok(Self {
-            compiled: graph.compile(stream.device())?,
-            stream: stream.clone(),
-            seed: stream.upload(&[sampling.seed.cast_signed()])?,
-            count: stream.zeros(1)?,
-        })
-    }
-
-    /// Queues the choice of one token.
-    ///
-    /// # Errors
-    /// If either argument has the wrong length or device, or the device fails.
-    pub fn run<'a>(
-        &mut self,
-        logits: impl Into<View<'a, f32>>,
-        token: impl Into<ViewMut<'a, i32>>,
-    ) -> Result<()> {
-        let inputs = Inputs::new()
-            .tensor("logits", logits.into())
-            .tensor("seed", &self.seed);
-        let mut destinations = Destinations::new()
-            .tensor("count", &mut self.count)
-            .tensor("token", token.into());
-        (self.compiled).run_into(&self.stream, &inputs, &mut destinations)?;
-        Ok(())
+        graph
     }
 }
 

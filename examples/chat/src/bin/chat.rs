@@ -154,14 +154,13 @@ fn load(arguments: &Arguments, devices: &[Device], names: &str) -> Result<Chat> 
             bar.set_message("uploaded; compiling");
         }
     };
-    let engine = Engine::load(
-        &checkpoint,
-        devices,
-        &Options::new(dtype, context),
-        progress,
-    );
+    let options = Options {
+        sampling,
+        ..Options::new(dtype, context)
+    };
+    let engine = Engine::load(&checkpoint, devices, &options, progress);
     bar.finish_and_clear();
-    Chat::new(engine?, language, &sampling, arguments.raw)
+    Ok(Chat::new(engine?, language, arguments.raw))
 }
 
 fn converse(chat: &mut Chat, max_tokens: usize) -> Result<()> {

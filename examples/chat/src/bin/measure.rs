@@ -9,9 +9,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use serde_json::json;
-use xpu_chat::{
-    Checkpoint, DEFAULT_MODEL, Engine, Language, Options, Sampler, Sampling, find_model,
-};
+use xpu_chat::{Checkpoint, DEFAULT_MODEL, Engine, Language, Options, find_model};
 use xpu_codegen::Device;
 
 #[derive(Parser)]
@@ -97,7 +95,6 @@ fn perplexity(model: &Path, text: &Path, window: usize, windows: usize) -> Resul
 fn rates(model: &Path, prompt: usize, generated: usize, repeats: usize) -> Result<()> {
     let (_, mut engine) = load(model, prompt.max(generated + 1))?;
     let vocabulary = engine.config().vocabulary;
-    let mut sampler = Sampler::new(engine.stream(), vocabulary, &Sampling::GREEDY)?;
     let ids: Vec<i32> = (0..prompt)
         .map(|_| fastrand::i32(0..vocabulary as i32))
         .collect();
@@ -113,7 +110,7 @@ fn rates(model: &Path, prompt: usize, generated: usize, repeats: usize) -> Resul
         // The first token comes from a prefill, so the clock starts with it.
         engine.set_length(0, 0)?;
         let mut times = Vec::new();
-        engine.generate(0, &ids[..1], &mut sampler, generated + 1, |_| {
+        engine.generate(0, &ids[..1], generated + 1, |_| {
             times.push(Instant::now());
             Ok(true)
         })?;

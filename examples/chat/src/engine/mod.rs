@@ -16,7 +16,6 @@ pub use self::options::Options;
 use self::pages::Pages;
 use self::stage::{Ports, Stage};
 use crate::config::Config;
-use crate::sampling::Sampler;
 use crate::weights::Source;
 
 /// Why [`Engine::generate`] stopped.
@@ -42,8 +41,10 @@ pub struct Engine {
     pages: Pages,
     /// The sequence whose length and pages the captured steps have on their devices.
     decoding: Option<usize>,
-    /// Where the last device puts a token that is on its way to the first.
-    token: Buffer<i32>,
+    /// Picks a token from the last step's logits, as the input of the next.
+    sampler: xpu_core::Graph,
+    /// With several devices, where the last one leaves that token for the first.
+    relay: Option<Buffer<i32>>,
 }
 
 impl Engine {
@@ -71,10 +72,22 @@ impl Engine {
         for share in shares {
             stages.push(Stage::load(source, share, options, &mut progress)?);
         }
+        let (is_spread, last) = (stages.len() > 1, stages.len() - 1);
+        let Stage {
+            stream,
+            step_ports: Ports { x, y, .. },
+            ..
+        } = &mut stages[last];
+        let mut relay = is_spread.then(|| stream.zeros(1)).transpose()?;
+        let token = match &mut relay {
+            Some(relay) => relay.into(),
+            None => x.view_mut()?,
+        };
         Ok(Self {
+            sampler: options.sampling.capture(stream, y.view()?, token)?,
+            relay,
             pages: Pages::new(options.cache(), options.context.min(config.max_context)),
             decoding: None,
-            token: stages[stages.len() - 1].stream.zeros(1)?,
             options: *options,
             config,
             stages,
@@ -172,19 +185,14 @@ impl Engine {
     /// Picks a token from the latest logits. It stays on the device, for [`decode`](Self::decode).
     ///
     /// # Errors
-    /// If the sampler is for another device or vocabulary, or a device fails.
-    pub fn sample(&mut self, sampler: &mut Sampler) -> Result<()> {
-        match &mut self.stages[..] {
-            [first, .., last] => {
-                sampler.run(last.step_ports.y.view()?, &mut self.token)?;
-                let ids = &mut first.step_ports.x.view_mut()?;
-                Ok(first.stream.copy(&self.token, ids)?)
-            }
-            stages => {
-                let Ports { x, y, .. } = &mut stages[0].step_ports;
-                sampler.run(y.view()?, x.view_mut()?)
-            }
+    /// If a device fails.
+    pub fn sample(&mut self) -> Result<()> {
+        self.sampler.replay()?;
+        if let Some(token) = &self.relay {
+            let first = &mut self.stages[0];
+            (first.stream).copy(token, &mut first.step_ports.x.view_mut()?)?;
         }
+        Ok(())
     }
 
     /// Adds the token that was picked last to a sequence, and keeps the logits after it.
@@ -223,7 +231,6 @@ impl Engine {
         &mut self,
         sequence: usize,
         prompt: &[i32],
-        sampler: &mut Sampler,
         max_tokens: usize,
         mut take: impl FnMut(i32) -> Result<bool>,
     ) -> Result<Ending> {
@@ -231,7 +238,7 @@ impl Engine {
         let stream = self.stages[0].stream.clone();
         let mut token = stream.device().pinned::<i32>(1)?;
         for made in 1..=max_tokens {
-            self.sample(sampler)?;
+            self.sample()?;
             let download = stream.download_async(&self.stages[0].step_ports.x.view()?, token);
             let download = download.map_err(xpu_core::Error::from)?;
             // The next step is queued before the host waits, so the device never waits for the host.

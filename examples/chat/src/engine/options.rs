@@ -6,6 +6,7 @@ use xpu_codegen::{DataType, Device};
 
 use crate::config::Config;
 use crate::model::CacheShape;
+use crate::sampling::Sampling;
 
 /// How an [`Engine`](super::Engine) computes, and how much it can remember.
 #[derive(Clone, Copy, Debug)]
@@ -18,16 +19,19 @@ pub struct Options {
     pub page_size: usize,
     /// How many tokens of a prompt run at once, which bounds the scratch memory.
     pub chunk: usize,
+    /// How tokens are picked.
+    pub sampling: Sampling,
 }
 
 impl Options {
-    /// Pages of 64 tokens, and chunks of 512.
+    /// Pages of 64 tokens, chunks of 512, and always the likeliest token.
     pub fn new(dtype: DataType, context: usize) -> Self {
         Self {
             dtype,
             context,
             page_size: 64,
             chunk: 512,
+            sampling: Sampling::GREEDY,
         }
     }
 
@@ -57,7 +61,7 @@ impl Options {
                 "a {name} has from 1 to {MOST} tokens, not {tokens}"
             );
         }
-        Ok(())
+        self.sampling.check()
     }
 
     pub(super) fn cache(&self) -> CacheShape {

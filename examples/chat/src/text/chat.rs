@@ -7,7 +7,6 @@ use anyhow::Result;
 use super::language::Language;
 use super::template::Message;
 use crate::engine::{Ending, Engine};
-use crate::sampling::{Sampler, Sampling};
 
 /// The engine's number for the conversation.
 const SEQUENCE: usize = 0;
@@ -35,7 +34,6 @@ pub struct Reply {
 #[derive(Debug)]
 pub struct Chat {
     engine: Engine,
-    sampler: Sampler,
     language: Language,
     is_raw: bool,
     messages: Vec<Message>,
@@ -45,23 +43,14 @@ pub struct Chat {
 
 impl Chat {
     /// If it `is_raw` there is no template: the model continues all the text so far.
-    ///
-    /// # Errors
-    /// If `sampling` is out of range, or the device fails.
-    pub fn new(
-        engine: Engine,
-        language: Language,
-        sampling: &Sampling,
-        is_raw: bool,
-    ) -> Result<Self> {
-        Ok(Self {
-            sampler: Sampler::new(engine.stream(), engine.config().vocabulary, sampling)?,
+    pub fn new(engine: Engine, language: Language, is_raw: bool) -> Self {
+        Self {
             engine,
             language,
             is_raw,
             messages: Vec::new(),
             tokens: Vec::new(),
-        })
+        }
     }
 
     /// Forgets the conversation.
@@ -118,7 +107,7 @@ impl Chat {
             Ok(goes_on)
         };
         let new = &prompt_tokens[reused..];
-        let ending = (self.engine).generate(SEQUENCE, new, &mut self.sampler, max_tokens, take);
+        let ending = self.engine.generate(SEQUENCE, new, max_tokens, take);
         // The cache must not claim tokens of a turn that failed.
         let ending = ending.and_then(|ending| show(text.flush(language)?).map(|()| ending));
         if ending.is_err() {

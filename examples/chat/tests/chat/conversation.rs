@@ -2,7 +2,7 @@
 
 use std::slice;
 
-use xpu_chat::{Chat, Checkpoint, Ending, Engine, Language, Options, Reply, Sampling};
+use xpu_chat::{Chat, Checkpoint, Ending, Engine, Language, Options, Reply};
 use xpu_codegen::{DataType, Device};
 use xpu_tests::{Case, Result, cases};
 
@@ -18,7 +18,7 @@ fn start(device: &Device, context: usize, is_raw: bool) -> Result<(Chat, Engine,
     };
     let engine = || Engine::load(&checkpoint, slice::from_ref(device), &options, |_, _| {});
     let language = || Language::of(&checkpoint);
-    let chat = Chat::new(engine()?, language()?, &Sampling::GREEDY, is_raw)?;
+    let chat = Chat::new(engine()?, language()?, is_raw);
     Ok((chat, engine()?, language()?))
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tracing::{Event, Metadata, Subscriber, span};
-use xpu_chat::{Checkpoint, Engine, RandomWeights, Sampler, Sampling, Source};
+use xpu_chat::{Checkpoint, Engine, Options, RandomWeights, Sampling, Source};
 use xpu_codegen::xpu_core::SpanKind;
 use xpu_codegen::{DataType, Device};
 use xpu_tests::{Case, Result, cases, executes};
@@ -93,18 +93,21 @@ impl Subscriber for Builds {
 fn decoding_allocates_and_builds_nothing(device: &Device) -> Result<()> {
     let builds = Arc::new(Builds::default());
     let _listening = tracing::subscriber::set_default(builds.clone());
-    let mut engine = load(&Model::named("llama"), device)?;
     let sampling = Sampling {
         temperature: 1.0,
         top_k: 5,
         top_p: 0.9,
         seed: 1,
     };
-    let mut sampler = Sampler::new(engine.stream(), engine.config().vocabulary, &sampling)?;
+    let options = Options {
+        sampling,
+        ..tiny::options(DataType::F32)
+    };
+    let mut engine = Model::named("llama").load(slice::from_ref(device), &options)?;
     assert!(builds.0.load(Ordering::Relaxed) > 0, "builds go unheard");
 
     let mut readings = Vec::new();
-    engine.generate(0, &[1, 2, 3], &mut sampler, 600, |_| {
+    engine.generate(0, &[1, 2, 3], 600, |_| {
         if readings.is_empty() {
             device.reset_peak_stats();
         }
@@ -134,7 +137,7 @@ fn random_weights_run_from_any_length(device: &Device) -> Result<()> {
         assert!(steps.is_sorted() && steps.last().is_some_and(|last| last.0 == last.1));
         engine.set_length(0, 100)?;
         engine.prefill(0, &[1, 2, 3])?;
-        engine.sample(&mut tiny::greedy(&engine)?)?;
+        engine.sample()?;
         engine.decode(0)?;
         assert_eq!(engine.length(0), 104);
         let logits = engine.stream().download(&engine.logits()?)?;

@@ -1,6 +1,6 @@
 //! The sampler's tokens against the distribution that its settings define.
 
-use xpu_chat::{Sampler, Sampling};
+use xpu_chat::Sampling;
 use xpu_codegen::Device;
 use xpu_tests::{Case, Result, cases};
 
@@ -20,11 +20,11 @@ fn logits() -> Vec<f32> {
 
 fn draw(device: &Device, sampling: &Sampling, count: usize) -> Result<Vec<usize>> {
     let stream = device.current_stream()?;
-    let mut sampler = Sampler::new(&stream, VOCABULARY, sampling)?;
     let (logits, mut token) = (stream.upload(&logits())?, stream.zeros::<i32>(1)?);
+    let sampler = sampling.capture(&stream, (&logits).into(), (&mut token).into())?;
     let mut tokens = stream.zeros::<i32>(count)?;
     for index in 0..count {
-        sampler.run(&logits, &mut token)?;
+        sampler.replay()?;
         stream.copy(&token, &mut tokens.slice_mut(index..=index)?)?;
     }
     Ok(stream

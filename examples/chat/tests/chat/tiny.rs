@@ -8,7 +8,7 @@ use std::path::Path;
 use safetensors::Dtype;
 use safetensors::tensor::TensorView;
 use serde_json::{Value, json};
-use xpu_chat::{Checkpoint, Engine, Options, Sampler, Sampling};
+use xpu_chat::{Checkpoint, Engine, Options};
 use xpu_codegen::{DataType, Device, bf16, f16};
 use xpu_tests::Result;
 
@@ -44,18 +44,10 @@ pub(crate) fn prompt(length: i32, step: i32) -> Vec<i32> {
     (1..=length).map(|i| i * step % 500).collect()
 }
 
-pub(crate) fn greedy(engine: &Engine) -> Result<Sampler> {
-    Sampler::new(
-        engine.stream(),
-        engine.config().vocabulary,
-        &Sampling::GREEDY,
-    )
-}
-
 /// The next `count` tokens of sequence 0 after `prompt`.
 pub(crate) fn continuation(engine: &mut Engine, prompt: &[i32], count: usize) -> Result<Vec<i32>> {
-    let (mut sampler, mut tokens) = (greedy(engine)?, Vec::new());
-    engine.generate(0, prompt, &mut sampler, count, |token| {
+    let mut tokens = Vec::new();
+    engine.generate(0, prompt, count, |token| {
         tokens.push(token);
         Ok(true)
     })?;
@@ -298,7 +290,7 @@ impl Model {
 /// come first. The layers then repeat in pairs, and each pair has every type.
 fn block_type(matrix: usize) -> usize {
     match matrix {
-        1 => 5,
+        1 => 0,
         2 => 7,
         _ => (matrix - 3) % 14 % 8,
     }
