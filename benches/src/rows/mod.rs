@@ -10,6 +10,7 @@ mod matmul;
 mod overhead;
 mod peaks;
 mod runtime;
+mod sampling;
 mod streaming;
 mod transfers;
 
@@ -28,4 +29,5 @@ pub(crate) const GROUPS: &[fn(&mut Bench)] = &[
     counted::all,
     convolution::all,
     graphs::all,
+    sampling::all,
 ];
