@@ -2,6 +2,7 @@
 
 mod graphs;
 mod released;
+mod sampler;
 
 use std::fs;
 use std::process::{Command, ExitCode};
@@ -312,6 +313,43 @@ fn python_compiles_a_kernel_that_the_driver_loads(device: &Device) -> Result<()>
     Ok(())
 }
 
+fn sorts_scans_and_scatters_match_the_compiled_graph(device: &Device) -> Result<()> {
+    use xpu_wrapper_tests::sampler::{Inputs as Given, Model};
+    let (model, stream) = (Model::new(device)?, device.current_stream()?);
+    let (x, seed) = (stream.upload(&wave(3 * 32, 9))?, stream.upload(&[5i64])?);
+    let given = Given {
+        x: x.as_view(),
+        seed: seed.as_view(),
+        rows: 3,
+    };
+    let y = model.run(&stream, given)?.y;
+    let inputs = Inputs::new()
+        .symbol("rows", 3)
+        .tensor("x", &x)
+        .tensor("seed", &seed);
+    assert_matches_compiled(&stream, &y, &sampler::graph(), &inputs)
+}
+
+fn what_a_wrapper_cannot_do_is_refused(_: &Device) -> Result<()> {
+    let (wrapper, stateful) = (Wrapper::new("model"), Graph::new());
+    let count = stateful.state("count", DataType::I32, [1]);
+    stateful.update(count, count + 1);
+    let sorting = Graph::new();
+    sorting.output("y", sorting.input("x", DataType::F32, [9]).sort(0));
+    for (outcome, cause) in [
+        (wrapper.rust(&stateful), "state"),
+        (wrapper.cpp(&sorting), "argsort"),
+        (wrapper.python(&sorting), "argsort"),
+    ] {
+        let error = outcome.err().context(cause)?;
+        ensure!(
+            error.kind() == ErrorKind::Unsupported && error.to_string().contains(cause),
+            "{error}"
+        );
+    }
+    Ok(())
+}
+
 fn main() -> ExitCode {
     let cases = cases![
         norm_matches_the_host_at_any_size_and_alignment,
@@ -322,7 +360,9 @@ fn main() -> ExitCode {
         hostile_names_become_fields_and_stay_whole_in_errors,
         sizes_past_the_limit_are_refused,
         another_devices_stream_or_input_is_refused.needs("two devices", |_| Device::count() > 1),
+        sorts_scans_and_scatters_match_the_compiled_graph,
         a_weight_is_refused_at_generation,
+        what_a_wrapper_cannot_do_is_refused,
         python_compiles_a_kernel_that_the_driver_loads
             .needs("Level Zero", |device| device.backend()
                 == Backend::LevelZero)

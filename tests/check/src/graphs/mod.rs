@@ -186,6 +186,30 @@ pub(crate) fn run(
 mod tests {
     use super::{cell::Cell, *};
 
+    /// Planning needs no driver, so it can be tried on far more graphs than can be run.
+    #[test]
+    fn every_graph_gets_a_valid_plan() {
+        let settings = Settings {
+            tiny: true,
+            ..Settings::default()
+        };
+        for family in [Family::Mixed, Family::State, Family::Decoder] {
+            for index in 0..100 {
+                let graph = Graph::new();
+                let trial = generate(&graph, None, (family, &settings, index), None);
+                let fixed = each_run(|run| graph.specialize(&trial.symbols_in(run)).unwrap());
+                for graph in fixed.iter().chain([&graph]) {
+                    if let Err(error) = graph.explain() {
+                        panic!(
+                            "graphs {} --tiny --first={index} --count=1: {error}",
+                            family.name()
+                        );
+                    }
+                }
+            }
+        }
+    }
+
     /// Sound bounds could be wide enough to admit anything. These are not.
     #[test]
     fn graphs_are_valid_and_their_bounds_are_tight() {
