@@ -4,7 +4,7 @@ use xpu_core::Device;
 use xpu_onednn::{Arg, Args, DataType, Dispatch, Element, Engine, Memory, Reorder};
 use xpu_tests::{Case, Result, cases};
 
-use crate::support::{check, desc, engines, stream, typed, values, widen};
+use crate::support::{check, desc, engines, refused, stream, typed, values, widen};
 
 pub(crate) fn cases() -> Vec<Case> {
     cases![
@@ -12,7 +12,8 @@ pub(crate) fn cases() -> Vec<Case> {
         transposes_whole_and_partial_tiles,
         rounds_and_saturates,
         a_copy_keeps_every_bit,
-        scales_per_channel
+        scales_per_channel,
+        packs_and_unpacks_four_bits,
     ]
 }
 
@@ -169,4 +170,39 @@ fn scales_per_channel(device: &Device) -> Result<()> {
     )?;
     let both = reorder.dst_scales(&single).build(&Engine::of(device))?;
     check(both, &[x, up, down], &[4.0, -8.0, 60.0, 127.0], 0.0)
+}
+
+fn packs_and_unpacks_four_bits(device: &Device) -> Result<()> {
+    let stream = stream(device)?;
+    let floats = desc(&[2, 3], "ab");
+    let values = [-9.0f32, -1.5, 2.5, 7.6, f32::NAN, 16.0];
+    let src = Memory::from_slice(&stream, &floats, &values)?;
+    for (data_type, bytes, codes) in [
+        (
+            DataType::I4,
+            [0x78u8, 0x0e, 0x72],
+            [-8.0f32, -2.0, 2.0, 7.0, 0.0, 7.0],
+        ),
+        (
+            DataType::U4,
+            [0x80, 0x00, 0xf2],
+            [0.0, 0.0, 2.0, 8.0, 0.0, 15.0],
+        ),
+    ] {
+        let columns = typed(&[2, 3], data_type, "ba");
+        let mut packed = Memory::zeros(&stream, &columns)?;
+        let pack = Reorder::builder(&floats, &columns).build(stream.engine())?;
+        pack.execute(&stream, Args::new().src(&src).dst(&mut packed))?;
+        assert_eq!(packed.to_vec::<u8>(&stream)?, bytes);
+
+        let mut unpacked = Memory::zeros(&stream, &floats)?;
+        let unpack = Reorder::builder(&columns, &floats).build(stream.engine())?;
+        unpack.execute(&stream, Args::new().src(&packed).dst(&mut unpacked))?;
+        assert_eq!(unpacked.to_vec::<f32>(&stream)?, codes);
+
+        // Two rows of three would share a byte.
+        let rows = Reorder::builder(&floats, &typed(&[2, 3], data_type, "ab"));
+        refused(rows.build(stream.engine()), "whole bytes")?;
+    }
+    Ok(())
 }

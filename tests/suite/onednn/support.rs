@@ -128,6 +128,12 @@ impl Placement {
     ) -> Result<xpu_core::Buffer<u8>> {
         let mut bytes = vec![POISON; self.start(desc) + desc.size_in_bytes() + GUARD_BYTES];
         for (index, &value) in indices(desc.dims()).zip(values) {
+            if desc.data_type().size_in_bits() == 4 {
+                let at = desc.offset_of(&index).context("an index inside")?;
+                let (byte, shift) = (&mut bytes[self.start(desc) + at / 2], at % 2 * 4);
+                *byte = *byte & !(15 << shift) | (value as i8 as u8 & 15) << shift;
+                continue;
+            }
             bytes[self.bytes_of(desc, &index)?].copy_from_slice(&encode(desc.data_type(), value));
         }
         let mut buffer = stream.runtime().zeros_in(self.kind, bytes.len())?;

@@ -113,6 +113,8 @@ pub struct Architecture {
     pub shuffles: Option<Shuffles>,
     /// The matrix instruction, if there is one.
     pub matrix_unit: Option<MatrixUnit>,
+    /// Whether four sub-groups can multiply matrices in the background: Hopper's `wgmma`.
+    pub warpgroup_mma: bool,
     /// Whether a sub-group can read and write local memory in blocks, as the XMX kernels do.
     pub local_block_io: bool,
     /// Whether a copy from global to local memory can bypass the registers: NVIDIA's `cp.async`.
@@ -146,6 +148,7 @@ impl Architecture {
         light_local_memory: 16 << 10,
         shuffles: None,
         matrix_unit: None,
+        warpgroup_mma: false,
         local_block_io: false,
         async_copy: false,
         xe_thread: None,
@@ -188,6 +191,7 @@ impl Architecture {
             },
             shuffles: Some(Shuffles::Ptx),
             matrix_unit: ampere_or_later.then_some(MatrixUnit::Mma),
+            warpgroup_mma: capability == Some(90),
             async_copy: ampere_or_later,
             ..self
         }

@@ -3,6 +3,7 @@
 //! Only this folder asks who made a device. Other code asks what the device can do.
 
 mod architecture;
+pub(crate) mod hopper;
 mod quirks;
 
 pub use architecture::{Architecture, MatrixUnit, Processor, Shuffles, XeThread};

@@ -7,8 +7,8 @@ use std::sync::{Arc, Mutex};
 use xpu_core::{BuildOptions, Device, Kernel, Program};
 
 use crate::desc::data_type::DataType;
-use crate::error::Result;
-use crate::hardware::{Quirk, Quirks};
+use crate::error::{Error, Result};
+use crate::hardware::{Quirk, Quirks, hopper};
 use crate::runtime::sync::lock;
 
 /// OpenCL C files that are compiled as one, in order: shared headers, then the kernels.
@@ -25,6 +25,7 @@ pub(crate) struct Source {
 pub(crate) struct Defines {
     text: String,
     large_registers: bool,
+    for_hopper: bool,
 }
 
 impl Defines {
@@ -42,6 +43,7 @@ impl Defines {
     pub(crate) fn and(mut self, more: &Self) -> Self {
         self.text.push_str(&more.text);
         self.large_registers |= more.large_registers;
+        self.for_hopper |= more.for_hopper;
         self
     }
 
@@ -49,6 +51,12 @@ impl Defines {
     pub(crate) fn large_registers(mut self, on: bool) -> Self {
         self.large_registers = on;
         self
+    }
+
+    /// Defines `HOPPER_MARK`, and puts the instructions that start with it in force: see [`hopper`].
+    pub(crate) fn for_hopper(mut self) -> Self {
+        self.for_hopper = true;
+        self.set("HOPPER_MARK", format!("{:?}", hopper::MARK))
     }
 
     /// Defines `name` as 1 or 0.
@@ -105,8 +113,16 @@ impl ProgramCache {
                 if defines.large_registers {
                     options = options.flag("-cl-intel-256-GRF-per-thread");
                 }
-                let program = device
+                let mut program = device
                     .compile_with(&(defines.text.clone() + &source.files.concat()), &options)?;
+                if defines.for_hopper {
+                    let ptx = hopper::unmarked(&program.binary()?).ok_or_else(|| {
+                        Error::unsupported("the driver's binaries are not PTX for sm_90")
+                    })?;
+                    // SAFETY: it is the driver's own text with some comments turned into instructions,
+                    // and the driver parses and checks it as it does any PTX.
+                    program = unsafe { device.load_binary(&ptx)? };
+                }
                 absent.insert(BuiltProgram {
                     program,
                     kernels: HashMap::new(),

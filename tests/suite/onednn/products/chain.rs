@@ -23,14 +23,24 @@ pub(super) fn check_product(
     bias_dims: &[usize],
     product: impl Fn(&[f32], &[f32], &[usize]) -> f64,
 ) -> Result<()> {
+    let weights = values(primitive.desc(Arg::Weights).context("weights")?, 2);
+    let product = |src: &[f32], index: &[usize]| product(src, &weights, index);
+    check_product_of(primitive, &[(Arg::Weights, &weights)], bias_dims, product)
+}
+
+/// The same with the operands that make the `weights` given. `product` gets the source's values.
+pub(super) fn check_product_of(
+    primitive: Primitive,
+    weights: &[(Arg, &[f32])],
+    bias_dims: &[usize],
+    product: impl Fn(&[f32], &[usize]) -> f64,
+) -> Result<()> {
     let input = |arg, seed| primitive.desc(arg).map(|desc| values(desc, seed));
-    let (src, weights) = input(Arg::Src(0), 1)
-        .zip(input(Arg::Weights, 2))
-        .context("two factors")?;
+    let src = input(Arg::Src(0), 1).context("a source")?;
     let (bias, operand) = (input(Arg::Bias, 3), input(Arg::PostOp(1), 4));
     let old = values(primitive.dst_desc(), 5);
     let result = |(flat, index): (usize, Vec<usize>)| {
-        let x = product(&src, &weights, &index)
+        let x = product(&src, &index)
             + bias
                 .as_ref()
                 .map_or(0.0, |bias| bias[position(bias_dims, &index)].into());
@@ -45,7 +55,7 @@ pub(super) fn check_product(
         .enumerate()
         .map(result)
         .collect();
-    let mut inputs = vec![(Arg::Src(0), &src[..]), (Arg::Weights, &weights)];
+    let mut inputs = [&[(Arg::Src(0), &src[..])], weights].concat();
     inputs.extend(bias.as_deref().map(|bias| (Arg::Bias, bias)));
     // Without a sum, the destination starts as NaN and must not be read.
     inputs.extend(

@@ -48,10 +48,10 @@ fn matmul(
 
 fn attention(engine: &Engine, keys: usize, data_type: DataType) -> Result<()> {
     let (query, cache) = (
-        typed(&[1, 1, 2, 8], data_type, "abcd"),
+        typed(&[1, 1, 9, 8], data_type, "abcd"),
         typed(&[1, 1, keys, 8], data_type, "abcd"),
     );
-    let attention = Attention::builder(&query, &cache, &cache, &desc(&[1, 1, 2, 8], "abcd"));
+    let attention = Attention::builder(&query, &cache, &cache, &desc(&[1, 1, 9, 8], "abcd"));
     // With all 24 bits of an f32 in use, the sum rounds from its start.
     let value = if data_type == F32 { 0.1 } else { FACTOR };
     let inputs = [(Arg::Query, 1.0), (Arg::Key, 1.0), (Arg::Value, value)];
@@ -59,13 +59,13 @@ fn attention(engine: &Engine, keys: usize, data_type: DataType) -> Result<()> {
 }
 
 fn of_matmul(device: &Device) -> Result<()> {
-    matmul(&Engine::of(device), [8, 8, TERMS], F32, "ab").map(drop)
+    matmul(&Engine::of(device), [9, 9, TERMS], F32, "ab").map(drop)
 }
 
 fn of_every_family(device: &Device) -> Result<()> {
     for engine in engines(device) {
-        matmul(&engine, [8, 8, TERMS], F32, "ab")?;
-        matmul(&engine, [8, 8, TERMS], Bf16, "ab")?;
+        matmul(&engine, [9, 9, TERMS], F32, "ab")?;
+        matmul(&engine, [9, 9, TERMS], Bf16, "ab")?;
         matmul(&engine, [1, 8, TERMS], F32, "ab")?;
         matmul(&engine, [2, 3, 4 * TERMS], F32, "ba")?;
     }

@@ -49,20 +49,30 @@ pub(super) fn check_matmul_with_tiling(
         .into_iter()
         .fold(builder, |builder, [bias, _]| builder.bias(bias))
         .build(engine)?;
-    let (name, row) = (matmul.implementation(), dst.rank() - 2);
-    let ([m, k], n) = ([src.dims()[row], src.dims()[row + 1]], dst.dims()[row + 1]);
+    let name = matmul.implementation();
     check_product(
         matmul.into(),
         bias_and_operand.map_or(&[], |it| it[0].dims()),
-        |a, b, at| {
-            let a_row = (position(&src.dims()[..row], at) * m + at[row]) * k;
-            let b_column = position(&weights.dims()[..row], at) * k * n + at[row + 1];
-            (0..k)
-                .map(|i| f64::from(a[a_row + i] * b[b_column + i * n]))
-                .sum()
-        },
+        |a, b, at| dot_product([(src, a), (weights, b)], at),
     )?;
     Ok(name)
+}
+
+/// The result at index `at`, from each factor's descriptor and row-major values.
+pub(super) fn dot_product(
+    [(src, a), (weights, b)]: [(&MemoryDesc, &[f32]); 2],
+    at: &[usize],
+) -> f64 {
+    let row = src.rank() - 2;
+    let ([m, k], n) = (
+        [src.dims()[row], src.dims()[row + 1]],
+        weights.dims()[row + 1],
+    );
+    let a_row = (position(&src.dims()[..row], at) * m + at[row]) * k;
+    let b_column = position(&weights.dims()[..row], at) * k * n + at[row + 1];
+    (0..k)
+        .map(|i| f64::from(a[a_row + i] * b[b_column + i * n]))
+        .sum()
 }
 
 fn plain(engine: &Engine, [m, n, k]: [usize; 3]) -> Result<&'static str> {
@@ -118,12 +128,12 @@ fn batches_broadcast_and_join_the_rows(device: &Device) -> Result<()> {
     for engine in engines(device) {
         for [a, b] in [[[2, 1], [1, 3]], [[2, 3], [1, 1]], [[2, 3], [2, 1]]] {
             // Heads that were permuted out of the rows.
-            let dst = desc(&[2, 3, 5, 8], if b == [1, 1] { "abcd" } else { "acbd" });
+            let dst = desc(&[2, 3, 9, 12], if b == [1, 1] { "abcd" } else { "acbd" });
             check_matmul(
                 &engine,
                 [
-                    &desc(&[a[0], a[1], 5, 16], "abcd"),
-                    &desc(&[b[0], b[1], 16, 8], "abcd"),
+                    &desc(&[a[0], a[1], 9, 16], "abcd"),
+                    &desc(&[b[0], b[1], 16, 12], "abcd"),
                     &dst,
                 ],
                 None,
@@ -166,16 +176,16 @@ fn few_rows_or_columns(device: &Device) -> Result<()> {
 
 fn a_long_k_is_split(device: &Device) -> Result<()> {
     let engine = Engine::of(device).with_dispatch(Dispatch::Gpu);
-    for m in [1, 8] {
+    for m in [1, 9] {
         let (src, weights, dst) = (
             desc(&[m, 4000], "ab"),
-            desc(&[4000, 8], "ab"),
-            desc(&[m, 8], "ab"),
+            desc(&[4000, 12], "ab"),
+            desc(&[m, 12], "ab"),
         );
         check_matmul(
             &engine,
             [&src, &weights, &dst],
-            Some([&desc(&[1, 8], "ab"), &dst]),
+            Some([&desc(&[1, 12], "ab"), &dst]),
         )?;
     }
     Ok(())

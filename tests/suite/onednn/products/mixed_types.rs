@@ -106,7 +106,7 @@ fn neither_factor_is_rounded_to_the_others_type(device: &Device) -> Result<()> {
 
 fn permuted_batches_still_avoid_the_general_kernel(device: &Device) -> Result<()> {
     // No two of the weights' four batch axes merge, and the kernels have loops for only three.
-    let dims = [2, 2, 2, 2, 8, 8];
+    let dims = [2, 2, 2, 2, 16, 16];
     let (dense, weights) = (desc(&dims, "abcdef"), typed(&dims, Bf16, "dcbaef"));
     for engine in &engines(device)[1..] {
         let name = check_matmul(engine, [&dense, &weights, &dense], None)?;

@@ -6,10 +6,10 @@ use xpu_onednn::DataType::{Bf16, F16, F32};
 use xpu_onednn::{Attention, Dispatch, Engine, Matmul};
 use xpu_tests::{Case, Result, can_emulate_xmx, cases};
 
-use super::attention;
 use super::cost::Cost;
 use super::matmul::check_matmul;
 use super::xmx::EMULATION;
+use super::{attention, quantized};
 use crate::child::{self, Role};
 use crate::support::{second_handle, typed};
 
@@ -63,7 +63,11 @@ fn build_on_xmx(device: &Device) -> Result<()> {
         let matmul = Matmul::builder(&src, &weights, &typed(&[32, n], F32, "ab"));
         matmul.force_tiling("xmx2d:64x64x32").build(&engine)?;
     }
-    let heads = typed(&[1, 1, 8, 32], F16, "abcd");
+    for format in [quantized::Q4_1, quantized::Q6_K] {
+        let matmul = quantized::Layer::new([32, 32, 64], Bf16, format).builder();
+        matmul.force_tiling("xmx2d:64x64x32").build(&engine)?;
+    }
+    let heads = typed(&[1, 1, 9, 32], F16, "abcd");
     Attention::builder(&heads, &heads, &heads, &heads).build(&engine)?;
     Ok(())
 }
@@ -78,6 +82,8 @@ fn each_kernel_is_checked_once(device: &Device) -> Result<()> {
         "gemm xmx2d:64x64x32 bf16:bf16 ntn,passed",
         "gemm xmx2d:64x64x32 f16:f32 nnn odd,passed",
         "gemm xmx2d:64x64x32 f16:f32 nnn ragged,passed",
+        "gemm xmx2d:64x64x32 bf16*u4/f16/f32:f32 ntn,passed",
+        "gemm xmx2d:64x64x32 bf16*s8/f32:f32 ntn,passed",
         "attention xmx2d:64x32x32 f16:f16,passed",
     ];
     ensure!(checks == expected, "{checks:#?}");
@@ -91,6 +97,9 @@ fn a_wrong_instruction_is_not_used(device: &Device) -> Result<()> {
     };
     let names = both(&Engine::of(device).with_dispatch(faulty))?;
     ensure!(names == ["ocl:gemm:fma", "ocl:ref"], "{names:?}");
+    let layer = quantized::Layer::new([32, 32, 64], F16, quantized::Q4_0);
+    let name = layer.check(&Engine::of(device).with_dispatch(faulty), None)?;
+    ensure!(name == "ocl:gemm:fma", "{name} ran on quantised weights");
     Ok(())
 }
 

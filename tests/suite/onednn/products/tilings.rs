@@ -10,13 +10,14 @@ use xpu_tests::{Case, Result, cases};
 use super::cost::Cost;
 use super::instructions::{BLOCK_IO_2D, Instruction, instruction};
 use super::matmul::check_matmul_with_tiling;
-use super::{attention, convolution};
+use super::{attention, convolution, quantized};
 use crate::support::{desc, refused, second_handle, typed};
 
 pub(super) fn cases() -> Vec<Case> {
     cases![
         of_gemv.many_builds(),
         of_matmul.many_builds().large(),
+        of_quantized_matmul.many_builds().large(),
         of_convolution.many_builds().large(),
         of_attention.many_builds().large(),
         one_that_cannot_run_is_an_error,
@@ -73,6 +74,19 @@ fn engine_and_type(
             // Only the data centre GPUs have the 144 KiB of local memory that the largest takes.
             let fits = |capability| [m, n] != [128, 256] || matches!(capability, 80 | 90 | 100);
             let has_it = matches!(instruction(device), Some(Instruction::Mma(own)) if fits(own));
+            (has_it.then(|| with(Dispatch::Auto)), Bf16)
+        }
+        "qgemv" => (Some(with(Dispatch::Gpu)), F32),
+        "qgemv8" => (cpu.filter(|_| !has_16_lanes), F32),
+        "qgemv16" => (cpu.filter(|_| has_16_lanes), F32),
+        "qmma" => {
+            // The tiles with a large share of k take more than the 99 KiB of a desktop GPU.
+            let fits = |capability| m * k <= 16 * 1024 || matches!(capability, 80 | 90 | 100);
+            let has_it = matches!(instruction(device), Some(Instruction::Mma(own)) if fits(own));
+            (has_it.then(|| with(Dispatch::Auto)), Bf16)
+        }
+        "qwgmma" => {
+            let has_it = instruction(device) == Some(Instruction::Mma(90));
             (has_it.then(|| with(Dispatch::Auto)), Bf16)
         }
         // On a GPU the tile depends on how many elements fill a load of 16 bytes.
@@ -151,27 +165,50 @@ impl Forced {
     }
 }
 
+/// Whether a tiling takes only quantised weights.
+fn is_for_codes(tiling: &str) -> bool {
+    tiling.starts_with('q')
+}
+
 fn of_gemv(device: &Device) -> Result<()> {
     let mut tilings = Matmul::tilings();
-    tilings.retain(|&(implementation, ..)| implementation == GEMV);
+    tilings.retain(|(implementation, name, _)| *implementation == GEMV && !is_for_codes(name));
     force_each(device, tilings, WITH_POST_OPS, |forced| {
         let [m, n, k] = forced.tile;
         // The layout of the weights decides the tiling: those that lie along k get the narrow ones.
-        let along_k = if k == 8 { m * n == 8 } else { n == 16 };
-        // This family never has more than one tile of rows. Its loop takes two steps of k at a time.
-        let extents = [m.min(3), 2 * n + 9, 5 * k.max(64) + 3];
+        let along_k = if k == 8 { n <= 8 } else { n == 16 };
+        // The rows decide the tiling too. The loop takes two steps of k at a time.
+        let extents = [(m - 1).max(1), 2 * n + 9, 5 * k.max(64) + 3];
         forced.matmul(extents, if along_k { "ba" } else { "ab" })
     })
 }
 
 fn of_matmul(device: &Device) -> Result<()> {
     let mut tilings = Matmul::tilings();
-    tilings.retain(|&(implementation, ..)| implementation != GEMV);
+    tilings.retain(|(implementation, name, _)| *implementation != GEMV && !is_for_codes(name));
     force_each(device, tilings, WITH_POST_OPS, |forced| {
         let [m, n, k] = forced.tile;
         // Five steps of k go all the way round the longest ring of stages. N is a multiple of 8, so
         // that results are stored as vectors, as a large aligned problem's are.
         forced.matmul([2 * m + 5, 2 * n + 8, 4 * k + 3], "ab")
+    })
+}
+
+fn of_quantized_matmul(device: &Device) -> Result<()> {
+    let mut tilings = Matmul::tilings();
+    tilings.retain(|(_, name, _)| !name.starts_with("skinny:") && !name.starts_with("mma:"));
+    force_each(device, tilings, WITH_POST_OPS, |forced| {
+        let [m, n, k] = forced.tile;
+        // The last step of k is ragged wherever a step is longer than the 32 that k is a multiple of.
+        let extents = match forced.implementation {
+            GEMV => [(m - 1).max(1), n + 24, k.max(256) + 32],
+            _ => [m + 5, n + 24, 4 * k + 32],
+        };
+        let layer = quantized::Layer {
+            post_ops: true,
+            ..quantized::Layer::new(extents, forced.data_type, quantized::Q4_1)
+        };
+        layer.check(&forced.engine, Some(&forced.name))
     })
 }
 
@@ -226,7 +263,7 @@ fn one_that_cannot_run_is_an_error(device: &Device) -> Result<()> {
     };
     refused(matmul("mma:64x64x64"), "not both f16 or both bf16")?;
     refused(matmul("cpu8:192x256x128"), "not for this device")?;
-    refused(matmul("skinny:4x16x128"), "more than 4")?;
+    refused(matmul("skinny:4x16x128"), "more than 8")?;
     refused(matmul("fma:1x1x1"), "forced")?;
     let depthwise = Convolution::builder(&image, &image, &image);
     refused(depthwise.force_tiling("fma:1x1x1").build(&engine), "forced")?;

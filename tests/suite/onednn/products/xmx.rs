@@ -12,6 +12,7 @@ use xpu_tests::{Case, Result, can_emulate_xmx, cases, executes};
 use super::cost::Cost;
 use super::instructions::BLOCK_IO_2D;
 use super::matmul::check_matmul;
+use super::quantized;
 use super::{attention, convolution};
 use crate::support::{desc, typed};
 
@@ -141,6 +142,8 @@ fn it_becomes_dpas_without_spills(device: &Device) -> Result<()> {
             Matmul::builder(&large, &large, &large)
                 .force_tiling(&tiling)
                 .build(&engine)?;
+            let layer = quantized::Layer::new([512, 4096, 4096], Bf16, quantized::Q4_1);
+            layer.builder().force_tiling(&tiling).build(&engine)?;
         }
     }
     for (_, tiling, [_, _, depth]) in Attention::tilings() {

@@ -83,7 +83,8 @@ pub(crate) fn first_supported<T: Copy>(
 /// # Safety
 /// The extents, pitches, windows and strides must stay inside their tensors, and give each result
 /// its own element. `variant` must be the one that [`select`] gave for these factors, which must be
-/// readable in its chunks. Only a family that convolves may be given windows.
+/// readable in its chunks. Only a family that convolves may be given windows. A quantised B must come
+/// from `Factor::quantized`, with its scaling, and A must then lie along k.
 pub(crate) unsafe fn append(
     plan: &mut Plan,
     target: &Target,

@@ -9,8 +9,9 @@ use super::product::{Destination, Gemm};
 use super::runs;
 use super::schedule::Estimate;
 use super::tiling::Tiling;
-use crate::error::Result;
-use crate::framework::{Plan, Planned, Target, require};
+use crate::error::ErrorKind;
+use crate::framework::{Plan, Planned, Refusal, Target, require};
+use crate::hardware::Shuffles;
 use crate::runtime::program::{Defines, Source};
 
 /// The GEMM kernels that are built on one instruction or technique, such as XMX. Each family is an
@@ -40,7 +41,12 @@ pub(crate) unsafe trait Variant: Sync {
     fn check_support(&self, target: &Target, loaders: [Loader; 2]) -> Planned<()>;
 
     /// Refuses a matmul whose M and N do not suit the kernels.
-    fn check_extents(&self, _extents: [usize; 2]) -> Planned<()> {
+    fn check_extents(
+        &self,
+        _target: &Target,
+        _loaders: [Loader; 2],
+        _extents: [usize; 2],
+    ) -> Planned<()> {
         Ok(())
     }
 
@@ -88,6 +94,11 @@ pub(crate) unsafe trait Variant: Sync {
         defines
     }
 
+    /// Adds the settings that only the host can work out from a tiling.
+    fn define_for_tiling(&self, _tiling: &Tiling, defines: Defines) -> Defines {
+        defines
+    }
+
     /// Whether the kernel needs Intel's large register file. With [`runs`] it holds its sums twice.
     fn needs_large_registers(&self, _tiling: &Tiling, _has_runs: bool) -> bool {
         false
@@ -95,18 +106,6 @@ pub(crate) unsafe trait Variant: Sync {
 
     /// How the kernel writes its results to `dst`.
     fn stores(&self, dst: &Destination, loaders: [Loader; 2]) -> Stores;
-
-    /// Compiles a kernel. A variant that needs compiler options of its own, or to edit the
-    /// compiler's output, does that here.
-    fn compile(
-        &self,
-        target: &Target,
-        source: &Source,
-        name: &str,
-        defines: &Defines,
-    ) -> Result<Kernel> {
-        target.kernel(source, name, defines)
-    }
 
     /// Whether a device must show that each kernel works before it is used: see `self_check.rs`.
     fn needs_self_check(&self) -> bool {
@@ -157,7 +156,10 @@ impl dyn Variant {
         loaders: [Loader; 2],
         defines: Defines,
     ) -> Planned<Kernel> {
-        let defines = loaders[0].define(defines, "A_LOADER");
+        let mut defines = loaders[0].define(defines, "A_LOADER");
+        if loaders[1].is_quantized() {
+            defines = defines.flag("PTX", target.architecture.shuffles == Some(Shuffles::Ptx));
+        }
         let defines = loaders[1]
             .define(defines, "B_LOADER")
             .set("CHUNK", self.chunk())
@@ -168,7 +170,13 @@ impl dyn Variant {
             .set("PARTS_M", tiling.parts[0])
             .set("PARTS_N", tiling.parts[1])
             .set("GROUP_SIZE", self.group_size(tiling));
-        let kernel = self.compile(target, source, name, &self.define(target, loaders, defines))?;
+        let defines = self.define_for_tiling(tiling, self.define(target, loaders, defines));
+        let kernel = match target.kernel(source, name, &defines) {
+            Err(error) if error.kind() == ErrorKind::Unsupported => {
+                return Err(Refusal::Unsuitable(error.to_string()));
+            }
+            built => built?,
+        };
         require!(
             kernel.max_work_group_size() >= self.group_size(tiling),
             "{} needs larger work-groups",

@@ -8,7 +8,7 @@ use crate::framework::{Planned, require};
 /// Extents and coordinates are 32-bit, with room to add a few of them. Offsets are 64-bit.
 const MAX_EXTENT: usize = 1 << 29;
 /// How many nested loops the kernels have for batch axes.
-const BATCH_LEVELS: usize = 3;
+pub(super) const BATCH_LEVELS: usize = 3;
 
 /// An extent as the kernels take it. One that is too large passes the problem on.
 pub(crate) fn extent_as_u32(extent: usize) -> Planned<u32> {

@@ -7,6 +7,7 @@ use super::family::Variant;
 use super::loader::Loader;
 use super::probe::{Probe, Shape};
 use super::product::Gemm;
+use super::quantized::K_MULTIPLE;
 use super::schedule::Schedule;
 use super::tiling::Tiling;
 use super::{samples, self_check};
@@ -34,6 +35,7 @@ pub(super) fn require_right(
     let [m, n] = [tiling.m, tiling.n].map(|extent| extent.max(32) + 8);
     let k = match has_windows {
         true => Shape::WINDOW_K,
+        false if gemm.scaling.is_some() => 3 * tiling.k + K_MULTIPLE,
         false => 3 * tiling.k + 8 - usize::from(has_odd_k),
     };
     let shape = Shape {

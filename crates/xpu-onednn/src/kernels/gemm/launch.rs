@@ -178,6 +178,10 @@ impl Scheduled<'_> {
             Some((windows, _)) => launch.value(windows),
             None => launch,
         };
+        let launch = match &gemm.scaling {
+            Some(scaling) => scaling.bind(launch),
+            None => launch,
+        };
         Ok(dst.epilogue.bind(launch))
     }
 }

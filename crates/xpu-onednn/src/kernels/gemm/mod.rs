@@ -25,6 +25,7 @@ mod operand;
 mod pipeline;
 mod probe;
 mod product;
+mod quantized;
 pub(crate) mod runs;
 pub(crate) mod samples;
 mod schedule;
@@ -40,11 +41,12 @@ pub(crate) use families::Implementations;
 pub(crate) use family::{Family, Variant};
 pub(crate) use general::general;
 pub(crate) use geometry::{Batch, Divisor, Geometry, Windows, extent_as_u32};
-pub(crate) use loader::{Loader, check_floats};
+pub(crate) use loader::{Format, Loader, check_floats};
 pub(crate) use operand::{
     Detour, Factor, chunked_copy, copy_keeping_broadcasts, has_chunks, in_chunks, with_writable_dst,
 };
 pub(crate) use product::{Destination, Gemm};
+pub(crate) use quantized::Scaling;
 pub(crate) use surface::Surface;
 pub(crate) use tiling::Tiling;
 pub use tuning::set_autotune;

@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 use super::family::Variant;
 use super::geometry::{Batch, Divisor, Windows};
 use super::launch::Scheduled;
-use super::loader::Loader;
+use super::loader::{Format, Loader};
 use super::operand::Factor;
 use super::product::{Destination, Gemm};
+use super::quantized::{K_MULTIPLE, PACKET_K, Scaling};
 use super::samples::{self, small_integer};
 use super::schedule::Schedule;
 use crate::desc::data_type::DataType;
@@ -33,6 +34,10 @@ const IMAGE_WIDTH: usize = 8;
 
 const A_SEED: u32 = 1;
 const B_SEED: u32 = 2;
+const SCALES_SEED: u32 = 3;
+const ZERO_POINTS_SEED: u32 = 4;
+
+const SCALING_ARGS: [Arg; 2] = [Arg::WeightsScales, Arg::WeightsZeroPoints];
 
 /// A kernel to run.
 type Candidate = (&'static dyn Variant, Schedule);
@@ -60,7 +65,7 @@ impl fmt::Display for Shape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let row_major = [self.along_k[0], !self.along_k[1], !self.dst_along_m];
         let [a, b, dst] = row_major.map(|is| if is { 'n' } else { 't' });
-        let factors = Loader::common(self.loaders).data_type();
+        let factors = Loader::name_of_pair(self.loaders);
         write!(f, "{factors}:{} {a}{b}{dst}", self.dst_type)?;
         match self.spatial_axes {
             0 => Ok(()),
@@ -74,6 +79,8 @@ impl fmt::Display for Shape {
 struct Trial {
     /// Of A, B and the destination.
     descs: [MemoryDesc; 3],
+    /// Of a quantised B's scales, and perhaps its zero points.
+    scaling: Vec<MemoryDesc>,
     spatial_axes: usize,
     candidate: Candidate,
 }
@@ -87,11 +94,29 @@ impl Trial {
             Factor::new(&mut plan, target, &tensor, axes, along_k, variant.chunk())
         };
         let a = factor(Arg::Src(0), src, [1, 2])?;
-        let b = factor(Arg::Weights, weights, [2, 1])?;
+        let b = match self.scaling.first() {
+            Some(scales) => {
+                let format = Format::of(weights, scales, self.scaling.get(1));
+                Factor::quantized(
+                    &mut plan,
+                    target,
+                    &Tensor::new(Arg::Weights, weights),
+                    format,
+                )?
+            }
+            None => factor(Arg::Weights, weights, [2, 1])?,
+        };
+        let (k, batch) = (
+            weights.dims()[1],
+            Batch::over(1, [&a.tensor.desc, &b.tensor.desc, dst])?,
+        );
+        let scaling = SCALING_ARGS.into_iter().zip(&self.scaling);
+        let scaling = Vec::from_iter(scaling.map(|(arg, desc)| Tensor::new(arg, desc)));
         let (m, has_windows) = (dst.dims()[1], self.spatial_axes > 0);
         let gemm = &Gemm {
-            extents: [m, dst.dims()[2], weights.dims()[1]],
-            batch: Batch::over(1, [&a.tensor.desc, &b.tensor.desc, dst])?,
+            extents: [m, dst.dims()[2], k],
+            scaling: Scaling::new(&mut plan, target, &scaling, k, (&batch, dst))?,
+            batch,
             a,
             b,
             windows: has_windows.then_some((windows(m)?, self.spatial_axes)),
@@ -148,6 +173,8 @@ impl Problem for Trial {
         Operands::new(&self.descs[2])
             .input(Arg::Src(0), &self.descs[0])
             .input(Arg::Weights, &self.descs[1])
+            .input(Arg::WeightsScales, self.scaling.first())
+            .input(Arg::WeightsZeroPoints, self.scaling.get(1))
     }
 
     fn describe(&self) -> Description {
@@ -164,12 +191,35 @@ impl Problem for Trial {
     }
 }
 
+/// An element of B, or its code. The codes of a 4-bit type take all its values.
+fn b_element(data_type: DataType, at: usize) -> f32 {
+    let value = small_integer(B_SEED, at);
+    match data_type {
+        DataType::U4 | DataType::U8 => value + 7.0,
+        DataType::I4 | DataType::I8 => -value,
+        DataType::F32 | DataType::F16 | DataType::Bf16 | DataType::I32 => value,
+    }
+}
+
+/// A power of two, so that no weight or sum is rounded.
+fn scale(at: usize) -> f32 {
+    let choice = small_integer(SCALES_SEED, at).rem_euclid(4.0);
+    [0.25, -0.5, 1.0, -1.0][choice as usize]
+}
+
+/// From 0 to 7, which every type holds.
+fn zero_point(at: usize) -> f32 {
+    small_integer(ZERO_POINTS_SEED, at).rem_euclid(8.0)
+}
+
 /// The factors of one product, on a stream of their own.
 pub(super) struct Probe {
     engine: Engine,
     stream: Stream,
     src: Memory<'static>,
     weights: Memory<'static>,
+    /// A quantised B's scales, and perhaps its zero points.
+    scaling: Vec<Memory<'static>>,
     dst: MemoryDesc,
     spatial_axes: usize,
 }
@@ -190,9 +240,24 @@ impl Probe {
         let a_columns = if shape.spatial_axes > 0 { CHANNELS } else { k };
         let a = desc([m, a_columns], shape.along_k[0], a_type)?;
         let b = desc([k, n], !shape.along_k[1], b_type)?;
+        let mut scaling = Vec::new();
+        if let Loader::Quantized(format) = shape.loaders[1] {
+            let groups = k / if format.whole_groups {
+                K_MULTIPLE
+            } else {
+                PACKET_K
+            };
+            let scales = desc([groups, n], false, format.scales)?;
+            scaling.push(samples::upload(&stream, &scales, scale)?);
+            if let Some(data_type) = format.zero_points {
+                let zero_points = desc([groups, n], false, data_type)?;
+                scaling.push(samples::upload(&stream, &zero_points, zero_point)?);
+            }
+        }
         Ok(Self {
+            scaling,
             src: samples::upload(&stream, &a, |at| small_integer(A_SEED, at))?,
-            weights: samples::upload(&stream, &b, |at| small_integer(B_SEED, at))?,
+            weights: samples::upload(&stream, &b, |at| b_element(b_type, at))?,
             dst: desc([m, n], !shape.dst_along_m, shape.dst_type)?,
             spatial_axes: shape.spatial_axes,
             engine,
@@ -216,8 +281,17 @@ impl Probe {
 
     /// An element of the first batch's B.
     pub(super) fn b(&self, k: usize, column: usize) -> f32 {
-        let strides = self.weights.desc().strides();
-        small_integer(B_SEED, k * strides[1] + column * strides[2])
+        let desc = self.weights.desc();
+        let stored = b_element(
+            desc.data_type(),
+            k * desc.strides()[1] + column * desc.strides()[2],
+        );
+        let Some(scales) = self.scaling.first() else {
+            return stored;
+        };
+        let groups = scales.desc().dims()[1];
+        let at = column * groups + k * groups / desc.dims()[1];
+        scale(at) * (stored - self.scaling.get(1).map_or(0.0, |_| zero_point(at)))
     }
 
     pub(super) fn dst(&self) -> &MemoryDesc {
@@ -227,16 +301,18 @@ impl Probe {
     fn run(&self, candidate: Candidate, dst: &mut Memory<'_>, times: usize) -> Result<Duration> {
         let trial = Trial {
             descs: [self.src.desc(), self.weights.desc(), &self.dst].map(Clone::clone),
+            scaling: Vec::from_iter(self.scaling.iter().map(|it| it.desc().clone())),
             spatial_axes: self.spatial_axes,
             candidate,
         };
         let primitive = Primitive::new(&trial, &self.engine)?;
         let started = Instant::now();
         for _ in 0..times {
-            primitive.execute(
-                &self.stream,
-                Args::new().src(&self.src).weights(&self.weights).dst(dst),
-            )?;
+            let mut args = Args::new().src(&self.src).weights(&self.weights);
+            for (arg, memory) in SCALING_ARGS.into_iter().zip(&self.scaling) {
+                args = args.input(arg, memory);
+            }
+            primitive.execute(&self.stream, args.dst(dst))?;
         }
         self.stream.synchronize()?;
         Ok(started.elapsed())

@@ -5,6 +5,7 @@ use bytemuck::Zeroable;
 use super::geometry::{Batch, Divisor, Geometry, Windows, extent_as_u32};
 use super::loader::Loader;
 use super::operand::Factor;
+use super::quantized::Scaling;
 use crate::framework::{Planned, Tensor};
 use crate::kernels::epilogue::Epilogue;
 use crate::runtime::program::Defines;
@@ -16,6 +17,8 @@ pub(crate) struct Gemm {
     pub batch: Batch,
     pub a: Factor,
     pub b: Factor,
+    /// There if `b` is quantised.
+    pub scaling: Option<Scaling>,
     /// Makes `a` the windows of a convolution's source, with this many spatial axes.
     pub windows: Option<(Windows, usize)>,
     pub dst: Destination,

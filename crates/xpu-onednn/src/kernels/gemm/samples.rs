@@ -5,6 +5,7 @@ use xpu_core::Priority;
 
 use super::loader::Loader;
 use crate::desc::MemoryDesc;
+use crate::desc::data_type::{DataType, Element};
 use crate::error::Result;
 use crate::framework::Target;
 use crate::runtime::engine::Engine;
@@ -25,23 +26,37 @@ pub(crate) fn small_integer(seed: u32, index: usize) -> f32 {
     ((mixed ^ mixed >> 15).wrapping_mul(0x85eb_ca6b) >> 28) as f32 - 7.0
 }
 
-/// A dense memory of a float type, whose element at each offset is `value` of that.
+/// A dense memory, whose element at each offset is `value` of that.
 pub(crate) fn upload(
     stream: &Stream,
     desc: &MemoryDesc,
     value: impl Fn(usize) -> f32,
 ) -> Result<Memory<'static>> {
     let values = (0..desc.element_count()).map(value);
-    match Loader::of(desc)? {
-        Loader::F16 => Memory::from_slice(stream, desc, &Vec::from_iter(values.map(f16::from_f32))),
-        Loader::Bf16 => {
-            Memory::from_slice(stream, desc, &Vec::from_iter(values.map(bf16::from_f32)))
+    match desc.data_type() {
+        DataType::F32 => upload_all(stream, desc, values),
+        DataType::F16 => upload_all(stream, desc, values.map(f16::from_f32)),
+        DataType::Bf16 => upload_all(stream, desc, values.map(bf16::from_f32)),
+        DataType::I32 => upload_all(stream, desc, values.map(|x| x as i32)),
+        DataType::I8 => upload_all(stream, desc, values.map(|x| x as i8)),
+        DataType::U8 => upload_all(stream, desc, values.map(|x| x as u8)),
+        DataType::I4 | DataType::U4 => {
+            let nibbles = Vec::from_iter(values.map(|x| x as i8 as u8 & 15));
+            let byte = |pair: &[u8]| pair[0] | pair.get(1).map_or(0, |odd| odd << 4);
+            upload_all(stream, desc, nibbles.chunks(2).map(byte))
         }
-        Loader::F32 => Memory::from_slice(stream, desc, &Vec::from_iter(values)),
     }
 }
 
-/// The elements of such a memory, in the order of their offsets.
+fn upload_all<T: Element>(
+    stream: &Stream,
+    desc: &MemoryDesc,
+    values: impl Iterator<Item = T>,
+) -> Result<Memory<'static>> {
+    Memory::from_slice(stream, desc, &Vec::from_iter(values))
+}
+
+/// The elements of a dense memory of a float type, in the order of their offsets.
 pub(crate) fn download(stream: &Stream, memory: &Memory<'_>) -> Result<Vec<f32>> {
     Ok(match Loader::of(memory.desc())? {
         Loader::F16 => (memory.to_vec(stream)?.into_iter())
@@ -50,7 +65,7 @@ pub(crate) fn download(stream: &Stream, memory: &Memory<'_>) -> Result<Vec<f32>>
         Loader::Bf16 => (memory.to_vec(stream)?.into_iter())
             .map(bf16::to_f32)
             .collect(),
-        Loader::F32 => memory.to_vec(stream)?,
+        Loader::F32 | Loader::Quantized(_) => memory.to_vec(stream)?,
     })
 }
 
@@ -59,6 +74,6 @@ pub(super) fn rounded(loader: Loader, value: f32) -> f32 {
     match loader {
         Loader::F16 => f16::from_f32(value).to_f32(),
         Loader::Bf16 => bf16::from_f32(value).to_f32(),
-        Loader::F32 => value,
+        Loader::F32 | Loader::Quantized(_) => value,
     }
 }

@@ -2,8 +2,14 @@
 
 pub(crate) const INTEGERS: &str = include_str!("cl/integers.cl");
 /// What every kernel that reads factors in chunks needs, after [`INTEGERS`].
-pub(crate) const LOADERS: &str =
-    concat!(include_str!("cl/group.cl"), include_str!("cl/loaders.cl"));
+pub(crate) const LOADERS: &str = concat!(
+    include_str!("cl/group.cl"),
+    include_str!("cl/loaders.cl"),
+    include_str!("cl/packets.cl")
+);
+/// Reads quantised weights on a CPU, after [`LOADERS`].
+pub(super) const STRIPS: &str = include_str!("cl/packets_cpu.cl");
+pub(crate) const ASYNC_COPY: &str = include_str!("cl/async_copy.cl");
 pub(crate) const WINDOWS: &str = include_str!("cl/windows.cl");
 pub(crate) const OUTPUT: &str = include_str!("cl/output.cl");
 
@@ -12,12 +18,14 @@ pub(crate) const TILE: &str = include_str!("cl/tile.cl");
 /// Defines `multiply` for a GPU.
 pub(crate) const GPU_PIPELINE: &str = concat!(
     include_str!("cl/cursor.cl"),
+    include_str!("cl/async_copy.cl"),
     include_str!("cl/tile_copy.cl"),
     include_str!("cl/pipeline.cl")
 );
 /// Defines `multiply` for a CPU.
 pub(crate) const CPU_PIPELINE: &str = concat!(
     include_str!("cl/cursor.cl"),
+    include_str!("cl/packets_cpu.cl"),
     include_str!("cl/pipeline_cpu.cl")
 );
 /// Which tile a work-group has, after [`OUTPUT`].

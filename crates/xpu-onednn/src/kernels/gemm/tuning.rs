@@ -82,7 +82,7 @@ pub(super) fn put_fastest_first(
 }
 
 /// The key in the tuning file, such as `mma:bf16:nt:1x512x4096x4096`. As in BLAS, `n` is a row-major
-/// factor and `t` a transposed one. Factors of two types share the class of `f32`.
+/// factor and `t` a transposed one.
 fn class_of(variant: &dyn Variant, gemm: &Gemm) -> String {
     let [m, n, k] = gemm.extents.map(usize::next_power_of_two);
     let a = if gemm.a.along_k { 'n' } else { 't' };
@@ -91,7 +91,7 @@ fn class_of(variant: &dyn Variant, gemm: &Gemm) -> String {
     format!(
         "{}:{}:{a}{b}:{batches}x{m}x{n}x{k}",
         variant.name(),
-        Loader::common(gemm.loaders()).data_type()
+        Loader::name_of_pair(gemm.loaders())
     )
 }
 
@@ -106,7 +106,10 @@ fn fastest(
     let shape = Shape {
         extents: [gemm.batch.count(), m, n, k],
         along_k: [gemm.a.along_k, gemm.b.along_k],
-        loaders: [Loader::common(gemm.loaders()); 2],
+        loaders: match gemm.scaling {
+            Some(_) => gemm.loaders(),
+            None => [Loader::common(gemm.loaders()); 2],
+        },
         spatial_axes: 0,
         dst_type: gemm.dst.tensor.desc.data_type(),
         dst_along_m: false,

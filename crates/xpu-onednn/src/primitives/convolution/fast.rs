@@ -75,6 +75,7 @@ pub(super) fn implicit_gemm(
                 pitch: 0,
             },
             b,
+            scaling: None,
             windows: Some((windows, problem.kernel().len())),
             dst,
         };

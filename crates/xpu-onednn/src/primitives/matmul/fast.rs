@@ -4,7 +4,7 @@ use super::shapes::MatmulProblem;
 use crate::desc::post_ops::PostOp;
 use crate::framework::{Plan, Planned, Target, Tensor, require};
 use crate::kernels::gemm::{
-    self, Batch, Destination, Detour, Factor, Family, Gemm, GemmProblem, Loader,
+    self, Batch, Destination, Detour, Factor, Family, Gemm, GemmProblem, Loader, Scaling,
 };
 use crate::kernels::pointwise;
 use crate::runtime::args::Arg;
@@ -14,7 +14,6 @@ use crate::runtime::args::Arg;
 const TINY: usize = 2048;
 
 pub(super) fn plan(problem: &MatmulProblem, target: &Target, family: &Family) -> Planned {
-    require!(problem.scales.is_none(), "the weights are quantised");
     let (first_row, last_axis) = (first_row_axis(problem), problem.row_axis() + 1);
     let (dims, k) = (problem.dst.dims(), problem.src.dims()[last_axis]);
     require!(
@@ -22,8 +21,9 @@ pub(super) fn plan(problem: &MatmulProblem, target: &Target, family: &Family) ->
         "it is tiny"
     );
     let (m, n) = (dims[first_row..last_axis].iter().product(), dims[last_axis]);
-    let variant = gemm::select(target, family, problem.loaders()?)?;
-    variant.check_extents([m, n])?;
+    let loaders = problem.loaders()?;
+    let variant = gemm::select(target, family, loaders)?;
+    variant.check_extents(target, loaders, [m, n])?;
 
     // The tensor with its batch axes, and then just the two of a matrix.
     let as_matrices = |tensor: &Tensor, matrix: [usize; 2]| -> Planned<Tensor> {
@@ -54,8 +54,14 @@ pub(super) fn plan(problem: &MatmulProblem, target: &Target, family: &Family) ->
         .map(|(tensor, axes)| Factor::lies_along_k(&tensor.desc, *axes));
     let [a_along_k, b_along_k] = variant.reads_along_k(extents, lie_along_k);
     let ([(a, a_axes), (b, b_axes)], chunk) = (factors, variant.chunk());
+    let a_along_k = a_along_k || loaders[1].is_quantized();
     let mut a = Factor::new(&mut plan, target, &a, a_axes, a_along_k, chunk)?;
-    let mut b = Factor::new(&mut plan, target, &b, b_axes, b_along_k, chunk)?;
+    let mut b = match loaders[1] {
+        Loader::Quantized(format) => Factor::quantized(&mut plan, target, &b, format)?,
+        Loader::F32 | Loader::F16 | Loader::Bf16 => {
+            Factor::new(&mut plan, target, &b, b_axes, b_along_k, chunk)?
+        }
+    };
     let epilogue = problem.epilogue(&mut plan, target, first_row)?;
 
     let detour = (!problem.dst.is_plain()).then_some(Detour {
@@ -84,9 +90,11 @@ pub(super) fn plan(problem: &MatmulProblem, target: &Target, family: &Family) ->
                 0
             }
         };
+        let batch = batch(&a, &b)?;
         let gemm = Gemm {
             extents,
-            batch: batch(&a, &b)?,
+            scaling: Scaling::new(plan, target, &problem.scaling(), k, (&batch, &dst.desc))?,
+            batch,
             a,
             b,
             windows: None,

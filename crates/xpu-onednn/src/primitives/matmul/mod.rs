@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::framework::{
     Description, Implementation, Operands, Plan, Planned, Problem, Target, primitive,
 };
-use crate::kernels::gemm::{self, Family, GemmProblem, Implementations, Loader};
+use crate::kernels::gemm::{self, Family, Format, GemmProblem, Implementations, Loader};
 use crate::runtime::args::Arg;
 use shapes::MatmulProblem;
 
@@ -143,7 +143,13 @@ impl GemmProblem for MatmulProblem {
     const IS_CONVOLUTION: bool = false;
 
     fn loaders(&self) -> Result<[Loader; 2]> {
-        Ok([Loader::of(&self.src)?, Loader::of(&self.weights)?])
+        let weights = match &self.scales {
+            Some(scales) => {
+                Loader::Quantized(Format::of(&self.weights, scales, self.zero_points.as_ref()))
+            }
+            None => Loader::of(&self.weights)?,
+        };
+        Ok([Loader::of(&self.src)?, weights])
     }
 
     fn forced_tiling(&self) -> Option<&str> {

@@ -13,6 +13,15 @@ INLINE int item_position(Tile tile) { return (uint)ITEM % items_per_line(tile) *
 // `lines_per_item` for an A that lies along k, as a constant that can size an array.
 #define A_LINES DIV_CEIL(TILE_M * LESSER(TILE_K / CHUNK, GROUP_SIZE), GROUP_SIZE)
 
+#if QUANTIZED && GROUP_SIZE > 1
+// The work-items take a quantised tile's packets in turn, column by column.
+#define TILE_PACKETS (TILE_N * TILE_K / PACKET_K)
+#define ITEM_PACKETS DIV_CEIL(TILE_PACKETS, GROUP_SIZE)
+#define ITEM_PACKET(i) ((uint)ITEM + (i) * GROUP_SIZE)
+INLINE int packet_column(int i) { return ITEM_PACKET(i) / (TILE_K / PACKET_K); }
+INLINE int packet_k(int i) { return ITEM_PACKET(i) % (TILE_K / PACKET_K) * PACKET_K; }
+#endif
+
 // A work-item's place in a factor.
 typedef struct {
     // The address of its first chunk at k = 0, and the bytes from there to the next k and to its next
@@ -24,7 +33,26 @@ typedef struct {
     const Windows *windows;
     Place corners[A_LINES];
 #endif
+#if QUANTIZED && GROUP_SIZE > 1
+    Weights weights;
+    Column columns[ITEM_PACKETS];
+#elif QUANTIZED
+    Weights weights;
+    int first_column;
+#endif
 } Cursor;
+
+#if QUANTIZED
+// For the tiles of quantised weights that start at column `first`.
+INLINE void cursor_in_weights(Cursor *cursor, const Weights *weights, int first) {
+    cursor->weights = *weights;
+#if GROUP_SIZE > 1
+    UNROLL for (int i = 0; i < ITEM_PACKETS; i++) cursor->columns[i] = column_at(weights, first + packet_column(i));
+#else
+    cursor->first_column = first;
+#endif
+}
+#endif
 
 // For the tiles that start at row or column `first` of a matrix that has `count`.
 INLINE void cursor_in_matrix(Cursor *cursor, Tile tile, Input data, long pitch, int first, int count) {

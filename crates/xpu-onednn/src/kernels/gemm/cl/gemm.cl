@@ -26,7 +26,7 @@ GROUP_KERNEL void gemm(INPUT(a), INPUT(b), OUTPUT(dst), Geometry geometry
 #if WINDOWS
                        , Windows windows
 #endif
-                       POST_OP_PARAMETERS) {
+                       QUANTIZATION_PARAMETERS POST_OP_PARAMETERS) {
     SHARED tile_t stages[STAGES * STAGE_SIZE] __attribute__((aligned(128)));
 
     // On a CPU the host may choose a smaller tile than the kernel was built for, to keep all cores busy.
@@ -37,14 +37,19 @@ GROUP_KERNEL void gemm(INPUT(a), INPUT(b), OUTPUT(dst), Geometry geometry
     int2 extent = (int2)(min(geometry.m - m, tile_m), min(geometry.n - n, tile_n));
 
     Input a_data = element_at(FACTOR_A, START(a), batch_offset(&geometry, geometry.a_batch, batch));
-    Input b_data = element_at(FACTOR_B, START(b), batch_offset(&geometry, geometry.b_batch, batch));
     Cursor a, b;
 #if WINDOWS
     cursor_in_windows(&a, A_TILE, a_data, &windows, m, geometry.m);
 #else
     cursor_in_matrix(&a, A_TILE, a_data, geometry.a_pitch, m, geometry.m);
 #endif
+#if QUANTIZED
+    DECLARE_WEIGHTS(weights, batch);
+    cursor_in_weights(&b, &weights, n);
+#else
+    Input b_data = element_at(FACTOR_B, START(b), batch_offset(&geometry, geometry.b_batch, batch));
     cursor_in_matrix(&b, B_TILE, b_data, geometry.b_pitch, n, geometry.n);
+#endif
     Sums sums, carried;
     BEGIN_SUMS(sums, carried, extent);
     multiply(&sums, &carried, A_TILE, &a, false, stages, B_TILE, &b, extent, share.k_begin, share.k_end, stages);

@@ -5,6 +5,9 @@
 #define GREATER(a, b) ((a) > (b) ? (a) : (b))
 #define DIV_CEIL(whole, piece) (((whole) + (piece) - 1) / (piece))
 
+// How many nested loops there are over the axes of a batch.
+#define BATCH_LEVELS 3
+
 // Whether a run of a long sum ends after this many terms: see runs.rs. Never, if RUN_K is 0.
 #define ENDS_RUN(terms) (RUN_K && ((terms) & (RUN_K - 1)) == 0)
 

@@ -12,6 +12,10 @@
 #define LOADER_F32 1
 #define LOADER_F16 2
 #define LOADER_BF16 3
+#define LOADER_QUANTIZED 4
+
+// Only B can be quantised. It is then read through packets.cl, and not in chunks.
+#define QUANTIZED (B_LOADER == LOADER_QUANTIZED)
 
 #ifndef SECOND_B_LOADER
 #define SECOND_B_LOADER B_LOADER

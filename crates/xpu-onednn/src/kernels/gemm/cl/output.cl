@@ -1,8 +1,6 @@
 // The end of every fast matmul and convolution: post-ops (the bias is the first) and the store.
 // Needs post_ops.cl and integers.cl.
 
-#define BATCH_LEVELS 3
-
 // Mirrors `Geometry` of geometry.rs, which describes the fields.
 typedef struct {
     long a_pitch, b_pitch;

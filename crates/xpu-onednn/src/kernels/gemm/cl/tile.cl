@@ -5,6 +5,7 @@
 // stage, and there is room for STAGES, so that later steps load while this one multiplies.
 //
 //   loaders.cl     reads a chunk of a factor, and converts it
+//   packets*.cl    the same for quantised weights
 //   families/*.cl  a tile's layout in shared memory, and the instruction that multiplies
 //   cursor.cl      finds a work-item's chunks in a matrix, or in a convolution's source
 //   tile_copy.cl   copies a tile to local memory, on a GPU
@@ -42,6 +43,7 @@ INLINE Tile tile_of(int outer, int depth, int along_k, int factor) {
 }
 
 #define IS_B(tile) ((tile).factor != FACTOR_A)
+#define IS_QUANTIZED(tile) (QUANTIZED && IS_B(tile))
 
 // A line is a row or a column of the tile, whichever is contiguous in global memory.
 INLINE int tile_lines(Tile tile) { return tile.along_k ? tile.outer : tile.depth; }

@@ -10,26 +10,17 @@
 
 typedef struct {
     Chunk chunks[MAX_LINES];
+#if QUANTIZED
+    Packet packets[ITEM_PACKETS];
+#endif
 } TileCopy;
 
 #if ASYNC_COPY
-INLINE bool is_async(Tile tile) { return tile_keeps_chunks(tile) && sizeof(tile_t) == element_bytes(tile.factor); }
-
-// Copies 16 bytes, or writes zeros and reads nothing if they are not `inside`.
-INLINE void async_copy_chunk(local tile_t *to, Input from, bool inside) {
-    __asm__ volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
-                     :: "r"((uint)(size_t)to), "l"((ulong)from), "r"(inside ? 16 : 0) : "memory");
+INLINE bool is_async(Tile tile) {
+    return !IS_QUANTIZED(tile) && tile_keeps_chunks(tile) && sizeof(tile_t) == element_bytes(tile.factor);
 }
-
-// `async_commit` makes one set of the copies started since the last commit. `async_wait` returns
-// when all but the latest `sets` sets are complete.
-#define async_commit() __asm__ volatile("cp.async.commit_group;" ::: "memory")
-#define async_wait(sets) __asm__ volatile("cp.async.wait_group %0;" :: "n"(sets) : "memory")
 #else
 #define is_async(tile) false
-#define async_copy_chunk(to, from, inside)
-#define async_commit()
-#define async_wait(sets)
 #endif
 
 // Whether this work-item has a line number `i`. Some have none if the tile has fewer chunks than
@@ -39,10 +30,32 @@ INLINE bool has_line(Tile tile, int i) {
     return i < lines_per_item(tile) && (even || item_line(tile, i) < tile_lines(tile));
 }
 
+#if QUANTIZED
+// Dequantises this work-item's packet number `i` into the tile.
+INLINE void packet_store(Tile tile, local tile_t *data, int i, const Packet *packet) {
+    if (TILE_PACKETS % GROUP_SIZE != 0 && ITEM_PACKET(i) >= TILE_PACKETS) return;
+    local tile_t *first = data + tile_index(tile, packet_column(i), packet_k(i));
+#if MATRIX_INSTRUCTION
+    *(local uint8 *)first = packet_as_halves(packet);
+#else
+    float values[PACKET_K];
+    vstore16(packet_as_floats(packet), 0, values);
+    UNROLL for (int e = 0; e < PACKET_K; e++) first[tile_index(tile, 0, e)] = values[e];
+#endif
+}
+#endif
+
 // Begins to copy the tile that starts at `k`: only part number `part`, if it is cut into `parts`.
 // An asynchronous copy does not use `copy`, and the other kind does not use `data`.
 INLINE void copy_begin(TileCopy *copy, Tile tile, local tile_t *data, const Cursor *cursor, int k, int k_end,
                        int part, int parts) {
+#if QUANTIZED
+    if (IS_B(tile)) {
+        UNROLL for (int i = 0; i < ITEM_PACKETS; i++)
+            copy->packets[i] = packet_load_before(&cursor->weights, &cursor->columns[i], k + packet_k(i), k_end);
+        return;
+    }
+#endif
     UNROLL for (int i = 0; i < MAX_LINES; i++) {
         if (!has_line(tile, i) || i * parts / lines_per_item(tile) != part) continue;
         Input from;
@@ -57,6 +70,12 @@ INLINE void copy_begin(TileCopy *copy, Tile tile, local tile_t *data, const Curs
 }
 
 INLINE void copy_end(const TileCopy *copy, Tile tile, local tile_t *data) {
+#if QUANTIZED
+    if (IS_B(tile)) {
+        UNROLL for (int i = 0; i < ITEM_PACKETS; i++) packet_store(tile, data, i, &copy->packets[i]);
+        return;
+    }
+#endif
     UNROLL for (int i = 0; i < MAX_LINES; i++)
         if (has_line(tile, i)) tile_store(tile, data, item_line(tile, i), item_position(tile), &copy->chunks[i]);
 }

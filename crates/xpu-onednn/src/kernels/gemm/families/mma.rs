@@ -18,10 +18,11 @@ pub(super) const FAMILY: Family = Family {
     variants: &[&Mma],
 };
 
-pub(crate) const CL: &str = include_str!("mma.cl");
+pub(super) const INSTRUCTION: &str = include_str!("mma_sync.cl");
+pub(crate) const CL: &str = concat!(include_str!("mma_sync.cl"), include_str!("mma.cl"));
 
 /// The work-items that execute one `mma.sync` together, as the instruction is defined.
-const WARP: usize = 32;
+pub(super) const WARP: usize = 32;
 
 pub(crate) struct Mma;
 

@@ -4,6 +4,7 @@ mod broadcast;
 pub(crate) mod cpu;
 pub(crate) mod fma;
 pub(crate) mod mma;
+mod quantized;
 mod skinny;
 #[cfg(test)]
 mod tests;
@@ -30,6 +31,9 @@ macro_rules! families {
 
 // A problem gets the first that takes it.
 families! {
+    quantized::tensor_cores::WGMMA,
+    quantized::tensor_cores::MMA,
+    quantized::gemv::FAMILY,
     skinny::FAMILY,
     mma::FAMILY,
     xmx::blocks::FAMILY,

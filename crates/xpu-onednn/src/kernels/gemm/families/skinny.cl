@@ -1,7 +1,8 @@
-// GEMV: a product with at most TILE_M rows, whose time all goes into reading B once. No element of
-// B is used by two work-items, so B goes straight to registers, in a main loop of this file's own.
+// GEMV: a product with few rows, whose time all goes into reading B once. No element of B is used by
+// two work-items of a group, so B goes straight to registers, in a main loop of this file's own.
 //
-// A work-group takes TILE_N columns. Its work-items form a grid: PARTS_N of them divide up the
+// A work-group takes TILE_M rows by TILE_N columns. If there are more rows, the next work-group takes
+// them, and finds B in the cache. Its work-items form a grid: PARTS_N of them divide up the
 // columns, and PARTS_M divide up k. At the end, the sums over each part of k are added up through
 // shared memory. A must be contiguous along k.
 
@@ -45,9 +46,9 @@ INLINE void add_round(floats_t sums[TILE_M][SPANS], const Input *rows, const Inp
 
 GROUP_KERNEL void gemm(INPUT(a), INPUT(b), OUTPUT(dst), Geometry geometry POST_OP_PARAMETERS) {
     SHARED float partial[PARTS_M][TILE_M * TILE_N + 1];
-    uint tiles = DIV_CEIL(geometry.n, TILE_N), batch = (uint)get_group_id(0) / tiles;
-    int n = (get_group_id(0) - batch * tiles) * TILE_N, split = take_remainder(&batch, geometry.splits);
-    int k_begin = split * geometry.k_per_split, k_end = min(k_begin + geometry.k_per_split, geometry.k);
+    Share share = share_of_group(&geometry, TILE_M, TILE_N);
+    uint batch = share.batch;
+    int m = share.m, n = share.n, k_end = share.k_end;
     int k_item = B_ALONG_K ? (uint)ITEM % PARTS_M : (uint)ITEM / PARTS_N;
     int n_item = B_ALONG_K ? (uint)ITEM / PARTS_M : (uint)ITEM % PARTS_N;
 
@@ -56,7 +57,7 @@ GROUP_KERNEL void gemm(INPUT(a), INPUT(b), OUTPUT(dst), Geometry geometry POST_O
     Input rows[TILE_M], columns[SPANS];
     UNROLL for (int i = 0; i < TILE_M; i++)
         rows[i] = element_at(FACTOR_A, element_at(FACTOR_A, START(a), batch_offset(&geometry, geometry.a_batch, batch)),
-                             min(i, geometry.m - 1) * geometry.a_pitch);
+                             min(m + i, geometry.m - 1) * geometry.a_pitch);
     floats_t sums[TILE_M][SPANS];
     // For a long sum: see runs.rs. `volatile` keeps it out of the registers.
     volatile floats_t carried[TILE_M][SPANS];
@@ -71,7 +72,7 @@ GROUP_KERNEL void gemm(INPUT(a), INPUT(b), OUTPUT(dst), Geometry geometry POST_O
     }
 
     // Whole rounds first, then what is left of k, one chunk at a time.
-    int k = k_begin + k_item * CHUNK;
+    int k = share.k_begin + k_item * CHUNK;
     ROLLED for (int round = 1; k + (DEPTH - 1) * K_STEP + CHUNK <= k_end; k += DEPTH * K_STEP, round++) {
         add_round(sums, rows, columns, geometry.b_pitch, k, DEPTH, CHUNK);
         if (RUN_K && round % ROUNDS_PER_RUN == 0)
@@ -90,12 +91,12 @@ GROUP_KERNEL void gemm(INPUT(a), INPUT(b), OUTPUT(dst), Geometry geometry POST_O
                 partial[k_item][i * TILE_N + (j * PARTS_N + n_item) * SPAN + e] = values[e];
         }
     group_barrier();
-    long start = batch_offset(&geometry, geometry.dst_batch, batch) + split * geometry.dst_split;
-    ROLLED for (int result = ITEM; result < geometry.m * TILE_N; result += GROUP_SIZE) {
+    long start = batch_offset(&geometry, geometry.dst_batch, batch) + share.split * geometry.dst_split;
+    ROLLED for (int result = ITEM; result < min(geometry.m - m, TILE_M) * TILE_N; result += GROUP_SIZE) {
         int column = n + result % TILE_N;
         if (column >= geometry.n) continue;
         float x = 0.0f;
         for (int part = 0; part < PARTS_M; part++) x += partial[part][result];
-        store_results(x, 1, &geometry, START(dst), start, batch, result / TILE_N, column POST_OP_ARGUMENTS);
+        store_results(x, 1, &geometry, START(dst), start, batch, m + result / TILE_N, column POST_OP_ARGUMENTS);
     }
 }

@@ -2,14 +2,14 @@
 //! The kernel has its own main loop, which keeps both factors out of local memory.
 
 use crate::framework::{Planned, Target, require};
-use crate::hardware::Processor;
-use crate::kernels::gemm::family::{Family, Stores, Variant};
+use crate::hardware::{MatrixUnit, Processor};
+use crate::kernels::gemm::family::{Family, Stores, Variant, require_halves_on_a_gpu};
 use crate::kernels::gemm::loader::Loader;
 use crate::kernels::gemm::pipeline;
 use crate::kernels::gemm::product::{Destination, Gemm};
 use crate::kernels::gemm::runs;
 use crate::kernels::gemm::schedule::{Estimate, Schedule};
-use crate::kernels::gemm::sources::{LOADERS, OUTPUT, program};
+use crate::kernels::gemm::sources::{LOADERS, OUTPUT, SHARE, program};
 use crate::kernels::gemm::tiling::Tiling;
 use crate::runtime::program::{Defines, Source};
 
@@ -32,8 +32,12 @@ pub(super) const FAMILY: Family = Family {
     ],
 };
 
-/// The most rows that the kernel takes.
-const MAX_ROWS: usize = 4;
+/// The most rows that the kernel takes. Beyond that, a tiled kernel is faster although it pads them.
+const MAX_ROWS: usize = 8;
+/// The same where a matrix instruction can multiply the factors.
+const MAX_ROWS_BESIDE_MATRIX_UNIT: usize = 4;
+/// With this many columns, NVIDIA's tensor cores are faster from the second row on.
+const COLUMNS_THAT_FILL_MMA: usize = 1024;
 /// Split-K leaves each work-group at least this much of k.
 const MIN_K_PER_SPLIT: usize = 1024;
 
@@ -43,21 +47,35 @@ struct Skinny {
 }
 
 impl Skinny {
+    /// The rows that a tile can have. A GPU's work-item has no registers for more.
+    fn tile_rows(&self) -> &'static [usize] {
+        match self.processor {
+            Processor::Gpu => &[1, 4],
+            Processor::Cpu => &[1, 4, 6, 8],
+        }
+    }
+
     /// The one tiling for `m` rows and this layout of B. Its parts divide up k and the columns.
     fn tiling(&self, m: usize, b_along_k: bool) -> Tiling {
-        let rows = if m == 1 { 1 } else { MAX_ROWS };
+        // The fewest tiles, and then the smallest.
+        let rows = self
+            .tile_rows()
+            .iter()
+            .copied()
+            .min_by_key(|&rows| m.div_ceil(rows))
+            .unwrap_or(1);
         let (columns, parts) = match (self.processor, b_along_k) {
             (Processor::Gpu, true) => (16, [32, 8]),
             (Processor::Gpu, false) => (8 * self.chunk, [16, 8]),
-            (Processor::Cpu, true) => (8 / rows, [1, 1]),
-            (Processor::Cpu, false) => (64 / rows, [1, 1]),
+            (Processor::Cpu, true) => ((8 / rows).max(2), [1, 1]),
+            (Processor::Cpu, false) => (self.chunk * (8 / rows).max(2), [1, 1]),
         };
         Tiling::new([rows, columns, parts[0] * self.chunk], 1, parts)
     }
 }
 
-// SAFETY: the kernel checks k and the columns against the extents. `estimate` refuses what it does
-// not check: more rows than the tiling has, an A that does not lie along k, and windows.
+// SAFETY: the kernel checks k, the rows and the columns against the extents. `estimate` refuses what
+// it does not check: an A that does not lie along k, and windows.
 unsafe impl Variant for Skinny {
     fn name(&self) -> &'static str {
         "skinny"
@@ -65,6 +83,7 @@ unsafe impl Variant for Skinny {
 
     fn check_support(&self, target: &Target, loaders: [Loader; 2]) -> Planned<()> {
         let architecture = &target.architecture;
+        require!(!loaders[1].is_quantized(), "the weights are quantised");
         require!(
             architecture.processor == self.processor,
             "it is for another kind of device"
@@ -77,11 +96,19 @@ unsafe impl Variant for Skinny {
         Ok(())
     }
 
-    fn check_extents(&self, [m, n]: [usize; 2]) -> Planned<()> {
-        require!(
-            m.min(n) <= MAX_ROWS,
-            "both M and N are more than {MAX_ROWS}"
-        );
+    fn check_extents(
+        &self,
+        target: &Target,
+        loaders: [Loader; 2],
+        [m, n]: [usize; 2],
+    ) -> Planned<()> {
+        let are_halves = require_halves_on_a_gpu(target, loaders).is_ok();
+        let most = match target.architecture.matrix_unit {
+            Some(MatrixUnit::Mma) if are_halves && n >= COLUMNS_THAT_FILL_MMA => 1,
+            Some(_) if are_halves => MAX_ROWS_BESIDE_MATRIX_UNIT,
+            _ => MAX_ROWS,
+        };
+        require!(m.min(n) <= most, "both M and N are more than {most}");
         Ok(())
     }
 
@@ -99,8 +126,8 @@ unsafe impl Variant for Skinny {
     }
 
     fn tilings(&self) -> Vec<Tiling> {
-        let both_layouts = |m| [true, false].map(|b_along_k| self.tiling(m, b_along_k));
-        [1, MAX_ROWS].into_iter().flat_map(both_layouts).collect()
+        let both_layouts = |&m| [true, false].map(|b_along_k| self.tiling(m, b_along_k));
+        self.tile_rows().iter().flat_map(both_layouts).collect()
     }
 
     fn group_size(&self, tiling: &Tiling) -> usize {
@@ -116,7 +143,7 @@ unsafe impl Variant for Skinny {
     /// Only one tiling can run any one product, so there are no costs to compare.
     fn estimate(&self, target: &Target, gemm: &Gemm, tiling: Tiling) -> Option<Estimate> {
         let [m, n, k] = gemm.extents;
-        let runs = m <= MAX_ROWS && gemm.a.along_k && gemm.windows.is_none();
+        let runs = gemm.a.along_k && gemm.windows.is_none();
         if !runs || tiling != self.tiling(m, gemm.b.along_k) {
             return None;
         }
@@ -126,7 +153,7 @@ unsafe impl Variant for Skinny {
             Processor::Gpu => target.architecture.streaming_groups,
             Processor::Cpu => 1,
         };
-        let tiles = n.div_ceil(tiling.n) * gemm.batch.count();
+        let tiles = m.div_ceil(tiling.m) * n.div_ceil(tiling.n) * gemm.batch.count();
         let splits = (target.architecture.cores * groups_per_core / tiles)
             .min(k / MIN_K_PER_SPLIT)
             .max(1);
@@ -143,7 +170,13 @@ unsafe impl Variant for Skinny {
     }
 
     fn source(&self, _: &Tiling) -> &'static Source {
-        program!("gemm_skinny", LOADERS, OUTPUT, include_str!("skinny.cl"))
+        program!(
+            "gemm_skinny",
+            LOADERS,
+            OUTPUT,
+            SHARE,
+            include_str!("skinny.cl")
+        )
     }
 
     fn define(&self, target: &Target, _: [Loader; 2], defines: Defines) -> Defines {

@@ -7,6 +7,8 @@
 // A convolution's windows are no matrix, so each lane reads those of its own pixel. That is the
 // layout of the instruction's B, so the two factors swap roles: the instruction's rows are then the
 // result's columns. Settings: DST_BLOCKS, whether the destination is a surface.
+//
+// Only quantised weights pass through local memory: see shared_weights.cl.
 
 #define PART_M (TILE_M / PARTS_M)
 #define PART_N (TILE_N / PARTS_N)
@@ -38,13 +40,24 @@ GROUP_KERNEL void gemm(INPUT(a), INPUT(b), OUTPUT(dst), Geometry geometry
 #if WINDOWS
                        , Windows windows
 #endif
-                       POST_OP_PARAMETERS) {
+                       QUANTIZATION_PARAMETERS POST_OP_PARAMETERS) {
     Share share = share_of_group(&geometry, TILE_M, TILE_N);
     int m = share.m + get_sub_group_id() / PARTS_N * PART_M, n = share.n + get_sub_group_id() % PARTS_N * PART_N;
     Watch watch = {0, 0, 0};
     Input a_data = element_at(FACTOR_A, START(a), batch_offset(&geometry, geometry.a_batch, share.batch));
+#if QUANTIZED
+    local ushort stages[2 * WEIGHTS_STAGE_SIZE] __attribute__((aligned(64)));
+    uint stage = 0;
+    DECLARE_WEIGHTS(weights, share.batch);
+    WeightsCopy copy;
+    weights_copy_open(&copy, &weights, share.n);
+    weights_copy_load(&copy, &weights, share.k_begin, share.k_end);
+    weights_copy_store(&copy, stages);
+    weights_copy_load(&copy, &weights, share.k_begin + TILE_K, share.k_end);
+#else
     Input b_data = element_at(FACTOR_B, START(b), batch_offset(&geometry, geometry.b_batch, share.batch));
     Surface b = factor_surface(b_data, B_ALONG_K, geometry.n, geometry.k, geometry.b_pitch, &watch);
+#endif
 #if WINDOWS
     // Pixels past the end repeat the last one, so reading them is safe. Their results are not stored.
     Place corners[COLUMNS / 16];
@@ -52,7 +65,11 @@ GROUP_KERNEL void gemm(INPUT(a), INPUT(b), OUTPUT(dst), Geometry geometry
 #define PREFETCH(k) prefetch_factor(&b, B_ALONG_K, share.n, TILE_N, k)
 #else
     Surface a = factor_surface(a_data, A_ALONG_K, geometry.m, geometry.k, geometry.a_pitch, &watch);
+#if QUANTIZED
+#define PREFETCH(k) prefetch_factor(&a, A_ALONG_K, share.m, TILE_M, k)
+#else
 #define PREFETCH(k) prefetch_factor(&a, A_ALONG_K, share.m, TILE_M, k), prefetch_factor(&b, B_ALONG_K, share.n, TILE_N, k)
+#endif
 #endif
 
     // `carried` is for a long sum: see runs.rs.
@@ -63,7 +80,15 @@ GROUP_KERNEL void gemm(INPUT(a), INPUT(b), OUTPUT(dst), Geometry geometry
     // Each split's k is whole steps, and past the end of k the factors read as zeros.
     ROLLED for (int word = share.k_begin / 2; 2 * word < share.k_end; word += TILE_K / 2) {
         int step = 2 * word;
+#if QUANTIZED
+        group_barrier();
+        const local ushort *operands = weights_operand(stages + stage, n - share.n, 0);
+        stage = WEIGHTS_STAGE_SIZE - stage;
+        weights_copy_store(&copy, stages + stage);
+        weights_copy_load(&copy, &weights, step + 2 * TILE_K, share.k_end);
+#else
         barrier_arrive(&watch);
+#endif
         UNROLL for (int offset = 0; offset < TILE_K; offset += BLOCK_K) {
             int k = step + offset;
             rows_t rows[ROWS / ROWS_PER_READ][2][ROWS_PER_READ / 8];
@@ -73,6 +98,11 @@ GROUP_KERNEL void gemm(INPUT(a), INPUT(b), OUTPUT(dst), Geometry geometry
             UNROLL for (int j = 0; j < COLUMNS / 16; j++)
                 read_window(columns[j], a_data, &windows, corners[j], tap, offset == 0 || k < share.k_end);
             UNROLL for (int i = 0; i < ROWS; i += 32) read_row_blocks(rows[i / 32][0], &b, B_ALONG_K, ROWS_PER_READ, n + i, k);
+#elif QUANTIZED
+            read_row_blocks(rows[0][0], &a, A_ALONG_K, ROWS, m, k);
+            UNROLL for (int slice = 0; slice < 2; slice++)
+                UNROLL for (int j = 0; j < COLUMNS / 16; j++)
+                    columns[j][slice] = read_words(weights_operand(operands, j * 16, offset + slice * 16));
 #else
             read_row_blocks(rows[0][0], &a, A_ALONG_K, ROWS, m, k);
             UNROLL for (int j = 0; j < COLUMNS / 16; j += 2) read_column_blocks(columns + j, &b, B_ALONG_K, n + j * 16, word + offset / 2);
@@ -81,7 +111,7 @@ GROUP_KERNEL void gemm(INPUT(a), INPUT(b), OUTPUT(dst), Geometry geometry
             UNROLL for (int slice = 0; slice < 2; slice++)
                 FOR_EACH_SUM(i, j) sums[j][i] = matrix_mad(rows[i / 4][slice][i % 4], columns[j][slice], sums[j][i]);
         }
-        barrier_wait(&watch);
+        if (!QUANTIZED) barrier_wait(&watch);
         if (ENDS_RUN(step + TILE_K)) FOR_EACH_SUM(i, j) CARRY(float8, carried[j][i], sums[j][i]);
     }
     CHECK_BARRIERS(&watch);

@@ -28,7 +28,8 @@ const LANES: usize = 16;
 pub(crate) struct Blocks;
 
 // SAFETY: `check_factors` makes each factor a surface, outside which nothing is read. Windows are
-// checked tap by tap. Results are stored to a surface too, or checked against the extents.
+// checked tap by tap, and packets of quantised weights are kept inside the extents.
+// Results are stored to a surface too, or checked against the extents.
 unsafe impl Variant for Blocks {
     fn name(&self) -> &'static str {
         "xmx2d"
@@ -69,6 +70,9 @@ unsafe impl Variant for Blocks {
             }
             None => check(&gemm.a, m, &gemm.batch.strides[0])?,
         }
+        if gemm.scaling.is_some() {
+            return Ok(());
+        }
         check(&gemm.b, n, &gemm.batch.strides[1])
     }
 
@@ -97,7 +101,10 @@ unsafe impl Variant for Blocks {
     }
 
     fn estimate(&self, target: &Target, gemm: &Gemm, tiling: Tiling) -> Option<Estimate> {
-        super::estimate(target, gemm, tiling, LANES)
+        // Quantised weights pass through two stages of local memory.
+        let bytes = 2 * tiling.n * tiling.k * size_of::<u16>();
+        let has_room = gemm.scaling.is_none() || bytes as u64 <= target.architecture.local_memory;
+        has_room.then(|| super::estimate(target, gemm, tiling, LANES))?
     }
 
     fn plain_sum_limit(&self, _: &Tiling, _: usize) -> usize {
@@ -110,6 +117,7 @@ unsafe impl Variant for Blocks {
             LOADERS,
             BUILT_INS,
             OPERANDS,
+            include_str!("shared_weights.cl"),
             WINDOWS,
             OUTPUT,
             SHARE,

@@ -19,8 +19,11 @@ use crate::runtime::program::Defines;
 const IMPLEMENTATION: &str = "ocl:gemm:xmx";
 
 /// What every XMX kernel needs, after the loaders.
-pub(crate) const BUILT_INS: &str =
-    concat!(include_str!("built_ins.cl"), include_str!("emulation.cl"));
+pub(crate) const BUILT_INS: &str = concat!(
+    include_str!("built_ins.cl"),
+    include_str!("emulation.cl"),
+    include_str!("narrowing.cl")
+);
 
 /// The registers that sums may take, of 128 or of 256. Operands, addresses and post-ops need the rest.
 const SUMS_IN_SMALL_FILE: usize = 32;
@@ -32,8 +35,9 @@ fn estimate(target: &Target, gemm: &Gemm, tiling: Tiling, lanes: usize) -> Optio
     (registers <= SUMS_IN_LARGE_FILE).then(|| schedule::fastest_split(target, gemm, tiling))?
 }
 
-fn check_support(target: &Target, loaders: [Loader; 2], lanes: usize) -> Planned<()> {
-    require_halves_on_a_gpu(target, loaders)?;
+fn check_support(target: &Target, [a, b]: [Loader; 2], lanes: usize) -> Planned<()> {
+    // Quantised weights are rounded to A's type.
+    require_halves_on_a_gpu(target, [a, if b.is_quantized() { a } else { b }])?;
     require!(
         target.architecture.matrix_unit == Some(MatrixUnit::Xmx { lanes }),
         "the device has no XMX with sub-groups of {lanes}"

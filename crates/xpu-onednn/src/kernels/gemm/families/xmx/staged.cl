@@ -23,7 +23,35 @@ typedef struct {
     const Windows *windows;
     Place corners[MAX_PAIRS];
 #endif
+#if QUANTIZED
+    Weights weights;
+    Column columns[MAX_PAIRS];
+#endif
 } Cursor;
+
+#if QUANTIZED
+// A pair of a quantised B is a packet, which is dequantised as it is stored.
+typedef Packet b_pair_t;
+
+// For the tiles of quantised weights that start at column `first`.
+INLINE void cursor_in_weights(Cursor *cursor, const Weights *weights, int first) {
+    cursor->weights = *weights;
+    UNROLL for (int i = 0; i < MAX_PAIRS; i++) cursor->columns[i] = column_at(weights, first + pair_place(B_TILE, i).x);
+}
+
+INLINE void load_b_pairs(Packet *packets, const Cursor *cursor, int k, bool ragged, int k_end) {
+    FOR_EACH_PAIR(B_TILE, i) {
+        int at = k + pair_place(B_TILE, i).y;
+        if (ragged) packets[i] = packet_load_before(&cursor->weights, &cursor->columns[i], at, k_end);
+        else packets[i] = packet_load(&cursor->weights, &cursor->columns[i], at);
+    }
+}
+#define B_PAIR_BITS(packet) packet_as_halves(&(packet))
+#else
+typedef uint8 b_pair_t;
+#define load_b_pairs(pairs, cursor, k, ragged, k_end) load_pairs(pairs, B_TILE, cursor, k, ragged, k_end)
+#define B_PAIR_BITS(pair) (pair)
+#endif
 
 // For the tiles that start at row or column `first` of a matrix that has `count`.
 INLINE void cursor_in_matrix(Cursor *cursor, Tile tile, Input data, long pitch, int first, int count) {
@@ -46,9 +74,9 @@ INLINE void cursor_in_windows(Cursor *cursor, Tile tile, Input data, const Windo
 }
 #endif
 
-// Moves `distance` along k. Windows are found from k itself, so a cursor in them stays.
+// Moves `distance` along k. Windows and packets are found from k itself, so their cursors stay.
 INLINE void cursor_advance(Cursor *cursor, Tile tile, int distance) {
-    if (WINDOWS && !IS_B(tile)) return;
+    if (WINDOWS && !IS_B(tile) || IS_QUANTIZED(tile)) return;
     UNROLL for (int i = 0; i < MAX_PAIRS; i++)
         cursor->pairs[i] = element_at(tile.factor, cursor->pairs[i], tile.along_k ? distance : distance * cursor->pitch);
 }
@@ -73,9 +101,9 @@ INLINE void load_pairs(uint8 *pairs, Tile tile, const Cursor *cursor, int k, boo
     }
 }
 
-INLINE void store_pairs(const uint8 *a_pairs, const uint8 *b_pairs, local ushort *stage) {
+INLINE void store_pairs(const uint8 *a_pairs, const b_pair_t *b_pairs, local ushort *stage) {
     FOR_EACH_PAIR(A_TILE, i) pair_store(A_TILE, stage, i, a_pairs[i]);
-    FOR_EACH_PAIR(B_TILE, i) pair_store(B_TILE, stage + A_SIZE, i, b_pairs[i]);
+    FOR_EACH_PAIR(B_TILE, i) pair_store(B_TILE, stage + A_SIZE, i, B_PAIR_BITS(b_pairs[i]));
     group_barrier();
 }
 
@@ -101,17 +129,18 @@ INLINE void add_stage(Sums *sums, const local ushort *stage) {
 INLINE void multiply(Sums *sums, Sums *carried, Tile a_tile, Cursor *a, bool a_preloaded, const local tile_t *a_tiles,
                      Tile b_tile, Cursor *b, int2 extent, int k_begin, int k_end, local tile_t *stages) {
     int last = k_begin + (max(k_end - k_begin - 1, 0) & -TILE_K);
-    uint8 a_pairs[MAX_PAIRS], b_pairs[MAX_PAIRS];
+    uint8 a_pairs[MAX_PAIRS];
+    b_pair_t b_pairs[MAX_PAIRS];
     cursor_advance(a, A_TILE, last), cursor_advance(b, B_TILE, last);
     load_pairs(a_pairs, A_TILE, a, last, true, k_end);
-    load_pairs(b_pairs, B_TILE, b, last, true, k_end);
+    load_b_pairs(b_pairs, b, last, true, k_end);
     cursor_advance(a, A_TILE, k_begin - last), cursor_advance(b, B_TILE, k_begin - last);
     store_pairs(a_pairs, b_pairs, stages);
 
     uint stage = 0;
     ROLLED for (int k = k_begin; k < last; k += TILE_K) {
         load_pairs(a_pairs, A_TILE, a, k, false, k_end);
-        load_pairs(b_pairs, B_TILE, b, k, false, k_end);
+        load_b_pairs(b_pairs, b, k, false, k_end);
         cursor_advance(a, A_TILE, TILE_K), cursor_advance(b, B_TILE, TILE_K);
         add_stage(sums, stages + stage);
         if (ONE_STAGE) group_barrier();
