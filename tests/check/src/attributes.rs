@@ -1,4 +1,4 @@
-//! `--attr-post-ops` and `--attr-scales`.
+//! `--attr-post-ops`, `--attr-scales` and `--attr-zero-points`.
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -6,6 +6,7 @@ use crate::{
     algorithms::{Binary, Eltwise},
     data::Type,
     report::skip,
+    syntax::shape,
 };
 
 /// One link of a post-op chain.
@@ -133,6 +134,53 @@ pub(crate) fn scales(text: Option<&str>) -> Result<[Option<Scales>; 2]> {
         });
     }
     Ok(scales)
+}
+
+/// The scales or zero points of a matmul's weights.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Grouped {
+    pub(crate) mask: usize,
+    /// The one value that they all have, if it is given.
+    pub(crate) value: Option<f32>,
+    pub(crate) data_type: Type,
+    /// How many neighbours along K share one, if `mask` has that axis.
+    pub(crate) group: usize,
+}
+
+/// Parses `wei:per_ocic:f16:32x1` or `wei:common:0.5`, for weights of this rank.
+pub(crate) fn of_weights(
+    text: Option<&str>,
+    rank: usize,
+    default: Type,
+) -> Result<Option<Grouped>> {
+    let Some(text) = text else { return Ok(None) };
+    let mut fields = text.split(':');
+    if text.contains('+')
+        || !fields
+            .next()
+            .is_some_and(|arg| arg.eq_ignore_ascii_case("wei"))
+    {
+        return Err(skip("xpu's matmul quantises only its weights"));
+    }
+    let policy = fields
+        .next()
+        .with_context(|| format!("`{text}` is not wei:POLICY[:VALUE][:TYPE[:GROUPx1]]"))?;
+    let mask = mask(policy, rank - 1)?;
+    let value = (mask == 0)
+        .then(|| number(fields.next(), 1.0))
+        .transpose()?;
+    let data_type = fields.next().map_or(Ok(default), str::parse)?;
+    let group = match shape::dims(fields.next().unwrap_or("1x1"))?[..] {
+        [group, 1] if group > 0 => group,
+        [_, columns] if columns > 1 => return Err(skip("xpu's groups lie along K")),
+        _ => bail!("the groups of `{text}` are not GROUPx1"),
+    };
+    Ok(Some(Grouped {
+        mask,
+        value,
+        data_type,
+        group,
+    }))
 }
 
 #[cfg(test)]

@@ -60,6 +60,8 @@ impl Operand {
             Type::S32 => DataType::I32,
             Type::S8 => DataType::I8,
             Type::U8 => DataType::U8,
+            Type::S4 => DataType::I4,
+            Type::U4 => DataType::U4,
         };
         let (desc, layout) = match placement {
             Placement::Tag(name) if name == "any" || name == "undef" => {
@@ -71,7 +73,7 @@ impl Operand {
                     MemoryDesc::new(dims, element, name)?,
                     Layout::of_tag(dims, &tag)?,
                 );
-                let (ours, theirs) = (desc.size_in_bytes(), layout.len()? * data_type.size());
+                let (ours, theirs) = (desc.size_in_bytes(), data_type.bytes(layout.len()?));
                 ensure!(
                     ours == theirs,
                     "{arg} takes {ours} bytes, but {theirs} in libdnnl"
@@ -215,7 +217,7 @@ impl<'a> Bench<'a> {
             .filter(|&count| count <= limit)
             .ok_or_else(too_large)?;
         let operand = Operand::new(arg, dims, data_type, placement)?;
-        if operand.desc.size_in_bytes() / data_type.size() > limit {
+        if data_type.elements(operand.desc.size_in_bytes()) > limit {
             return Err(too_large());
         }
         Ok(operand)
@@ -268,7 +270,7 @@ impl<'a> Bench<'a> {
         };
         self.fill(
             &mut operand,
-            |_, x| if data_type == Type::U8 { x.abs() } else { x } * amplitude,
+            |_, x| if data_type.lowest() == 0.0 { x.abs() } else { x } * amplitude,
         );
         Ok(operand)
     }
@@ -312,8 +314,9 @@ impl<'a> Bench<'a> {
             false => layout.pack(&operand.data, poison)?,
         };
         // libdnnl counts the gap after the last row of a strided tensor.
-        stored.truncate(desc.size_in_bytes() / data_type.size());
-        let guard = vec![poison; self.case.value::<u16>("offset", 0)?.into()];
+        stored.resize(data_type.elements(desc.size_in_bytes()), poison);
+        let guard_bytes = data_type.bytes(self.case.value::<u16>("offset", 0)?.into());
+        let guard = vec![poison; data_type.elements(guard_bytes)];
         stored.splice(..0, guard.iter().copied());
         stored.extend(&guard);
 
@@ -324,7 +327,7 @@ impl<'a> Bench<'a> {
             desc,
             layout,
             buffer,
-            guard: guard.len() * data_type.size(),
+            guard: guard_bytes,
         })
     }
 

@@ -27,6 +27,21 @@ impl Bounds {
         self.tightened(weight * roundings, terms)
     }
 
+    /// The same for quantised weights, whose offset and value round once each. A matrix instruction
+    /// takes them in the source's type.
+    pub(crate) fn quantized_dot(self, terms: usize, src: Type) -> f64 {
+        self.dot(terms, &[src]) + 2.0 * U
+    }
+
+    /// The bound on a sum of errors, from the sum of their own bounds and of the squares of those. On
+    /// uniform data their signs are random, and five times the root is over eight standard deviations.
+    pub(crate) fn independent_errors(self, [sum, squares]: [f64; 2]) -> f64 {
+        match self.0 == Distribution::Uniform {
+            true => sum.min(5.0 * squares.sqrt()),
+            false => sum,
+        }
+    }
+
     /// A product of `terms` factors, relative to itself.
     pub(crate) fn product(self, terms: usize) -> f64 {
         self.tightened(terms + 2, 4 * terms)

@@ -17,6 +17,8 @@ pub(crate) enum Type {
     S32,
     S8,
     U8,
+    S4,
+    U4,
 }
 
 impl FromStr for Type {
@@ -30,10 +32,12 @@ impl FromStr for Type {
             "s32" => Self::S32,
             "s8" => Self::S8,
             "u8" => Self::U8,
-            "f64" | "f8_e5m2" | "f8_e4m3" | "f4_e2m1" | "f4_e3m0" | "e8m0" | "s4" | "u4" => {
+            "s4" => Self::S4,
+            "u4" => Self::U4,
+            "f64" | "f8_e5m2" | "f8_e4m3" | "f4_e2m1" | "f4_e3m0" | "e8m0" => {
                 return Err(skip(format!("xpu has no {name}")));
             }
-            _ => bail!("`{name}` is not one of f32, f16, bf16, s32, s8, u8"),
+            _ => bail!("`{name}` is not one of f32, f16, bf16, s32, s8, u8, s4, u4"),
         })
     }
 }
@@ -43,12 +47,23 @@ impl Type {
         matches!(self, Self::F32 | Self::F16 | Self::Bf16)
     }
 
-    pub(crate) fn size(self) -> usize {
+    pub(crate) fn bits(self) -> usize {
         match self {
-            Self::F32 | Self::S32 => 4,
-            Self::F16 | Self::Bf16 => 2,
-            Self::S8 | Self::U8 => 1,
+            Self::F32 | Self::S32 => 32,
+            Self::F16 | Self::Bf16 => 16,
+            Self::S8 | Self::U8 => 8,
+            Self::S4 | Self::U4 => 4,
         }
+    }
+
+    /// The bytes that `count` elements take.
+    pub(crate) fn bytes(self, count: usize) -> usize {
+        (count * self.bits()).div_ceil(8)
+    }
+
+    /// The elements that `bytes` hold.
+    pub(crate) fn elements(self, bytes: usize) -> usize {
+        bytes.saturating_mul(8) / self.bits()
     }
 
     /// The largest relative error of rounding to this floating-point type.
@@ -74,7 +89,7 @@ impl Type {
         match self {
             Self::F16 => f16::MIN_POSITIVE_SUBNORMAL.to_f32(),
             Self::F32 | Self::Bf16 => f32::MIN_POSITIVE,
-            Self::S32 | Self::S8 | Self::U8 => 1.0,
+            Self::S32 | Self::S8 | Self::U8 | Self::S4 | Self::U4 => 1.0,
         }
     }
 
@@ -87,12 +102,18 @@ impl Type {
             Self::S32 => x.round_ties_even() as i32 as f32,
             Self::S8 => f32::from(x.round_ties_even() as i8),
             Self::U8 => f32::from(x.round_ties_even() as u8),
+            Self::S4 => Self::S8.round(x).clamp(-8.0, 7.0),
+            Self::U4 => Self::U8.round(x).min(15.0),
         }
     }
 
     /// What fills memory that must not be read: NaN where the type has one.
     pub(crate) fn poison(self) -> f32 {
-        if self.is_float() { f32::NAN } else { 91.0 }
+        if self.is_float() {
+            f32::NAN
+        } else {
+            self.round(91.0)
+        }
     }
 
     pub(crate) fn encode(self, values: &[f32]) -> Vec<u8> {
@@ -103,6 +124,11 @@ impl Type {
             Self::S32 => to_bytes(values, |x| x as i32),
             Self::S8 => to_bytes(values, |x| x as i8),
             Self::U8 => to_bytes(values, |x| x as u8),
+            Self::S4 | Self::U4 => {
+                let nibble = |x: &f32| *x as i8 as u8 & 15;
+                let byte = |pair: &[f32]| nibble(&pair[0]) | pair.get(1).map_or(0, nibble) << 4;
+                values.chunks(2).map(byte).collect()
+            }
         }
     }
 
@@ -114,6 +140,14 @@ impl Type {
             Self::S32 => from_bytes(bytes, |x: i32| x as f32),
             Self::S8 => from_bytes(bytes, |x: i8| f32::from(x)),
             Self::U8 => from_bytes(bytes, |x: u8| f32::from(x)),
+            Self::S4 => (bytes
+                .iter()
+                .flat_map(|&x| [(x << 4) as i8 >> 4, x as i8 >> 4]))
+            .map(f32::from)
+            .collect(),
+            Self::U4 => (bytes.iter().flat_map(|&x| [x & 15, x >> 4]))
+                .map(f32::from)
+                .collect(),
         }
     }
 }

@@ -13,7 +13,6 @@ Usage: xpu-check DRIVER [OPTION...] (PROBLEM... | --batch=FILE)
 Options and problems are benchdnn's. An option holds for the problems after it, and a comma list
 runs each value.
   --dt=f32|f16|bf16  --mb=N  --stag= --wtag= --dtag=  --strides=  --alg=  --attr-post-ops=
-  --attr-scales=wei:per_ocic:f16:32x1  --attr-zero-points=   for --dt=bf16:s4:bf16 and the like
   --offset=N         put N elements of poison on either side of each tensor
   --memory=KIND      device, host, shared, svm or buffer
   --dispatch=FAMILY  the general, gpu or cpu kernels, or emulated ones: xmx8, xmx16, xmx2d

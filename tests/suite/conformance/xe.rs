@@ -1,5 +1,7 @@
 //! Every tiling for Intel's GPUs, with their built-ins emulated, against libdnnl.
 
+use std::cell::Cell;
+
 use anyhow::{Context, ensure};
 use xpu_check::Settings;
 use xpu_core::Device;
@@ -12,6 +14,7 @@ pub(crate) fn cases() -> Vec<Case> {
     let all = cases![
         matmul_in_rows,
         matmul_transposed,
+        quantized_matmul,
         convolution,
         causal_attention,
         masked_attention,
@@ -102,6 +105,28 @@ fn matmul_transposed(device: &Device) -> Result<()> {
     })
 }
 
+/// The tilings take turns at the formats. K ends in the middle of a step of 64.
+fn quantized_matmul(device: &Device) -> Result<()> {
+    const FORMATS: [(&str, &str); 3] = [
+        ("s4", "--attr-scales=wei:7:f16:32x1"),
+        (
+            "u4",
+            "--attr-scales=wei:7:f32:32x1 --attr-zero-points=wei:7:f32:32x1",
+        ),
+        ("s8", "--attr-scales=wei:7:f32:16x1"),
+    ];
+    let turn = Cell::new(0);
+    each_passes(device, "matmul", Matmul::tilings(), |tiling| {
+        let [m, n, k] = tiling.tile;
+        let (m, n, k) = (m + 12, n + 21, (2 * k).max(64) + 32);
+        let (codes, groups) = FORMATS[turn.replace(turn.get() + 1) % FORMATS.len()];
+        let src = tiling.types(["bf16", "f16"][turn.get() % 2], "f32");
+        format!(
+            "--dt={src}:{codes}:f32 {groups} --wtag=acb --dtag=abc {AROUND} 1x{m}x{k}:1x{k}x{n}"
+        )
+    })
+}
+
 fn convolution(device: &Device) -> Result<()> {
     each_passes(device, "conv", Convolution::tilings(), |tiling| {
         let [m, n, _] = tiling.tile;
@@ -170,9 +195,15 @@ fn split_and_long_sums(device: &Device) -> Result<()> {
         let options = format!("--dispatch={dispatch} --dt=bf16:bf16:f32 --dtag=ab");
         let split = "--attr-post-ops=relu 20x4104:4104x40";
         passes(device, "matmul", &format!("{options} {split}"))?;
+        let codes = "--dt=bf16:s4:f32 --wtag=ba --attr-scales=wei:3:f16:32x1";
+        passes(
+            device,
+            "matmul",
+            &format!("{options} {codes} 20x4128:4128x40"),
+        )?;
         let long = "--data=constant 8x100000:100000x32";
         passes(device, "matmul", &format!("{options} {long}"))?;
-        let heads = attention(["1x1", "1x1"], [2, 33_000], [32; 2]);
+        let heads = attention(["1x1", "1x1"], [9, 33_000], [32; 2]);
         let long = format!("--dispatch={dispatch} --dt=bf16 --ktag=abdc --data=offset {heads}");
         passes(device, "sdpa", &long)?;
     }
@@ -185,12 +216,14 @@ fn a_planted_layout_fails(device: &Device) -> Result<()> {
         format!("--wtag=ba {product}"),
         format!("--ktag=abdc {heads}"),
     );
+    let quantized = format!("--dt=f16:s4:f16 --attr-scales=wei:3:f16:32x1 {transposed}");
     for (dispatch, built_in, driver, problem) in [
         ("xmx2d", "dpas", "matmul", product),
         ("xmx2d", "read", "matmul", product),
         ("xmx2d", "read_transform", "matmul", product),
         ("xmx2d", "read_transpose", "matmul", &transposed),
         ("xmx2d", "write", "matmul", product),
+        ("xmx2d", "local_write", "matmul", &quantized),
         ("xmx16", "local_read", "matmul", product),
         ("xmx8", "local_write", "matmul", product),
         ("xmx2d", "read_transform", "sdpa", &heads),

@@ -3,21 +3,57 @@
 use anyhow::{Result, ensure};
 use xpu_onednn::{Arg, Matmul};
 
-use super::chain::Chain;
+use super::{
+    chain::Chain,
+    quantized::{self, Quantized},
+};
 use crate::{
     algorithms::Binary,
     attributes::masked,
-    bench::{Bench, Placement},
+    bench::{Bench, Operand, Placement},
+    data::Type,
     distribution::summable,
     dnnl::operations,
     host,
     random::Dice,
+    report::skip,
     syntax::shape::{self, text},
 };
 
+enum Weights {
+    Float(Box<Operand>),
+    Quantized(Box<Quantized>),
+}
+
+impl Weights {
+    /// `types` are the source's and the weights'.
+    fn new(bench: &mut Bench<'_>, dims: &[usize], types: [Type; 2]) -> Result<Self> {
+        if !types[1].is_float() {
+            return Ok(Self::Quantized(Quantized::new(bench, dims, types)?.into()));
+        }
+        if bench
+            .case
+            .get("attr-scales")
+            .or(bench.case.get("attr-zero-points"))
+            .is_some()
+        {
+            return Err(skip("xpu scales only integer weights"));
+        }
+        let placement = bench.placement(1, "wtag", 0, "abx")?;
+        Ok(Self::Float(
+            bench
+                .input(Arg::Weights, dims, types[1], &placement, 1.0)?
+                .into(),
+        ))
+    }
+}
+
 pub(super) fn check(bench: &mut Bench<'_>) -> Result<()> {
     let case = bench.case;
-    let (mut shapes, types) = (shape::shapes(&case.problem, 2..=3)?, case.float_types(2)?);
+    let (mut shapes, types) = (shape::shapes(&case.problem, 2..=3)?, case.types(2)?);
+    if !types[0].is_float() || !types[2].is_float() || types[1] == Type::S32 {
+        return Err(skip("xpu computes this in floating point only"));
+    }
     let rank = shapes[0].len();
     ensure!(
         rank >= 2 && shapes[0][rank - 1] == shapes[1][rank - 2],
@@ -41,28 +77,38 @@ pub(super) fn check(bench: &mut Bench<'_>) -> Result<()> {
 
     let mut dst = bench.destination(2, &dims, types[2])?;
     let mut src = bench.source(0, left, types[0], 1.0)?;
-    let mut weights = bench.input(
-        Arg::Weights,
-        right,
-        types[1],
-        &bench.placement(1, "wtag", 0, "abx")?,
-        1.0,
-    )?;
+    let mut weights = Weights::new(bench, right, [types[0], types[1]])?;
     let bias_dims = masked(&dims, case.value("bia-mask", 2)?);
     let bias = case
         .bias_type(None)?
         .map(|data_type| bench.input(Arg::Bias, &bias_dims, data_type, &Placement::plain(), 2.0))
         .transpose()?;
 
-    let (k, n) = (left[rank - 1], right[rank - 1]);
+    let k = left[rank - 1];
     bench.harden(&mut src, summable(k, 2.0), |i| i / k);
-    bench.harden(&mut weights, summable(k, 2.0), |i| i % n);
-    let relative = bench.bounds().dot(k, &types[..2]);
-    let mut expected = host::products::matmul(&src.data, &weights.data, &dims, relative);
-    bench.confirm(&expected, k, || {
-        operations::matmul(&src.data, &weights.data, &dims)
-    })?;
-    let mut builder = Matmul::builder(&src.desc, &weights.desc, &dst.desc);
+    let (mut expected, mut builder, weights) = match &mut weights {
+        Weights::Float(weights) => {
+            bench.harden(weights, summable(k, 2.0), |i| i % right[rank - 1]);
+            let relative = bench.bounds().dot(k, &types[..2]);
+            let expected = host::products::matmul(&src.data, &weights.data, &dims, relative);
+            bench.confirm(&expected, k, || {
+                operations::matmul(&src.data, &weights.data, &dims)
+            })?;
+            (
+                expected,
+                Matmul::builder(&src.desc, &weights.desc, &dst.desc),
+                vec![&**weights],
+            )
+        }
+        Weights::Quantized(weights) => {
+            let builder = Matmul::builder(&src.desc, &weights.codes.desc, &dst.desc);
+            (
+                weights.product(bench, &src, &dims),
+                weights.describe(builder),
+                weights.operands(),
+            )
+        }
+    };
     if let Some(bias) = &bias {
         expected = Binary::ADD.after(expected, &bias.data)?;
         builder = builder.bias(&bias.desc);
@@ -71,8 +117,9 @@ pub(super) fn check(bench: &mut Bench<'_>) -> Result<()> {
         builder = builder.force_tiling(&tiling.to_lowercase());
     }
     let chain = Chain::new(bench, &mut dst, rank - 1, expected)?;
-    let inputs: Vec<_> = [&src, &weights]
+    let inputs: Vec<_> = [&src]
         .into_iter()
+        .chain(weights)
         .chain(&bias)
         .chain(&chain.operands)
         .collect();
@@ -94,10 +141,15 @@ pub(super) fn random(dice: &mut Dice) -> String {
         .map(|_| dice.size(3))
         .collect();
     if dice.long {
-        // More than four rows and columns take the tiled kernels.
-        [m, n] = dice.pick(&[[1, 1], [2, 1], [3, 8], [5, 8], [8, 5], [9, 17]]);
+        // More than eight rows and columns take the tiled kernels.
+        [m, n] = dice.pick(&[[1, 1], [2, 1], [3, 8], [5, 8], [9, 9], [9, 17]]);
         k = dice.long_size(m.max(n));
         batch.clear();
+    }
+    let mut quantization = None;
+    if !dice.long && dice.one_in(3) {
+        let (codes, length, options) = quantized::random(dice, batch.len() + 2, 4 * limit);
+        (k, quantization) = (length, Some((codes, options)));
     }
     let [left, right] = [(); 2].map(|()| dice.squashed(&batch));
     let batch = shape::broadcast(&left, &right).unwrap_or_default();
@@ -106,7 +158,7 @@ pub(super) fn random(dice: &mut Dice) -> String {
     let rank = dims.len();
     let mut transposed = dice.shuffled_tag(rank, 0);
     transposed.order = (0..rank - 2).chain([rank - 1, rank - 2]).collect();
-    let [stag, wtag] = [(); 2].map(|()| {
+    let [stag, mut wtag] = [(); 2].map(|()| {
         if dice.one_in(3) {
             transposed.text()
         } else {
@@ -123,7 +175,13 @@ pub(super) fn random(dice: &mut Dice) -> String {
     } else {
         String::new()
     };
-    let (types, dtag, chain) = (dice.floats(3), dice.dtag(rank), Chain::random(dice, rank));
+    let (mut types, dtag, chain) = (dice.floats(3), dice.dtag(rank), Chain::random(dice, rank));
+    if let Some((codes, options)) = quantization {
+        types = format!("{}:{codes}:{} {options}", dice.float(), dice.float());
+        if !dice.one_in(3) {
+            wtag = transposed.text();
+        }
+    }
     let placement = dice.placement(&[&left, &right, &dims]);
     format!(
         "--dt={types} --stag={stag} --wtag={wtag} --dtag={dtag} {bias} {chain} {placement} {}:{}",

@@ -5,6 +5,7 @@ mod chain;
 mod copies;
 mod matmul;
 mod pointwise;
+mod quantized;
 mod reduction;
 mod rows;
 mod windows;

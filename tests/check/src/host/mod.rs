@@ -4,5 +4,6 @@
 
 pub(crate) mod attention;
 pub(crate) mod products;
+pub(crate) mod quantized;
 pub(crate) mod reductions;
 mod terms;
