@@ -1,5 +1,7 @@
 //! Matrix products, and the neighbouring shapes that must not be much slower.
 
+mod quantized;
+
 use anyhow::Result;
 use serde_json::json;
 use xpu_onednn::{Args, DataType, Matmul, Memory, MemoryDesc};
@@ -74,6 +76,27 @@ pub(super) fn all(bench: &mut Bench) {
                 _ => product.against_pytorch(bench, &name, product.flops()),
             });
         }
+    }
+    one_row_more(bench);
+    quantized::all(bench);
+}
+
+/// A row more must not cost much more, wherever one family of kernels ends and the next begins.
+fn one_row_more(bench: &mut Bench) {
+    let size = if bench.is_cpu() { 1024 } else { 4096 };
+    let rows = |m| Product {
+        extents: [m, size, size],
+        data_type: DataType::F32,
+        transposed: [false, true],
+    };
+    for m in [5, 9] {
+        let name = format!("sgemm-{m}-rows");
+        bench.run(&name, |bench| {
+            let (ours, work) = (rows(m).time(bench)?, Work::Bytes(4 * size * size));
+            let peer = format!("xpu, {} rows", m - 1);
+            bench.compare(&name, work, ours, &peer, |bench| rows(m - 1).time(bench));
+            Ok(())
+        });
     }
 }
 

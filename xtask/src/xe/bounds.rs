@@ -6,6 +6,10 @@ use super::loops::MainLoop;
 
 /// 4096^3 in bf16 and f16, with B in either layout.
 const MATMULS: [&str; 4] = ["hgemm", "hgemm-bt", "hgemm-f16", "hgemm-f16-bt"];
+/// 512 rows by quantised weights: 4 bits, 4 bits with zero points, and 8 bits in groups of 16.
+const QUANTIZED_PREFILLS: [&str; 3] = ["qgemm-512-up", "qgemm-512-u4", "qgemm-512-s8"];
+/// So few rows that dequantising is nearly all the work.
+const QUANTIZED_BATCH: &str = "qgemm-16";
 const ATTENTIONS: [&str; 4] = [
     "sdpa-128-f16",
     "sdpa-128-f16-causal",
@@ -20,10 +24,11 @@ struct Bound {
 }
 
 fn bound(gpu: &str, row: &str) -> Bound {
-    let (others_for_each_dpas, allows_local_memory) = match (gpu, MATMULS.contains(&row)) {
-        ("bmg", true) => (1.2, false),
-        ("dg2", true) => (3.5, true),
-        ("bmg", false) => (4.0, false),
+    let (others_for_each_dpas, allows_local_memory) = match gpu {
+        "bmg" if MATMULS.contains(&row) => (1.2, false),
+        "dg2" if MATMULS.contains(&row) => (3.5, true),
+        "bmg" if ATTENTIONS.contains(&row) => (4.0, false),
+        "bmg" | "dg2" if QUANTIZED_PREFILLS.contains(&row) => (5.5, true),
         _ => (f64::INFINITY, true),
     };
     Bound {
@@ -32,9 +37,15 @@ fn bound(gpu: &str, row: &str) -> Bound {
     }
 }
 
-/// Whether the row must use XMX where there is one.
+/// The rows that must use XMX where there is one.
+fn xmx_rows() -> impl Iterator<Item = &'static str> {
+    let floats = MATMULS.into_iter().chain(ATTENTIONS);
+    floats.chain(QUANTIZED_PREFILLS).chain([QUANTIZED_BATCH])
+}
+
+/// Whether the row is one of those.
 pub(super) fn is_xmx(row: &str) -> bool {
-    MATMULS.contains(&row) || ATTENTIONS.contains(&row)
+    xmx_rows().any(|known| known == row)
 }
 
 /// A line for each bound that is broken. A row that `is_selected` must be among the kernels'.
@@ -56,8 +67,7 @@ pub(super) fn broken(
             ));
         }
     }
-    let rows = MATMULS.into_iter().chain(ATTENTIONS);
-    for row in rows.filter(|row| family.has_xmx && is_selected(row)) {
+    for row in xmx_rows().filter(|row| family.has_xmx && is_selected(row)) {
         let is_of_row = |kernel: &&Kernel| kernel.rows.iter().any(|known| known == row);
         let kernels: Vec<_> = kernels.iter().filter(is_of_row).collect();
         if let Some(fault) = bound(family.gpu(), row).fault(&kernels) {
