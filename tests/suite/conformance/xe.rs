@@ -115,8 +115,10 @@ fn quantized_matmul(device: &Device) -> Result<()> {
         ),
         ("s8", "--attr-scales=wei:7:f32:16x1"),
     ];
-    let turn = Cell::new(0);
-    each_passes(device, "matmul", Matmul::tilings(), |tiling| {
+    let (turn, mut tilings) = (Cell::new(0), Matmul::tilings());
+    // The tilings of plain multiply-adds all read the weights alike, so the smallest stand for them.
+    tilings.retain(|(_, name, _)| !name.starts_with("fma:") || name.starts_with("fma:32x"));
+    each_passes(device, "matmul", tilings, |tiling| {
         let [m, n, k] = tiling.tile;
         let (m, n, k) = (m + 12, n + 21, (2 * k).max(64) + 32);
         let (codes, groups) = FORMATS[turn.replace(turn.get() + 1) % FORMATS.len()];

@@ -153,23 +153,24 @@ fn every_family_applies_bias_and_post_ops(device: &Device) -> Result<()> {
     Ok(())
 }
 
+/// Tiled kernels share their dequantising with those for few rows, so only some formats get both.
 fn every_format(device: &Device) -> Result<()> {
-    for (src, format) in [
-        (Bf16, Q4_0),
-        (F16, Q6_K),
-        (F16, Format(U4, F32, Some(U4), 16)),
-        (Bf16, Format(I4, Bf16, Some(I4), 48)),
-        (Bf16, Format(U8, F16, Some(I32), 64)),
-        (F16, Format(I8, F16, Some(I8), 192)),
+    let [general, fast @ ..] = &engines(device);
+    for (src, format, rows) in [
+        (Bf16, Q4_0, &[1, 70][..]),
+        (F16, Q6_K, &[1, 70]),
+        (F16, Format(U4, F32, Some(U4), 16), &[1, 70]),
+        (Bf16, Format(I4, Bf16, Some(I4), 48), &[1]),
+        (Bf16, Format(U8, F16, Some(I32), 64), &[1]),
+        (F16, Format(I8, F16, Some(I8), 192), &[1]),
     ] {
-        let [general, fast @ ..] = &engines(device);
         let check = || {
             Layer::new([2, 5, 576], src, format).runs_as(general, "ocl:ref")?;
-            for engine in fast {
-                let name = Layer::new([1, 37, 576], src, format).check(engine, None)?;
-                ensure!(name != "ocl:ref", "one row got the general kernel");
-                Layer::new([70, 37, 576], src, format)
-                    .runs_as(engine, for_half_types(engine).gemm)?;
+            for (engine, &m) in fast.iter().flat_map(|it| std::iter::repeat(it).zip(rows)) {
+                let name = Layer::new([m, 37, 576], src, format).check(engine, None)?;
+                let is_expected =
+                    name == for_half_types(engine).gemm || m == 1 && name == "ocl:gemv";
+                ensure!(is_expected, "{name} ran for {m} rows");
             }
             Ok(())
         };

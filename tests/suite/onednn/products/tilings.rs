@@ -196,7 +196,13 @@ fn of_matmul(device: &Device) -> Result<()> {
 
 fn of_quantized_matmul(device: &Device) -> Result<()> {
     let mut tilings = Matmul::tilings();
-    tilings.retain(|(_, name, _)| !name.starts_with("skinny:") && !name.starts_with("mma:"));
+    // Of `fma`'s tilings for any GPU, one has a packet for each work-item, and one leaves some without.
+    let is_wanted = |name: &str| match name.split_once(':') {
+        Some(("fma", tile)) => ["64x64x16", "128x64x16"].contains(&tile) || tile.contains("-xe"),
+        Some(("skinny" | "mma", _)) => false,
+        _ => true,
+    };
+    tilings.retain(|(_, name, _)| is_wanted(name));
     force_each(device, tilings, WITH_POST_OPS, |forced| {
         let [m, n, k] = forced.tile;
         // The last step of k is ragged wherever a step is longer than the 32 that k is a multiple of.

@@ -55,6 +55,9 @@ INLINE floats_t read_floats(const global float *from) {
 #if GROUP_SIZE == 1
     // A CPU's chunks need not be aligned.
     return PASTE(vload, CHUNK)(0, from);
+#elif CHUNK == 8
+    // Memories are only sure to start on 16 bytes.
+    return (float8)(((const global float4 *)from)[0], ((const global float4 *)from)[1]);
 #else
     return *(const global floats_t *)from;
 #endif
