@@ -5,6 +5,7 @@ use xpu_onednn::hardware::Processor;
 use super::builder::IrBuilder;
 use super::elements::in_memory;
 use super::ir::{Inst, InstId, IrOp, Scalar, SymbolParam, Type};
+use crate::dtype::DataType;
 use crate::fuse::body::{Expr, Store};
 use crate::fuse::products::launch::Stage;
 use crate::id::{BufferId, Id, IdVec, SymbolId, ValueId};
@@ -273,6 +274,28 @@ impl<'a> Accessor<'a> {
             Expr::Load {
                 buffer,
                 index,
+                bound: None,
+            } if self.loads_pairs(index, dtype) => {
+                let index = self.index(b, point, index, false);
+                let (buffer, index) = (self.parameter(*buffer), b.index_of_load(index));
+                let (scalar, lanes) = (Scalar::U32, self.lanes / 2);
+                let words = b.value(
+                    Inst::Load {
+                        buffer,
+                        index,
+                        aligned: true,
+                    },
+                    Type { scalar, lanes },
+                );
+                let halves = b.split_words(words, dtype);
+                let all: Vec<InstId> = (0..self.lanes)
+                    .map(|lane| b.extract(halves[lane % 2], lane / 2))
+                    .collect();
+                b.compose(&all)
+            }
+            Expr::Load {
+                buffer,
+                index,
                 bound,
             } => {
                 let raw = self.load(b, point, *buffer, index, bound.as_ref());
@@ -306,6 +329,16 @@ impl<'a> Accessor<'a> {
             }
             Expr::Reduce(..) => return,
         };
+    }
+
+    /// Whether a stage loads a whole vector of 16-bit floats as words. NVIDIA's compiler would make it
+    /// two loads, which matters where neighbouring work-items do not load neighbours.
+    fn loads_pairs(&self, index: &Index, dtype: DataType) -> bool {
+        self.parameters.is_some()
+            && self.aligned
+            && matches!(dtype, DataType::F16 | DataType::Bf16)
+            && 2 * self.lanes == Addressing::FAST_ALIGNMENT
+            && self.across_lanes(index) == Lanes::Consecutive { aligned: true }
     }
 
     /// The memory accesses that an index needs: one vector if its lanes are consecutive, else one
@@ -416,5 +449,21 @@ impl<'a> Accessor<'a> {
             }
         });
         conditions
+    }
+}
+
+impl IrBuilder {
+    /// The first and the second of the two 16-bit floats in each word.
+    pub(super) fn split_words(&mut self, words: InstId, dtype: DataType) -> [InstId; 2] {
+        if dtype == DataType::Bf16 {
+            return [(IrOp::ShiftLeft, 16), (IrOp::And, 0xffff_0000)].map(|(op, by)| {
+                let bits = self.op_int(op, words, by);
+                self.apply(IrOp::Bitcast, &[bits], Scalar::F32)
+            });
+        }
+        [words, self.op_int(IrOp::ShiftRight, words, 16)].map(|half| {
+            let half = self.resize(half, Scalar::U16);
+            self.decode(half, dtype)
+        })
     }
 }

@@ -195,6 +195,9 @@ impl Inst {
 pub(super) struct BufferParam {
     pub element: Scalar,
     pub written: bool,
+    /// Each element is read once, so loads should leave the caches to other data. Only NVIDIA's driver
+    /// can be told that, in inline PTX, so it is never set for another.
+    pub streamed: bool,
 }
 
 /// One kernel.

@@ -28,6 +28,7 @@ pub(super) fn function(
     let buffer = |(id, &dtype): (BufferId, &DataType)| BufferParam {
         element: in_memory(dtype),
         written: body.stores.iter().any(|store| store.buffer == id),
+        streamed: false,
     };
     b.function = Function {
         name,

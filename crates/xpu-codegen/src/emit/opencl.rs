@@ -35,6 +35,12 @@ ushort{n} to_half{n}(float{n} x)
 "
         );
     }
+    let streamed = functions.iter().flat_map(|function| {
+        function
+            .live()
+            .filter_map(|(_, inst, ty)| is_streamed(function, inst).then_some(ty))
+    });
+    text.extend(streamed.map(streaming_load).collect::<BTreeSet<String>>());
     for function in functions {
         let printer = Printer {
             function,
@@ -46,6 +52,43 @@ ushort{n} to_half{n}(float{n} x)
         text += &printer.print();
     }
     text
+}
+
+fn is_streamed(function: &Function, inst: &Inst) -> bool {
+    matches!(*inst, Inst::Load { buffer, aligned: true, .. } if function.buffers[buffer].streamed)
+}
+
+/// A function that loads a value of 16-bit or 32-bit lanes past NVIDIA's caches.
+fn streaming_load(ty: Type) -> String {
+    let list =
+        |item: &dyn Fn(usize) -> String| (0..ty.lanes).map(item).collect::<Vec<_>>().join(", ");
+    let (vector, scalar) = (name(ty), name(ty.scalar.into()));
+    let (bits, register) = match ty.scalar {
+        Scalar::U16 => ("b16", 'h'),
+        Scalar::F32 => ("f32", 'f'),
+        _ => ("b32", 'r'),
+    };
+    let width = if ty.lanes > 1 {
+        format!(".v{}", ty.lanes)
+    } else {
+        String::new()
+    };
+    let (lanes, places) = (
+        list(&|lane| format!("x{lane}")),
+        list(&|lane| format!("%{lane}")),
+    );
+    let outputs = list(&|lane| format!("\"={register}\"(x{lane})"));
+    format!(
+        r#"
+{vector} stream_{vector}(global const {scalar} *from)
+{{
+    {scalar} {lanes};
+    asm("ld.global.nc.L1::no_allocate{width}.{bits} {{{places}}}, [%{}];" : {outputs} : "l"(from));
+    return ({vector})({lanes});
+}}
+"#,
+        ty.lanes
+    )
 }
 
 fn suffix(lanes: usize) -> String {
@@ -173,6 +216,9 @@ impl Printer<'_> {
                 return self.names[id] = self.operation(*op, vector, ty);
             }
             Inst::Op(op, operands) => self.operation(*op, operands, ty),
+            Inst::Load { buffer, index, .. } if is_streamed(self.function, inst) => {
+                format!("stream_{}(b{buffer} + {})", name(ty), n(index))
+            }
             Inst::Load {
                 buffer,
                 index,

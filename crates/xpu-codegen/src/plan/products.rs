@@ -1,9 +1,9 @@
 //! Decides how a launch of small matrix products is spread over work-items.
 
-use xpu_onednn::hardware::{Architecture, Processor};
+use xpu_onednn::hardware::{Architecture, Processor, Shuffles};
 
 use super::schedule::{ScheduledKernel, largest_group};
-use crate::fuse::body::Body;
+use crate::fuse::body::{Body, Expr};
 use crate::fuse::products::launch::{Part, Products, Stage};
 use crate::fuse::products::small::{ProductLimits, SLICE, VECTOR_BYTES};
 use crate::id::{ProductsId, SymbolId};
@@ -12,6 +12,10 @@ use crate::id::{ProductsId, SymbolId};
 const MAX_CHAIN: usize = 512;
 /// The most vectors of a row that a work-item keeps while it finds the statistics of a norm.
 const MAX_RESIDENT: usize = 4;
+/// The work-group on NVIDIA's and Intel's GPUs, whose cores hold so many.
+const LARGE_GROUP: usize = 512;
+/// More teams would leave a small product with few groups.
+const MAX_TEAMS: usize = 16;
 
 fn tune(name: &str, default: usize) -> usize {
     std::env::var(name)
@@ -22,9 +26,13 @@ fn tune(name: &str, default: usize) -> usize {
 
 pub(super) fn limits(architecture: &Architecture) -> ProductLimits {
     match architecture.processor {
-        // With more rows the library's matrix instructions win.
         Processor::Gpu => ProductLimits {
-            max_rows: tune("T_ROWS", 4),
+            // With more rows the library wins despite its launches, above all on matrix instructions.
+            max_rows: if architecture.matrix_unit.is_some() {
+                2
+            } else {
+                4
+            },
             max_input: usize::MAX,
             max_words: MAX_CHAIN * largest_group(architecture) / 8,
         },
@@ -59,12 +67,14 @@ pub(crate) struct Teams {
     pub teams: usize,
     /// The elements in a slice.
     pub slice: usize,
-    /// The columns of one team, a power of two.
+    /// The columns of one team, a multiple of every tile.
     pub columns: usize,
-    /// About how many vectors of weights a work-item loads for a tile.
-    pub loads: usize,
-    /// Whether it loads the next tile before it works on the current one.
-    pub prefetches: bool,
+    /// Whether a work-item has the registers to load one tile of codes while it unpacks another.
+    pub overlaps: bool,
+    /// Whether weights can be loaded past the caches, which then keep the code and the input.
+    pub streams: bool,
+    /// Whether the device computes with subnormal floats, and at full speed.
+    pub has_subnormals: bool,
     pub sub_group: Option<usize>,
 }
 
@@ -79,6 +89,36 @@ pub(crate) struct Alone {
 }
 
 impl Teams {
+    /// Forms teams for this depth, in a group of at most `largest` work-items.
+    fn share_out(&mut self, depth: usize, largest: usize) {
+        let slices = depth / self.slice;
+        self.team = slices.div_ceil(slices.div_ceil(largest));
+        self.teams = (largest / self.team).min(MAX_TEAMS);
+        self.group_size = (self.team * self.teams).next_power_of_two();
+    }
+
+    /// The most columns that a team can have, with this many floats of local memory for the group.
+    fn columns_in(&self, floats: usize, products: &Products) -> usize {
+        let reductions = products
+            .input
+            .kernel
+            .values
+            .iter()
+            .filter(|value| matches!(value.expr, Expr::Reduce(..)));
+        let for_an_item: usize = reductions
+            .map(|value| value.dtype.size_in_bytes().div_ceil(4))
+            .sum();
+        // Besides its shares, a sum has one partial result, and a work-item may have one.
+        let taken = (products.rows * for_an_item + 1) * self.group_size;
+        floats.saturating_sub(taken) / (products.rows * self.teams * (self.pitch() + 1))
+    }
+
+    /// The distance between the shares of two sums in local memory. It is odd, so that those lie in
+    /// different banks.
+    pub(crate) fn pitch(&self) -> usize {
+        self.team | 1
+    }
+
     /// The words in one load of a part's weights, and the loads in a slice.
     pub(crate) fn vectors<K>(&self, part: &Part<K>) -> (usize, usize) {
         let words = self.slice / part.per_word();
@@ -86,11 +126,19 @@ impl Teams {
         (lanes, words / lanes)
     }
 
+    /// Two columns are enough loads at once, and more would only make the code longer.
     pub(crate) fn tile_columns<K>(&self, part: &Part<K>) -> usize {
-        let (_, vectors) = self.vectors(part);
-        (self.loads / vectors)
-            .max(part.units.columns.len())
-            .min(self.columns)
+        part.units.columns.len().max(part.per_word().min(2))
+    }
+
+    /// How many tiles a work-item has loaded or is loading.
+    pub(crate) fn tiles_ahead<K>(&self, part: &Part<K>) -> usize {
+        let wanted = if self.overlaps && part.weights[0].quantization.is_some() {
+            2
+        } else {
+            1
+        };
+        wanted.min(self.columns / self.tile_columns(part))
     }
 }
 
@@ -154,9 +202,8 @@ impl ScheduledProducts {
 }
 
 /// The columns that the launch computes.
-pub(super) fn columns_of<K>(products: &Products<K>) -> usize {
-    let columns = |part: &Part<K>| part.units.count() * part.units.columns.len();
-    products.parts.iter().map(columns).sum()
+fn columns_of<K>(products: &Products<K>) -> usize {
+    products.parts.iter().map(Part::columns).sum()
 }
 
 pub(super) fn schedule(products: Products, architecture: &Architecture) -> ScheduledProducts {
@@ -239,32 +286,67 @@ fn stage_kernel(body: Body, lanes: usize, architecture: &Architecture) -> Schedu
 }
 
 fn teams(products: &Products, architecture: &Architecture) -> Teams {
-    // A work-item holds its slice of every row, so more rows get shorter slices.
-    let slice = (SLICE / products.rows.next_power_of_two()).max(8);
-    let slices = products.depth / slice;
-    let group_size = largest_group(architecture).min(tune("T_GROUP", 128));
-    let team = slices.div_ceil(slices.div_ceil(group_size));
-    let teams = (group_size / team).min(8);
-    // More columns for each team spread the cost of the input, but there must be groups enough.
-    let wanted_groups = architecture.cores * tune("T_ITEMS", 768) / group_size;
-    let room = architecture.light_local_memory as usize / (4 * products.rows * group_size);
-    let widest_unit = products
+    let takes_ptx = architecture.shuffles == Some(Shuffles::Ptx);
+    // A work-item holds its slice of every row, and the words of that slice in every column of a unit.
+    let registers = if architecture.spare_registers {
+        SLICE
+    } else {
+        SLICE / 2
+    };
+    let words_in = |part: &Part| part.units.columns.len().div_ceil(2 * part.per_word());
+    let held = products
         .parts
         .iter()
-        .map(|part| part.units.columns.len())
-        .fold(1, usize::max);
-    let columns = (columns_of(products) / (teams * wanted_groups))
-        .min(room)
-        .min(tune("T_MAXCOL", 16));
-    Teams {
-        group_size,
-        team,
-        teams,
-        slice,
-        columns: 1 << columns.max(widest_unit).max(tune("T_MINCOL", 2)).ilog2(),
-        loads: tune("T_LOADS", 4),
-        prefetches: architecture.spare_registers && tune("T_PREFETCH", 1) == 1,
+        .map(words_in)
+        .fold(products.rows, usize::max);
+    let mut spread = Teams {
+        group_size: 1,
+        team: 1,
+        teams: 1,
+        slice: (registers / held.next_power_of_two()).max(8),
+        columns: 0,
+        overlaps: architecture.spare_registers,
+        // The hint came with Volta, and `async_copy` with the architecture after it.
+        streams: takes_ptx && architecture.async_copy,
+        has_subnormals: takes_ptx,
         sub_group: (architecture.xe_thread.map(|thread| thread.lanes)).filter(|&lanes| lanes == 16),
+    };
+    let tile = products
+        .parts
+        .iter()
+        .map(|part| spread.tile_columns(part))
+        .fold(1, usize::max);
+    // Work-items with many registers fill a core sooner.
+    let groups_on_a_core = if architecture.spare_registers { 1 } else { 2 };
+    let floats = architecture.static_local_memory as usize / 4 / groups_on_a_core;
+    let is_known = architecture.spare_registers || architecture.xe_thread.is_some();
+    let mut largest = if is_known {
+        LARGE_GROUP
+    } else {
+        architecture.gpu_group_size
+    };
+    largest = 1 << architecture.max_group_size.clamp(1, largest).ilog2();
+    let most = loop {
+        spread.share_out(products.depth, largest);
+        let most = spread.columns_in(floats, products) / tile * tile;
+        if most > 0 || largest == 1 {
+            break most.max(tile);
+        }
+        largest /= 2;
+    };
+    // Each group computes the input again, so there are as few as keep every core busy: all at once
+    // if local memory allows, or else in equal waves.
+    let waves = |columns: usize| {
+        let of_part = |part: &Part| part.columns().div_ceil(spread.teams * columns);
+        let groups: usize = products.parts.iter().map(of_part).sum();
+        groups.div_ceil(groups_on_a_core * architecture.cores)
+    };
+    let fewest = (tile..most)
+        .step_by(tile)
+        .find(|&columns| waves(columns) == waves(most));
+    Teams {
+        columns: fewest.unwrap_or(most),
+        ..spread
     }
 }
 

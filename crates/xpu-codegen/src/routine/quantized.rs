@@ -42,6 +42,11 @@ impl QuantizedType {
         matches!(self, Self::I4 | Self::I8)
     }
 
+    /// By how much flipping its sign bit raises a code, which is then unsigned.
+    pub(crate) fn excess(self) -> usize {
+        usize::from(self.is_signed()) << (self.bits() - 1)
+    }
+
     fn in_library(self) -> xpu_onednn::DataType {
         match self {
             Self::U4 => xpu_onednn::DataType::U4,

@@ -3,8 +3,6 @@
 //! It writes the input to local memory in the order that words want it. Then it takes a block of
 //! units at a time: their sums, a tile at a time, and their epilogue as vectors.
 
-use xpu_onednn::hardware::Processor;
-
 use super::stages::{PartWriter, Stages};
 use super::weights::{ColumnReader, Factors, Unpacked, fold};
 use crate::emit::builder::IrBuilder;
@@ -166,11 +164,8 @@ impl Writer<'_> {
     ) {
         let (rows, per_unit) = (self.stages.products.rows, part.part.units.columns.len());
         let words = self.stages.products.depth / part.part.per_word();
-        let (mut readers, start) = (Vec::new(), b.op(IrOp::Add, first, unit));
-        for offset in 0..self.spread.tile_units(part.part) {
-            let position = b.op_int(IrOp::Add, start, offset);
-            readers.extend(part.columns(b, position));
-        }
+        let start = b.op(IrOp::Add, first, unit);
+        let readers = part.columns(b, start, self.spread.tile_units(part.part));
         let (mut lanes, zero) = (self.spread.lanes, b.float(0.0));
         let zero = b.splat(zero, lanes);
         let variables: Vec<InstId> = (0..readers.len() * rows)
@@ -224,7 +219,7 @@ impl Writer<'_> {
         let per_word = readers[0].weights.per_word();
         let unpack = |reader: &ColumnReader<'_>| {
             let loaded = reader.load(b, word, lanes);
-            Unpacked::new(b, reader.weights, &loaded, Processor::Cpu)
+            Unpacked::new(b, reader.weights, &loaded)
         };
         let columns: Vec<Unpacked> = readers.iter().map(unpack).collect();
         for position in 0..rows {

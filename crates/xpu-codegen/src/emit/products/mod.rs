@@ -1,6 +1,8 @@
 //! Writes a kernel for small matrix products in the IR: its input, its sums and its epilogues.
 
 mod alone;
+mod scalar;
+mod shares;
 mod stages;
 mod teams;
 mod weights;
@@ -12,6 +14,7 @@ use super::builder::IrBuilder;
 use super::elements::in_memory;
 use super::ir::{BufferParam, Function, Inst, Scalar};
 use crate::dtype::DataType;
+use crate::fuse::products::launch::Weights;
 use crate::id::{BufferId, Id};
 use crate::plan::products::{ScheduledProducts, Spread};
 use stages::Stages;
@@ -24,6 +27,8 @@ pub(super) fn function(
 ) -> Function {
     let products = &kernel.products;
     let mut b = IrBuilder::new(quirks, matches!(kernel.spread, Spread::Teams(_)));
+    let streams = addressing == Addressing::Fast
+        && matches!(kernel.spread, Spread::Teams(teams) if teams.streams);
     let buffer = |(id, &dtype): (BufferId, &DataType)| {
         let holds_words = addressing == Addressing::Fast
             && products.weights().any(|own| own.elements.buffer == id);
@@ -33,6 +38,11 @@ pub(super) fn function(
             } else {
                 in_memory(dtype)
             },
+            streamed: streams
+                && products
+                    .weights()
+                    .flat_map(Weights::matrices)
+                    .any(|own| own.buffer == id),
             written: id.position() >= products.read_count,
         }
     };

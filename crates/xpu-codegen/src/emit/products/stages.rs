@@ -149,17 +149,39 @@ impl<'a> PartWriter<'a> {
         point
     }
 
-    /// The columns of the unit at this position in the work-group.
-    pub(super) fn columns(&self, b: &mut IrBuilder, position: InstId) -> Vec<ColumnReader<'a>> {
-        let (point, part) = (self.locate(b, position), self.part);
-        let mut readers = Vec::new();
-        for column in &part.units.columns {
-            readers.push(ColumnReader {
+    /// The columns of `count` units from this position in the work-group, which `count` divides.
+    pub(super) fn columns(
+        &self,
+        b: &mut IrBuilder,
+        position: InstId,
+        count: usize,
+    ) -> Vec<ColumnReader<'a>> {
+        let (part, mut readers) = (self.part, Vec::new());
+        // If they differ only in the fastest variable, their addresses differ by constants.
+        let is_run = |var: &&Var| part.units.extent(**var).is_multiple_of(count);
+        let fastest = part
+            .epilogue
+            .kernel
+            .body
+            .outer
+            .iter()
+            .rfind(|&&var| part.units.extent(var) > 1);
+        let first = self.locate(b, position);
+        for offset in 0..count {
+            let mut point = first.clone();
+            match fastest.filter(is_run) {
+                Some(&var) => point.vars[var] = b.op_int(IrOp::Add, point.vars[var], offset),
+                None => {
+                    let position = b.op_int(IrOp::Add, position, offset);
+                    point = self.locate(b, position);
+                }
+            }
+            readers.extend(part.units.columns.iter().map(|column| ColumnReader {
                 weights: &part.weights[column.weights],
                 column: self.access.scalar().index(b, &point, &column.index, false),
                 addressing: self.addressing,
                 processor: part.epilogue.kernel.processor,
-            });
+            }));
         }
         readers
     }

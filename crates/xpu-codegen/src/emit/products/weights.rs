@@ -16,6 +16,7 @@ use crate::fuse::products::small::VECTOR_BYTES;
 use crate::id::BufferId;
 use crate::routine::QuantizedType;
 
+#[derive(Clone, Copy)]
 pub(super) struct ColumnReader<'a> {
     pub weights: &'a Weights,
     pub column: InstId,
@@ -39,19 +40,6 @@ pub(super) struct Factors {
     pub sum: InstId,
 }
 
-/// The types of what [`ColumnReader::load`] gives for a vector within one group.
-pub(super) fn loaded_types(weights: &Weights, lanes: usize) -> impl Iterator<Item = Type> {
-    let words = Type {
-        scalar: Scalar::U32,
-        lanes,
-    };
-    std::iter::once(words).chain(
-        weights
-            .group_matrices()
-            .map(|matrix| in_memory(matrix.dtype).into()),
-    )
-}
-
 fn load(b: &mut IrBuilder, buffer: BufferId, index: InstId, ty: Type, aligned: bool) -> InstId {
     let (index, aligned) = (b.index_of_load(index), aligned || ty.lanes == 1);
     b.value(
@@ -71,15 +59,9 @@ impl ColumnReader<'_> {
         let Some(quantization) = &self.weights.quantization else {
             return loaded;
         };
-        let group = b.op_int(
-            IrOp::Div,
-            word,
-            quantization.group / self.weights.per_word(),
-        );
         let lanes = (lanes * self.weights.per_word() / quantization.group).max(1);
         for matrix in self.weights.group_matrices() {
-            let index = b.scale_and_add(self.column, matrix.stride, group);
-            let index = b.op_int(IrOp::Add, index, matrix.offset);
+            let index = self.group_index(b, matrix, word);
             let ty = Type {
                 scalar: in_memory(matrix.dtype),
                 lanes,
@@ -89,17 +71,28 @@ impl ColumnReader<'_> {
         loaded
     }
 
-    fn load_words(&self, b: &mut IrBuilder, word: InstId, lanes: usize) -> InstId {
+    fn word_index(&self, b: &mut IrBuilder, word: InstId) -> InstId {
         let Matrix {
-            buffer,
             dtype,
             offset,
             stride,
             ..
         } = self.weights.elements;
-        let elements_in_word = 4 / dtype.size_in_bytes();
-        let index = b.scale_and_add(self.column, stride / elements_in_word, word);
-        let index = b.op_int(IrOp::Add, index, offset / elements_in_word);
+        let index = b.scale_and_add(self.column, stride * dtype.size_in_bytes() / 4, word);
+        b.op_int(IrOp::Add, index, offset * dtype.size_in_bytes() / 4)
+    }
+
+    fn group_index(&self, b: &mut IrBuilder, matrix: &Matrix, word: InstId) -> InstId {
+        let elements = &self.weights.elements;
+        let words = elements.length * elements.dtype.size_in_bytes() / 4;
+        let group = b.op_int(IrOp::Div, word, words / matrix.length);
+        let index = b.scale_and_add(self.column, matrix.stride, group);
+        b.op_int(IrOp::Add, index, matrix.offset)
+    }
+
+    fn load_words(&self, b: &mut IrBuilder, word: InstId, lanes: usize) -> InstId {
+        let Matrix { buffer, dtype, .. } = self.weights.elements;
+        let (index, elements_in_word) = (self.word_index(b, word), 4 / dtype.size_in_bytes());
         let words = |lanes| Type {
             scalar: Scalar::U32,
             lanes,
@@ -135,12 +128,7 @@ impl ColumnReader<'_> {
 
 impl Unpacked {
     /// `loaded` is what [`ColumnReader::load`] gave.
-    pub(super) fn new(
-        b: &mut IrBuilder,
-        weights: &Weights,
-        loaded: &[InstId],
-        processor: Processor,
-    ) -> Self {
+    pub(super) fn new(b: &mut IrBuilder, weights: &Weights, loaded: &[InstId]) -> Self {
         let (words, lanes) = (loaded[0], b.ty(loaded[0]).lanes);
         let mut of_groups = weights
             .group_matrices()
@@ -159,7 +147,7 @@ impl Unpacked {
         let (scale, zero_point) = (of_groups.next(), of_groups.next());
         drop(of_groups);
         let values = match &weights.quantization {
-            Some(quantization) => codes(b, words, quantization.code_type, processor),
+            Some(quantization) => offset_codes(b, words, quantization.code_type),
             None => floats(b, words, weights.elements.dtype),
         };
         Self {
@@ -194,51 +182,31 @@ impl Unpacked {
     }
 }
 
-fn fma(b: &mut IrBuilder, x: InstId, y: InstId, sum: InstId) -> InstId {
+pub(super) fn fma(b: &mut IrBuilder, x: InstId, y: InstId, sum: InstId) -> InstId {
     b.apply(IrOp::Math(Math::fma), &[x, y, sum], Scalar::F32)
 }
 
-fn floats(b: &mut IrBuilder, words: InstId, dtype: DataType) -> Vec<InstId> {
-    let from_bits = |b: &mut IrBuilder, bits| b.apply(IrOp::Bitcast, &[bits], Scalar::F32);
-    if dtype.size_in_bytes() == 4 {
-        return vec![from_bits(b, words)];
+pub(super) fn floats(b: &mut IrBuilder, words: InstId, dtype: DataType) -> Vec<InstId> {
+    match dtype.size_in_bytes() {
+        2 => b.split_words(words, dtype).into(),
+        _ => vec![b.apply(IrOp::Bitcast, &[words], Scalar::F32)],
     }
-    if dtype == DataType::Bf16 {
-        let halves = [(IrOp::ShiftLeft, 16), (IrOp::And, 0xffff_0000)]
-            .map(|(op, by)| b.op_int(op, words, by));
-        return halves.map(|bits| from_bits(b, bits)).into();
-    }
-    let halves =
-        [words, b.op_int(IrOp::ShiftRight, words, 16)].map(|half| b.resize(half, Scalar::U16));
-    halves.map(|half| b.decode(half, dtype)).into()
 }
 
 /// Converts the codes exactly, and with no instruction for converting, which is slow on a GPU. A code
 /// that lies `shift` bits up in the mantissa of 2^(23 - shift) makes that float larger by itself.
-fn codes(
+pub(super) fn offset_codes(
     b: &mut IrBuilder,
     words: InstId,
     code_type: QuantizedType,
-    processor: Processor,
 ) -> Vec<InstId> {
-    let bits = code_type.bits();
-    // With its sign bit flipped, a signed code is an unsigned one that is this much too large.
-    let excess = if code_type.is_signed() {
-        1 << (bits - 1)
-    } else {
-        0
-    };
-    let mut values = Vec::new();
+    let (bits, mut values) = (code_type.bits(), Vec::new());
     for half in [words, b.op_int(IrOp::ShiftRight, words, 16)] {
         for shift in (0..16).step_by(bits) {
-            let base = ((1 << (23 - shift)) + excess) as f32;
-            let mut pattern = b.constant(base.to_bits().into(), Scalar::U32);
-            // A GPU's instruction for `a & b ^ c` takes only one constant, so the other is hidden.
-            if processor == Processor::Gpu {
-                pattern = b.hide_integer(pattern);
-            }
+            // The excess in the pattern flips the sign bit of a signed code.
+            let base = ((1 << (23 - shift)) + code_type.excess()) as f32;
             let code = b.op_int(IrOp::And, half, ((1 << bits) - 1) << shift);
-            let sum = b.op(IrOp::Xor, code, pattern);
+            let sum = b.op_int(IrOp::Xor, code, base.to_bits() as usize);
             let (sum, base) = (b.apply(IrOp::Bitcast, &[sum], Scalar::F32), b.float(base));
             values.push(b.op(IrOp::Sub, sum, base));
         }

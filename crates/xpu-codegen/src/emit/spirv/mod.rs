@@ -274,7 +274,10 @@ impl SpirvWriter<'_> {
     ) -> SpirvResult<Word> {
         let (offset, scalar) = (
             self.offset(index)?,
-            self.m.pointer(StorageClass::CrossWorkgroup, ty.scalar),
+            self.m.pointer(
+                StorageClass::CrossWorkgroup,
+                self.function.buffers[buffer].element,
+            ),
         );
         let pointer = self.m.code(
             Code::InBoundsPtrAccessChain,

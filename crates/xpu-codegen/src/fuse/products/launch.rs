@@ -115,6 +115,13 @@ impl<B: Copy> Weights<B> {
         std::iter::once(&self.elements).chain(self.group_matrices())
     }
 
+    /// Whether the same instructions turn the words of both into floats.
+    pub(crate) fn is_encoded_like(&self, other: &Self) -> bool {
+        let code_type = |own: &Self| own.quantization.as_ref().map(|own| own.code_type);
+        let [own, others] = [self, other].map(|own| own.matrices().map(|matrix| matrix.dtype));
+        code_type(self) == code_type(other) && own.eq(others)
+    }
+
     pub(super) fn with_buffers<C>(&self, mut rename: impl FnMut(B) -> C) -> Weights<C> {
         let mut matrix = |own: Matrix<B>| Matrix {
             buffer: rename(own.buffer),
@@ -154,6 +161,11 @@ impl Units {
 }
 
 impl<K> Part<K> {
+    /// The columns of all its units.
+    pub(crate) fn columns(&self) -> usize {
+        self.units.count() * self.units.columns.len()
+    }
+
     pub(crate) fn per_word(&self) -> usize {
         self.weights[0].per_word()
     }
