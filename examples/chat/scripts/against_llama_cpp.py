@@ -117,7 +117,9 @@ def compare_rates(measure: Path, folder: Path) -> None:
     for phase, count in [("prefill", "n_prompt"), ("decode", "n_gen")]:
         theirs = max(rate for row in rows if row[count] for rate in row["samples_ts"])
         ratio = ours[phase] / theirs
-        print(f"{phase}: {ours[phase]:.0f} tokens/s, llama.cpp {theirs:.0f}: {ratio:.2f}x")
+        print(
+            f"{phase}: {ours[phase]:.0f} tokens/s, llama.cpp {theirs:.0f}: {ratio:.2f}x"
+        )
 
 
 def main() -> None:

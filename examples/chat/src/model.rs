@@ -91,10 +91,8 @@ impl<'g> Places<'g> {
         let from_end = graph.full(tokens, I32, [1]) - graph.arange(tokens).cast(I32);
         let positions = lengths - from_end;
 
-        let (pages, page_size) = (cache.pages as i64, cache.page_size as i64);
-        let rows = graph.arange(batch).cast(I32).unsqueeze(1);
-        let entries = page_table.reshape([batch * cache.pages]);
-        let page = entries.gather(0, rows * pages + positions / page_size);
+        let page_size = cache.page_size as i64;
+        let page = page_table.take_along_axis(1, positions / page_size);
         // Padding gets a slot that does not exist, and a scatter writes nothing there.
         let is_token = from_end.le(counts);
         let slots = is_token.select(page * page_size + positions % page_size, -1);

@@ -47,7 +47,7 @@ impl Sampling {
     }
 
     /// Compiles these settings, and captures a run. Each replay picks another `token` from whatever
-    /// `logits` then holds.
+    /// `logits` then holds, or -1 if there is a NaN among them.
     ///
     /// # Errors
     /// If a setting is out of range, `token` is not one element, or the device fails.
@@ -82,7 +82,9 @@ impl Sampling {
             graph.update(count, count + 1);
             draw(logits, vocabulary, seed.fold_in(count), self)
         };
-        graph.output("token", token.cast(I32));
+        // A NaN wins every choice above, so one look shows whether there was any.
+        let is_broken = logits.gather(0, token).is_nan();
+        graph.output("token", is_broken.select(-1, token).cast(I32));
         graph
     }
 }

@@ -226,7 +226,8 @@ impl Engine {
     /// Afterwards the sequence has every token but the last, and has that too if `take` stopped it.
     ///
     /// # Errors
-    /// As [`prefill`](Self::prefill) and [`sample`](Self::sample), and what `take` returns.
+    /// As [`prefill`](Self::prefill) and [`sample`](Self::sample); if the logits are NaN; and what
+    /// `take` returns.
     pub fn generate(
         &mut self,
         sequence: usize,
@@ -242,17 +243,22 @@ impl Engine {
             let download = stream.download_async(&self.stages[0].step_ports.x.view()?, token);
             let download = download.map_err(xpu_core::Error::from)?;
             // The next step is queued before the host waits, so the device never waits for the host.
-            let room = self
-                .pages
-                .check_room(&[(sequence, self.length(sequence) + 1)]);
-            if made < max_tokens && room.is_ok() {
+            let (is_last, longer) = (made == max_tokens, self.length(sequence) + 1);
+            let has_room = self.pages.check_room(&[(sequence, longer)]).is_ok();
+            if has_room && !is_last {
                 self.decode(sequence)?;
             }
             token = download.wait()?;
+            ensure!(
+                token[0] >= 0,
+                "the model's logits are NaN: its weights are damaged, or it overflows {}; f16 has \
+                 the least range of any --dtype",
+                self.options.dtype
+            );
             if !take(token[0])? {
                 return Ok(Ending::Stopped);
             }
-            if made < max_tokens && room.is_err() {
+            if !has_room && !is_last {
                 return Ok(Ending::ContextFull);
             }
         }

@@ -46,8 +46,23 @@ impl Template {
             documents => (),
             ..Value::from_serialize(&self.tokens)
         };
-        // Jinja reads every kind of line ending as `\n`.
-        let text = jinja.render_str(&self.source.replace("\r\n", "\n"), variables);
+        // MiniJinja would call `none` iterable, and templates ask that of `tools`.
+        jinja.add_test("iterable", |value: &Value| {
+            !value.is_none() && value.try_iter().is_ok()
+        });
+        let text = jinja.render_str(&self.plain_source(), variables);
         text.context("the model's chat template failed; --raw does without it")
+    }
+
+    /// With the line endings that Jinja reads, and without the `generation` tag, by which
+    /// `transformers` only marks the answers for training.
+    fn plain_source(&self) -> String {
+        let mut source = self.source.replace("\r\n", "\n");
+        for open in ["{% ", "{%- "] {
+            for (tag, plain) in [("generation ", "if true "), ("endgeneration ", "endif ")] {
+                source = source.replace(&format!("{open}{tag}"), &format!("{open}{plain}"));
+            }
+        }
+        source
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tracing::{Event, Metadata, Subscriber, span};
-use xpu_chat::{Checkpoint, Engine, Options, RandomWeights, Sampling, Source};
+use xpu_chat::{Checkpoint, Engine, Options, RandomWeights, Source};
 use xpu_codegen::xpu_core::SpanKind;
 use xpu_codegen::{DataType, Device};
 use xpu_tests::{Case, Result, cases, executes};
@@ -43,13 +43,14 @@ fn a_ragged_batch_equals_its_sequences_alone(device: &Device) -> Result<()> {
 }
 
 fn a_layer_decodes_in_seven_launches(device: &Device) -> Result<()> {
-    for name in ["llama", "qwen2", "qwen3", "mixed"] {
+    for name in ["llama", "qwen2", "mixed", "qwen3"] {
         let launches = |layers: usize| -> Result<Vec<String>> {
             let mut model = Model::named(name);
             model.config["num_hidden_layers"] = layers.into();
-            let mut engine = load(&model, device)?;
+            // With a cache this large, attention takes two launches on a CPU too.
+            let options = Options::new(DataType::F32, 32_768);
+            let mut engine = model.load(slice::from_ref(device), &options)?;
             let stream = engine.stream().clone();
-            // With this many keys, attention may split them and take a second launch.
             engine.set_length(0, 1000)?;
             engine.decode(0)?;
             stream.reset_profile();
@@ -63,9 +64,9 @@ fn a_layer_decodes_in_seven_launches(device: &Device) -> Result<()> {
         };
         let (two, four) = (launches(2)?, launches(4)?);
         let of_two_layers = four.len() - two.len();
-        assert!((2..=2 * 7).contains(&of_two_layers), "{name}: {two:#?}");
+        assert!((2..=2 * 7).contains(&of_two_layers), "{name}: {two:?}");
         // The positions, the embedding and the head.
-        assert!(two.len() - of_two_layers <= 7, "{name}: {two:#?}");
+        assert!(two.len() - of_two_layers <= 7, "{name}: {two:?}");
     }
     Ok(())
 }
@@ -93,14 +94,8 @@ impl Subscriber for Builds {
 fn decoding_allocates_and_builds_nothing(device: &Device) -> Result<()> {
     let builds = Arc::new(Builds::default());
     let _listening = tracing::subscriber::set_default(builds.clone());
-    let sampling = Sampling {
-        temperature: 1.0,
-        top_k: 5,
-        top_p: 0.9,
-        seed: 1,
-    };
     let options = Options {
-        sampling,
+        sampling: tiny::SAMPLING,
         ..tiny::options(DataType::F32)
     };
     let mut engine = Model::named("llama").load(slice::from_ref(device), &options)?;

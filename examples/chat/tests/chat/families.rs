@@ -1,5 +1,7 @@
 //! The tiny models against `transformers`.
 
+use std::slice;
+
 use serde::Deserialize;
 use xpu_chat::{Checkpoint, Engine};
 use xpu_codegen::{DataType, Device};
@@ -67,7 +69,8 @@ fn qwen3_with_norms_of_heads(device: &Device) -> Result<()> {
 
 /// The logits are near 1, and each weight is within 2^-10 of the file's.
 fn every_quantised_type_in_one_model(device: &Device) -> Result<()> {
-    let engine = Model::named("mixed").load(&[device.clone()], &tiny::options(DataType::F32))?;
+    let engine =
+        Model::named("mixed").load(slice::from_ref(device), &tiny::options(DataType::F32))?;
     check(engine, "mixed", 5e-3, true)
 }
 
@@ -77,7 +80,7 @@ fn sixteen_bits_stay_close(device: &Device) -> Result<()> {
         ("mixed", DataType::Bf16, 32.0 / 256.0),
         ("qwen2", DataType::F16, 32.0 / 2048.0),
     ] {
-        let engine = Model::named(name).load(&[device.clone()], &tiny::options(dtype))?;
+        let engine = Model::named(name).load(slice::from_ref(device), &tiny::options(dtype))?;
         check(engine, name, tolerance, false)?;
     }
     Ok(())

@@ -5,7 +5,9 @@ use std::path::Path;
 use std::{fs, slice};
 
 use serde_json::{Value, json};
-use xpu_chat::{Checkpoint, Config, Engine, Language, Message, Options, RandomWeights, find_model};
+use xpu_chat::{
+    Checkpoint, Config, Engine, Language, Message, Options, RandomWeights, Sampling, find_model,
+};
 use xpu_codegen::{DataType, Device};
 use xpu_tests::{Case, Result, cases};
 
@@ -205,6 +207,29 @@ fn bad_rows_are_refused_and_change_nothing(device: &Device) -> Result<()> {
     Ok(())
 }
 
+fn logits_that_are_nan_are_no_token(device: &Device) -> Result<()> {
+    let (file, mut gguf) = (
+        tempfile::NamedTempFile::new()?,
+        Model::named("llama").gguf(),
+    );
+    // One row of the head, in any float type.
+    gguf.tensors.get_mut("output.weight").unwrap().bytes[4000..4004].fill(0xff);
+    gguf.write(file.path())?;
+    let checkpoint = Checkpoint::open(file.path())?;
+    for sampling in [Sampling::GREEDY, tiny::SAMPLING] {
+        let options = Options {
+            sampling,
+            ..tiny::options(DataType::F32)
+        };
+        let mut engine = Engine::load(&checkpoint, slice::from_ref(device), &options, |_, _| {})?;
+        assert_fails(
+            tiny::continuation(&mut engine, &[1, 2, 3], 2),
+            "logits are NaN",
+        );
+    }
+    Ok(())
+}
+
 pub(crate) fn cases() -> Vec<Case> {
     cases![
         a_model_that_will_not_fit_is_refused_before_it_loads,
@@ -213,5 +238,6 @@ pub(crate) fn cases() -> Vec<Case> {
         a_missing_or_cut_off_file_is_named,
         a_template_that_fails_or_is_missing_points_to_raw,
         bad_rows_are_refused_and_change_nothing.large(),
+        logits_that_are_nan_are_no_token.large(),
     ]
 }

@@ -8,7 +8,7 @@ use std::path::Path;
 use safetensors::Dtype;
 use safetensors::tensor::TensorView;
 use serde_json::{Value, json};
-use xpu_chat::{Checkpoint, Engine, Options};
+use xpu_chat::{Checkpoint, Engine, Options, Sampling};
 use xpu_codegen::{DataType, Device, bf16, f16};
 use xpu_tests::Result;
 
@@ -30,6 +30,14 @@ const BLOCKS: [(u32, usize, usize, &[usize], f32); 8] = [
     (13, 256, 176, &[0, 2], 500.0), // Q5_K
     (14, 256, 210, &[208], 1400.0), // Q6_K
 ];
+
+/// Settings that use every step of the sampler.
+pub(crate) const SAMPLING: Sampling = Sampling {
+    temperature: 1.0,
+    top_k: 5,
+    top_p: 0.9,
+    seed: 1,
+};
 
 /// Pages and chunks that are small enough for a short prompt to have several.
 pub(crate) fn options(dtype: DataType) -> Options {

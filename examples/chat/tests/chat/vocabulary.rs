@@ -23,7 +23,8 @@ pub(crate) const TEMPLATE: &str = "{{ bos_token }}
     {% set seen.turns = seen.turns + 1 %}
 {{ message['role'] | upper }} {{ seen.turns }}: {{ message.content.split('</think>')[-1].strip() }}{{ eos_token }}
 {% endfor %}
-{% if add_generation_prompt and tools is none %}ASSISTANT {{ seen.turns + 1 }}: {% endif %}";
+{% if add_generation_prompt and tools is none and tools is not iterable %}
+{%- generation %}ASSISTANT {{ seen.turns + 1 }}: {% endgeneration %}{% endif %}";
 
 pub(crate) struct Vocabulary {
     kind: &'static str,
