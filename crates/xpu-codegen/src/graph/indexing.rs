@@ -88,7 +88,11 @@ impl<'g> Tensor<'g> {
         let region = |indices: &[Dim<'g>]| [&whole[..along], indices, &whole[along + 1..]].concat();
         let count = product(&own);
         let values = values.expand(region(&own)).reshape(region(&[count]));
-        let indices = indices.reshape([count]).cast(DataType::I64);
+        let indices = indices.reshape([count]);
+        if count.fixed() == Some(1) {
+            return x.scatter(axis, indices, x.gather(axis, indices) + values);
+        }
+        let indices = indices.cast(DataType::I64);
         let indices = indices.is_position_below(whole[along]).select(indices, -1);
         let indices = indices.cast(DataType::I32);
 
