@@ -201,6 +201,8 @@ pub(super) struct Builder<'g> {
     pub(super) wild: bool,
     /// Whether most inputs hold [`hard`] data.
     pub(super) hard: bool,
+    /// Whether products keep to the sizes and layouts for which the compiler generates kernels.
+    pub(super) regular: bool,
     /// Whether [`earlier`](Self::earlier) finds nothing.
     pub(super) forgets_earlier: bool,
     pub(super) symbols: Vec<(String, Extent<'g>)>,
@@ -226,6 +228,7 @@ impl<'g> Builder<'g> {
             limit,
             wild,
             hard,
+            regular: false,
             forgets_earlier: false,
             symbols: Vec::new(),
             inputs: Vec::new(),

@@ -28,9 +28,13 @@ fn columns(x: &Value<'_>) -> Option<usize> {
 
 /// The axes before a row: mostly at most 8 rows in all, and sometimes a few more.
 fn rows<'g>(b: &mut Builder<'g>) -> Vec<Extent<'g>> {
-    let counts = [1, 1, 1, 1, 2, 3, 4, 5, 7, 8, 9];
-    let at = [(); 2].map(|()| b.dice.pick(&counts));
-    let count = b.extent_at(at);
+    let at = [&[1, 1, 1, 2, 3, 4][..], &[1, 1, 2, 4, 5, 7, 8, 9]].map(|counts| b.dice.pick(counts));
+    // With fixed rows, a generated product meets the other symbols.
+    let count = if b.dice.rng.bool() {
+        at[0].into()
+    } else {
+        b.extent_at(at)
+    };
     match b.dice.rng.u32(..6) {
         0 => vec![1.into(), count],
         1 => vec![count, 1.into()],
@@ -41,7 +45,7 @@ fn rows<'g>(b: &mut Builder<'g>) -> Vec<Extent<'g>> {
 
 /// The length of a dot product: mostly whole blocks of 32.
 fn depth(b: &mut Builder<'_>) -> usize {
-    match (b.dice.tiny, b.dice.one_in(4)) {
+    match (b.dice.tiny, !b.regular && b.dice.rng.bool()) {
         (true, true) => b.dice.size(40),
         (true, false) => b.dice.pick(&[32, 32, 64]),
         (false, true) => b.dice.size(600),
@@ -55,9 +59,11 @@ fn depth(b: &mut Builder<'_>) -> usize {
 
 /// The left factor, before any norm: an earlier result, new rows, or embeddings.
 fn activations<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
+    let block = if b.regular { 32 } else { 1 };
     let suits = |x: &Value<'g>| {
         let rows = Extent::product(&x.shape()[..x.rank().saturating_sub(1)]);
-        let is_matrix = x.rank() >= 2 && columns(x).is_some_and(|k| (1..5000).contains(&k));
+        let is_matrix = x.rank() >= 2
+            && columns(x).is_some_and(|k| (1..5000).contains(&k) && k.is_multiple_of(block));
         x.dtype.is_float() && is_matrix && rows.at.iter().all(|&rows| rows <= 12)
     };
     if !b.results.is_empty()
@@ -133,7 +139,8 @@ fn linear<'g>(b: &mut Builder<'g>, x: &Value<'g>, n: usize) -> Option<Value<'g>>
         }
         // Some columns of a wider one.
         7 => {
-            let (before, after) = (b.dice.pick(&[0, 1, 8, 32]), b.dice.pick(&[0, 2, 8]));
+            let margins = &[0, 8, 32, 1, 2][..if b.regular { 3 } else { 5 }];
+            let (before, after) = (b.dice.pick(margins), b.dice.pick(margins));
             let all = b.leaf(x.dtype, &[n.into(), (before + k + after).into()]);
             all.slice((1, 1), before, (before + k).into(), 1)
         }
@@ -142,6 +149,7 @@ fn linear<'g>(b: &mut Builder<'g>, x: &Value<'g>, n: usize) -> Option<Value<'g>>
             let earlier = b.earlier(|other| other.dtype == x.dtype && other.shape() == shape);
             earlier.unwrap_or_else(|| leaf_or_state(b, x.dtype, &shape))
         }
+        9 if b.dice.one_in(4) => b.leaf(x.dtype, &[k.into()]).expand(&[n.into(), k.into()]),
         _ => b.leaf(x.dtype, &[n.into(), k.into()]),
     };
     x.matmul(&transposed(&weights, 0, 1))
@@ -196,7 +204,7 @@ fn rotate<'g>(b: &mut Builder<'g>, x: &Value<'g>) -> Option<Value<'g>> {
 }
 
 /// Writes the rows of `x` to a state, mostly a new one, whose first axis is slots. The last `kept` axes stay.
-fn cache<'g>(b: &mut Builder<'g>, x: &Value<'g>, kept: usize, slots: usize) -> Value<'g> {
+fn cache<'g>(b: &mut Builder<'g>, x: &Value<'g>, kept: usize, slots: Extent<'g>) -> Value<'g> {
     let shape = x.shape();
     let (rows, row) = shape.split_at(x.rank() - kept);
     let x = if b.dice.one_in(6) {
@@ -204,11 +212,13 @@ fn cache<'g>(b: &mut Builder<'g>, x: &Value<'g>, kept: usize, slots: usize) -> V
     } else {
         x.clone()
     };
-    let whole = [&[slots.into()], row].concat();
+    let whole = [&[slots], row].concat();
     let state = find(b, x.dtype, &whole).filter(|_| b.dice.one_in(3));
     let state = state.unwrap_or_else(|| b.state(x.dtype, &whole));
     let (old, count) = (any_version(b, state), Extent::product(rows));
-    let room = slots.checked_sub(count.at.into_iter().fold(0, usize::max));
+    let room = slots
+        .least()
+        .checked_sub(count.at.into_iter().fold(0, usize::max));
     let written = match room.filter(|_| b.dice.one_in(4)) {
         Some(room) => {
             let at = [(); 2].map(|()| b.dice.rng.usize(..=room));
@@ -219,7 +229,7 @@ fn cache<'g>(b: &mut Builder<'g>, x: &Value<'g>, kept: usize, slots: usize) -> V
             )
         }
         None => {
-            let (indices, adds) = (indices(b, slots.into(), rows), b.dice.one_in(10));
+            let (indices, adds) = (indices(b, slots, rows), b.dice.one_in(10));
             old.scatter((0, 0), &indices, &x, adds)
         }
     };
@@ -290,9 +300,9 @@ fn follow<'g>(b: &mut Builder<'g>, mut y: Value<'g>, width: usize) -> Option<Val
     if b.dice.one_in(4) {
         b.pass(&y);
         let slots = if b.dice.one_in(4) {
-            b.dice.size(12)
+            b.extent(12)
         } else {
-            SLOTS
+            SLOTS.into()
         };
         return Some(cache(b, &y, 1, slots));
     }
@@ -303,7 +313,7 @@ fn head_width(b: &mut Builder<'_>) -> usize {
     b.dice.pick(if b.dice.tiny {
         &[2, 4, 8]
     } else {
-        &[2, 6, 16, 16, 32, 64]
+        &[2, 6, 16, 32, 32, 64]
     })
 }
 
@@ -376,7 +386,7 @@ pub(super) fn attention<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
 
     let tokens = Extent::product(&x.shape()[..x.rank() - 1]);
     let paged = b.dice.rng.bool();
-    let (pages, page_size) = (if paged { b.dice.size(4) } else { 1 }, b.dice.size(16));
+    let (pages, page_size) = (if paged { b.extent(4) } else { 1.into() }, b.extent(16));
     let in_heads = |x: &Value<'g>, outer: [Extent<'g>; 2]| {
         transposed(
             &x.reshape(&[&outer, &x.shape()[x.rank() - 2..]].concat()),
@@ -385,8 +395,8 @@ pub(super) fn attention<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
         )
     };
     let [k, v] = [k, v].map(|new| {
-        let written = cache(b, &new, 2, pages * page_size).cast(q.dtype);
-        in_heads(&written, [pages.into(), page_size.into()])
+        let written = cache(b, &new, 2, Extent::product(&[pages, page_size])).cast(q.dtype);
+        in_heads(&written, [pages, page_size])
     });
     let is_batch = paged && b.dice.rng.bool();
     let q = in_heads(

@@ -74,6 +74,7 @@ fn generate<'g>(
         Family::Decoder if !b.dice.one_in(3) => (b.hard, b.wild) = (false, false),
         _ => {}
     }
+    b.regular = family != Family::Mixed && !b.dice.one_in(4);
     // A GPU's schedule runs on a CPU too, and the other way round.
     let schedule = b.dice.pick(&[Schedule::Gpu, Schedule::Cpu]);
     let (offset, destined) = (
@@ -112,7 +113,7 @@ fn check(trial: &Trial<'_>, stream: &Stream, settings: &Settings) -> Result<()> 
     trial.run(stream, settings)
 }
 
-/// The graph's operations, and its launches with the sizes of each run too.
+/// The graph's operations, and its launches on a GPU, with the sizes of each run too.
 fn describe(trial: &Trial<'_>) -> String {
     let plan = |graph: &Graph| {
         graph
@@ -210,13 +211,26 @@ mod tests {
         }
     }
 
+    /// Otherwise they would test the library's products, and not the compiler's.
+    #[test]
+    fn most_decoder_graphs_get_generated_products() {
+        let settings = Settings::default();
+        let is_generated = |&index: &u64| {
+            let graph = Graph::new();
+            let trial = generate(&graph, None, (Family::Decoder, &settings, index), None);
+            describe(&trial).contains("p0_matmul")
+        };
+        let count = (0..30).filter(is_generated).count();
+        assert!(count >= 18, "{count}");
+    }
+
     /// Sound bounds could be wide enough to admit anything. These are not.
     #[test]
     fn graphs_are_valid_and_their_bounds_are_tight() {
         for (family, least_exact, least_tight) in [
             (Family::Mixed, 0.7, 0.93),
             (Family::State, 0.7, 0.93),
-            (Family::Decoder, 0.3, 0.8),
+            (Family::Decoder, 0.25, 0.85),
         ] {
             let (exact, tight) = shares(family);
             println!(

@@ -48,11 +48,13 @@ fn part<'g>(
     [rows, columns]: [Extent<'g>; 2],
     draw: &dyn Fn(&mut Rng) -> Cell,
 ) -> Value<'g> {
-    let (kind, before, after) = (
-        b.dice.rng.u32(..12),
-        b.dice.pick(&[0, 1, 4, 16]),
-        b.dice.pick(&[0, 1, 16]),
-    );
+    let kind = b.dice.rng.u32(u32::from(b.regular)..8);
+    let margins = &[0, 16, 1, 4][..if b.regular && dtype == DataType::U8 {
+        2
+    } else {
+        4
+    }];
+    let (before, after) = (b.dice.pick(margins), b.dice.pick(margins));
     let shape = match kind {
         0 => [columns, rows],
         1 => [rows, (before + columns.at[0] + after).into()],
@@ -76,7 +78,8 @@ impl<'g> Matrix<'g> {
         let code_type = b
             .dice
             .pick(&types[..if columns.is_multiple_of(2) { 6 } else { 2 }]);
-        let groups = [32, 32, 32, 16, 64, 128, 8, 3, 1, columns].into_iter();
+        let groups = [columns, 32, 32, 64, 128, 16, 8, 3, 1];
+        let groups = groups.into_iter().take(if b.regular { 5 } else { 9 });
         let groups = groups.filter(|&group| group > 0 && columns.is_multiple_of(group));
         let group = b.dice.rng.choice(Vec::from_iter(groups))?;
         let shape = [rows, (columns * code_type.bits() / 8).into()];

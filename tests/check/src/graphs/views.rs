@@ -116,11 +116,7 @@ pub(super) fn expand<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
         .iter()
         .map(|&e| if e == 1.into() { b.extent(9) } else { e })
         .collect();
-    b.fits(&shape, 1).then(|| {
-        x.moved(x.tensor.expand(dims(&shape)), |x, run| {
-            x.expand(&sizes(&shape, run))
-        })
-    })
+    b.fits(&shape, 1).then(|| x.expand(&shape))
 }
 
 pub(super) fn slice<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
@@ -175,6 +171,12 @@ impl<'g> Value<'g> {
 
     pub(super) fn reshape(&self, shape: &[Extent<'g>]) -> Self {
         self.reshaped(self.tensor.reshape(dims(shape)), shape)
+    }
+
+    pub(super) fn expand(&self, shape: &[Extent<'g>]) -> Self {
+        self.moved(self.tensor.expand(dims(shape)), |x, run| {
+            x.expand(&sizes(shape, run))
+        })
     }
 
     pub(super) fn permute(&self, order: &[usize]) -> Self {
