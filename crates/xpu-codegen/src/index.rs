@@ -313,6 +313,17 @@ impl Index {
         edit(self);
     }
 
+    /// Gives the kernel's values that it depends on new numbers.
+    pub(crate) fn renumber(&mut self, number: impl Fn(ValueId) -> ValueId) {
+        self.rewrite(&mut |index| {
+            for (atom, _) in &mut index.terms {
+                if let Atom::Data { value, .. } = atom {
+                    *value = number(*value);
+                }
+            }
+        });
+    }
+
     /// The number of atoms, nested ones too: a measure of the index's cost.
     pub(crate) fn weight(&self) -> usize {
         let mut weight = 0;

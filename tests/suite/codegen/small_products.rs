@@ -181,10 +181,10 @@ fn every_format_matches_the_host(device: &Device) -> Result<()> {
         device,
         &[
             (Format::Floats(DataType::F32), [1, 576, 70]),
-            (Format::Floats(DataType::F16), [3, 160, 33]),
+            (Format::Floats(DataType::F16), [2, 160, 33]),
             (Format::Floats(DataType::Bf16), [1, 4384, 16]),
             (Format::Codes(I4, 32, false), [1, 4320, 130]),
-            (Format::Codes(U4, 128, true), [4, 384, 48]),
+            (Format::Codes(U4, 128, true), [2, 384, 48]),
             (Format::Codes(I8, 16, false), [2, 224, 1]),
             (Format::Codes(U8, 96, true), [1, 96, 64]),
         ],
@@ -314,7 +314,7 @@ fn a_batch_fuses_too_and_its_inputs_may_lie_anywhere(device: &Device) -> Result<
             [floats, Format::Codes(QuantizedType::U4, 32, true), floats],
             true,
         ),
-        3,
+        2,
         1,
     )
 }

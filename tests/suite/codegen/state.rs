@@ -4,7 +4,7 @@ use anyhow::ensure;
 use xpu_codegen::{Compiled, DataType, Destinations, Device, DeviceTensor, Graph, Inputs};
 use xpu_tests::{Case, Result, cases};
 
-use crate::support::{both_ways, fetch};
+use crate::support::{both_ways, fetch, run};
 
 const F32: DataType = DataType::F32;
 
@@ -97,6 +97,73 @@ fn every_version_of_a_state_keeps_its_value(device: &Device) -> Result<()> {
         );
         assert_eq!(fetch::<f32>(&mut outputs, "marked")?, [-1.0, 1.0, 2.0, 3.0]);
         assert_eq!(fetch::<f32>(&mut outputs, "branch")?, [1.0, 1.0, 2.0, 10.0]);
+    }
+    Ok(())
+}
+
+/// Such a kernel is tiled, as a transpose is.
+fn a_scatter_may_run_along_an_axis_of_one(device: &Device) -> Result<()> {
+    let graph = Graph::new();
+    let indices: Vec<i32> = (0..36).map(|position| position % 5 - 2).collect();
+    let (values, indices) = (
+        graph.input("values", F32, [8, 36]),
+        graph.constant(&indices, [36]),
+    );
+    graph.output(
+        "y",
+        graph.full(0.0, F32, [8, 1]).scatter(1, indices, values),
+    );
+    let mut outputs = run(
+        &graph.compile(device)?,
+        &[],
+        &[("values", &counting(8 * 36, 0.0))],
+    )?;
+    let expected: Vec<f32> = (0..8).map(|row| (36 * row + 32) as f32).collect();
+    assert_eq!(fetch::<f32>(&mut outputs, "y")?, expected);
+    Ok(())
+}
+
+fn a_small_update_shares_the_launch_of_rows_like_its_own(device: &Device) -> Result<()> {
+    for key_heads in [1, 3] {
+        let graph = Graph::new();
+        let (queries, keys) = (
+            graph.input("q", F32, [6, 64]),
+            graph.input("k", F32, [1, key_heads, 64]),
+        );
+        let cache = graph.state("cache", F32, [2, key_heads, 64]);
+        let slot = graph.input("slot", DataType::I32, [1]);
+        let y = queries - queries.max_keepdim(-1);
+        graph.update(cache, cache.scatter(0, slot, keys - keys.min_keepdim(-1)));
+        graph.output("y", y);
+
+        let stream = device.current_stream()?;
+        let (q, k) = (
+            stream.upload(&counting(6 * 64, 0.0))?,
+            stream.upload(&counting(key_heads * 64, 5.0))?,
+        );
+        let slot = stream.upload(&[1])?;
+        let inputs = Inputs::new()
+            .tensor("q", &q)
+            .tensor("k", &k)
+            .tensor("slot", &slot);
+        for compiled in both_ways(&graph, device)? {
+            assert_eq!(compiled.launch_count(), 1);
+            let mut cache = stream.zeros::<f32>(2 * key_heads * 64)?;
+            let mut outputs = compiled.run_into(
+                &stream,
+                &inputs,
+                &mut Destinations::new().tensor("cache", &mut cache),
+            )?;
+            assert_eq!(
+                fetch::<f32>(&mut outputs, "y")?,
+                counting(64, -63.0).repeat(6)
+            );
+            let expected = [
+                vec![0.0; key_heads * 64],
+                counting(64, 0.0).repeat(key_heads),
+            ];
+            assert_eq!(stream.download(&cache)?, expected.concat());
+        }
     }
     Ok(())
 }
@@ -211,6 +278,8 @@ pub(crate) fn cases() -> Vec<Case> {
     cases![
         a_scatter_writes_only_what_is_in_range_and_the_last_of_equals,
         every_version_of_a_state_keeps_its_value,
+        a_scatter_may_run_along_an_axis_of_one,
+        a_small_update_shares_the_launch_of_rows_like_its_own,
         destinations_may_lie_anywhere_and_be_replayed,
         a_wrong_destination_is_named_and_nothing_changes,
     ]

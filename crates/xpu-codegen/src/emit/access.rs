@@ -420,7 +420,7 @@ impl<'a> Accessor<'a> {
             } else {
                 b.extract(raw, lane)
             };
-            let in_range = self.scatter_conditions(b, point, &store.index, lane);
+            let in_range = self.store_conditions(b, point, &store.index, lane);
             b.when(&in_range, |b| {
                 b.effect(Inst::Store {
                     buffer: self.parameter(buffer),
@@ -432,8 +432,8 @@ impl<'a> Accessor<'a> {
         }
     }
 
-    /// Whether the position that a scatter writes in this lane is in range.
-    fn scatter_conditions(
+    /// The conditions under which a [`Store`] at this index happens in this lane.
+    fn store_conditions(
         &self,
         b: &mut IrBuilder,
         point: &Point,
@@ -442,11 +442,14 @@ impl<'a> Accessor<'a> {
     ) -> Vec<InstId> {
         let mut conditions = Vec::new();
         index.visit(&mut |atom| {
-            if let Atom::Data { value, size, .. } = atom {
-                let position = b.extract(point.values[*value], lane);
-                let size = self.size_as(b, size, b.ty(position).scalar);
-                conditions.push(b.compare(IrOp::Lt, position, size));
-            }
+            let (position, size) = match atom {
+                Atom::Data { value, size, .. } => (point.values[*value], size),
+                Atom::Within(index, size) => (self.index(b, point, index, true), size),
+                Atom::Var(_) | Atom::Div(..) | Atom::Mod(..) => return,
+            };
+            let position = b.extract(position, lane);
+            let size = self.size_as(b, size, b.ty(position).scalar);
+            conditions.push(b.compare(IrOp::Lt, position, size));
         });
         conditions
     }

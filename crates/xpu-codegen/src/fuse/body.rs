@@ -46,6 +46,20 @@ impl Expr {
         }
     }
 
+    /// Gives the values that it is computed from new numbers.
+    pub(crate) fn renumber(&mut self, number: impl Fn(ValueId) -> ValueId) {
+        match self {
+            Self::Pointwise(_, operands) => operands
+                .iter_mut()
+                .for_each(|operand| *operand = number(*operand)),
+            Self::Reduce(_, operand) => *operand = number(*operand),
+            Self::Load { index, .. } | Self::Index(index) | Self::IsWithin(index, _) => {
+                index.renumber(number)
+            }
+            Self::Literal(_) | Self::Size(_) => {}
+        }
+    }
+
     /// The values that this one is computed from, those in its index included.
     pub(crate) fn operands(&self) -> SmallVec<[ValueId; 3]> {
         let mut operands = match self {
@@ -79,7 +93,7 @@ pub(crate) struct Value {
     pub dtype: DataType,
 }
 
-/// Where a scatter's position, an [`Atom::Data`] of the index, is out of range, nothing is stored.
+/// Nothing is stored where an [`Atom::Data`] or an [`Atom::Within`] of the index is out of range.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Store {
     pub buffer: BufferId,

@@ -50,7 +50,9 @@ pub(super) fn finish(mut draft: Draft, nodes: &Nodes, setup: bool) -> Group {
     let reads: Vec<NodeId> = buffers.iter().copied().collect();
     let mut writes = Vec::new();
     for mut store in draft.stores {
-        renumber_index(&mut store.index, |slot| numbers[slot].unwrap_or_default());
+        store
+            .index
+            .renumber(|slot| numbers[slot].unwrap_or_default());
         let node = draft.buffers[store.buffer];
         writes.push(node);
         body.stores.push(Store {
@@ -94,7 +96,9 @@ fn order_values(
         stack.pop();
         match std::mem::replace(&mut slots[slot], Slot::Wanted) {
             Slot::Known(mut value) => {
-                renumber(&mut value.expr, |slot| numbers[slot].unwrap_or_default());
+                value
+                    .expr
+                    .renumber(|slot| numbers[slot].unwrap_or_default());
                 // Literals and loads repeat where they were wanted at different positions.
                 let number = numbered
                     .entry(value)
@@ -106,33 +110,6 @@ fn order_values(
         }
     }
     numbers
-}
-
-fn renumber(expr: &mut Expr, number: impl Fn(ValueId) -> ValueId) {
-    match expr {
-        Expr::Pointwise(_, operands) => operands
-            .iter_mut()
-            .for_each(|operand| *operand = number(*operand)),
-        Expr::Reduce(_, operand) => *operand = number(*operand),
-        Expr::Load { .. }
-        | Expr::Literal(_)
-        | Expr::Size(_)
-        | Expr::Index(_)
-        | Expr::IsWithin(..) => {}
-    }
-    if let Some(index) = expr.index_mut() {
-        renumber_index(index, number);
-    }
-}
-
-fn renumber_index(index: &mut Index, number: impl Fn(ValueId) -> ValueId) {
-    index.rewrite(&mut |index| {
-        for (atom, _) in &mut index.terms {
-            if let Atom::Data { value, .. } = atom {
-                *value = number(*value);
-            }
-        }
-    });
 }
 
 /// Collapses neighbouring loops that every index walks as one. If all indices have `8*i + j` with

@@ -15,6 +15,7 @@ mod epilogue;
 mod facts;
 mod finish;
 pub(crate) mod group;
+mod neighbours;
 mod operands;
 mod order;
 pub(crate) mod products;
@@ -91,7 +92,7 @@ pub(crate) fn fuse(
     let estimator = Estimator::new(&lowered.symbols);
     let attempt = |cuts: &HashSet<NodeId>| {
         let groups = group_nodes(lowered, &facts, rewrites, &(cuts | &tails));
-        let groups = small.merge(groups, lowered, &facts);
+        let groups = neighbours::join(small.merge(groups, lowered, &facts));
         let sizes = Temporaries::of(&groups, lowered, &estimator);
         (order::for_least_memory(groups, &sizes), sizes)
     };

@@ -47,6 +47,13 @@ fn split(body: &mut Body, var: Var, size: usize) -> Option<Var> {
     let block = body.extents.push(blocks);
     for index in body.indices_mut() {
         index.rewrite(&mut |index| {
+            for (atom, _) in &mut index.terms {
+                if let Atom::Data { vars, .. } = atom
+                    && vars.contains(var)
+                {
+                    vars.insert(block);
+                }
+            }
             let stride = &index.stride(var) * &size;
             if !stride.is(0) {
                 index.add_scaled(&Atom::Var(block).into(), &stride);
