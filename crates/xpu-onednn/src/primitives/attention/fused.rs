@@ -10,6 +10,9 @@ use crate::framework::{Launch, Plan, Planned, Target, Tensor, require, suitable}
 use crate::kernels::gemm::{self, Loader, Tiling, forced, runs};
 use crate::runtime::args::Arg;
 
+/// The keys in a run of a long sum: see [`runs`]. It is a power of two, and whole steps of any tiling.
+const KEY_RUN: usize = 512;
+
 /// Refuses a kernel's tiling that may not be used.
 pub(super) type Vet<'a> = &'a dyn Fn(&dyn AttentionKernel, &Tiling) -> Planned<()>;
 
@@ -88,13 +91,18 @@ fn plan_with(
         let mut defines = value
             .define(target.vector_defines(), "SECOND_B_LOADER")
             .flag("RAGGED", sequences.is_some())
-            .flag("PAGED", problem.page_table.is_some())
+            .flag("PAGED", problem.is_paged())
             .data_type("DST_TYPE", dst.desc.data_type());
         if let Some(mask) = &mask {
             defines = defines.data_type("MASK_TYPE", mask.desc.data_type());
         }
-        let longest_sum = heads.keys.max(heads.depth) as usize;
-        let defines = runs::define(defines, longest_sum, variant.plain_sum_limit(tiling, 1));
+        let limit = variant.plain_sum_limit(tiling, 1);
+        let key_run = if heads.keys as usize > limit {
+            KEY_RUN
+        } else {
+            0
+        };
+        let defines = runs::define(defines, heads.depth as usize, limit).set("KEY_RUN", key_run);
         let defines = kernel.define(
             plan,
             target,

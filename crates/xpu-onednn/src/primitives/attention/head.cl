@@ -1,5 +1,7 @@
 // How the tiled kernels divide the work: a work-group takes TILE_M queries of one head, and walks
 // over their keys TILE_N at a time. Needs heads.cl and sequence.cl.
+//
+// Settings: KEY_RUN, which is to the sums over keys what RUN_K is to those over the depth (see runs.rs).
 
 // A work-group's part of the problem.
 typedef struct {
@@ -40,7 +42,7 @@ INLINE bool is_before_window(const Head *head, int row, int key) { return RAGGED
 
 // Whether a run of a long sum ends with the step at `key`. With a window or pages, a step may start
 // at any key.
-INLINE bool step_ends_run(int key) { return ENDS_RUN((RAGGED ? key & -TILE_N : key) + TILE_N); }
+INLINE bool step_ends_run(int key) { return KEY_RUN && (((RAGGED ? key & -TILE_N : key) + TILE_N) & (KEY_RUN - 1)) == 0; }
 
 // Where the mask of query `row` starts. Rows past the last query repeat its mask, so reading is safe.
 INLINE long mask_row(const Heads *heads, const Head *head, int row) {

@@ -65,7 +65,7 @@ fn sample_like(
     kernel: &dyn AttentionKernel,
     tiling: &Tiling,
 ) -> Result<AttentionProblem> {
-    let pages = if problem.page_table.is_some() { 2 } else { 1 };
+    let pages = if problem.is_paged() { 2 } else { 1 };
     let (queries, page_size) = (tiling.m.max(4 * tiling.n) + 5, 3 * tiling.n / pages + 5);
     let keys = pages * page_size;
     let in_pages = |desc: &MemoryDesc| {

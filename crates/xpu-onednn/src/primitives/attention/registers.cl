@@ -33,12 +33,11 @@
 #define TOTAL (TILE_K / 8)
 #define FOR_EACH_SUM(j, e) FOR_EACH_COLUMN(j, e, TILE_K + 8)
 
-// Starts to copy TILE_N keys, from number `key`, and their values into a stage.
-INLINE void load_keys(const Heads *heads, const Head *head, int key, local ushort *stage) {
-#if PAGED
-    // Each line may be on another page. A work-item has the same lines and position in both tiles.
+// `load_keys` for a step that is on several pages. A work-item has the same lines and the same
+// position in both tiles.
+INLINE void load_each_key(const Heads *heads, const Head *head, int key, local ushort *stage) {
     int position = item_position(KEY_TILE);
-    UNROLL for (int i = 0; i < TILE_N * TILE_K / (CHUNK * GROUP_SIZE); i++) {
+    _Pragma("unroll 4") for (int i = 0; i < TILE_N * TILE_K / (CHUNK * GROUP_SIZE); i++) {
         int line = item_line(KEY_TILE, i), at = tile_index(KEY_TILE, line, position);
         KeyPlace place = place_before(&head->sequence, key + line, head->key_end);
         async_copy_chunk(stage + at, element_at(FACTOR_KEY, line_at(FACTOR_KEY, head->key, heads->key, place), position),
@@ -46,13 +45,29 @@ INLINE void load_keys(const Heads *heads, const Head *head, int key, local ushor
         async_copy_chunk(stage + KEYS_SIZE + at, element_at(FACTOR_VALUE, line_at(FACTOR_VALUE, head->value, heads->value, place), position),
                          place.exists & (position < heads->value_depth));
     }
-#else
+}
+
+// Starts to copy TILE_N keys, from number `key`, and their values into a stage.
+INLINE void load_keys(const Heads *heads, const Head *head, int key, local ushort *stage) {
     Cursor keys, values;
-    cursor_in_matrix(&keys, KEY_TILE, head->key, heads->key[2], key, head->key_end);
-    cursor_in_matrix(&values, VALUE_TILE, head->value, heads->value[2], 0, heads->value_depth);
-    copy_begin(0, KEY_TILE, stage, &keys, 0, heads->depth, 0, 1);
-    copy_begin(0, VALUE_TILE, stage + KEYS_SIZE, &values, key, head->key_end, 0, 1);
+#if PAGED
+    KeyPlace place = place_before(&head->sequence, key, head->key_end);
+    int count = min(head->key_end - key, TILE_N);
+    if (keys_in_page(&head->sequence, place, count) < count) {
+        load_each_key(heads, head, key, stage);
+        async_commit();
+        return;
+    }
+    int first = 0, end = place.exists ? count : 0;
+    Input key_data = line_at(FACTOR_KEY, head->key, heads->key, place), value_data = line_at(FACTOR_VALUE, head->value, heads->value, place);
+#else
+    int first = key, end = head->key_end;
+    Input key_data = head->key, value_data = head->value;
 #endif
+    cursor_in_matrix(&keys, KEY_TILE, key_data, heads->key[2], first, end);
+    cursor_in_matrix(&values, VALUE_TILE, value_data, heads->value[2], 0, heads->value_depth);
+    copy_begin(0, KEY_TILE, stage, &keys, 0, heads->depth, 0, 1);
+    copy_begin(0, VALUE_TILE, stage + KEYS_SIZE, &values, first, end, 0, 1);
     async_commit();
 }
 
@@ -73,7 +88,7 @@ GROUP_KERNEL void attention(INPUT(query), INPUT(key), INPUT(value), INPUT(mask),
         shift[i][lower] = FIRST_SHIFT;
         FOR_EACH_SUM(j, e) {
             out[i][j][2 * lower + e] = 0.0f;
-            if (RUN_K) carried[i][j][2 * lower + e] = 0.0f;
+            if (KEY_RUN) carried[i][j][2 * lower + e] = 0.0f;
         }
     }
     float gain = GAIN, exponent = WEIGHT_EXPONENT;
@@ -118,7 +133,7 @@ GROUP_KERNEL void attention(INPUT(query), INPUT(key), INPUT(value), INPUT(mask),
                 if (rise > HEADROOM) shift[i][lower] = top;
                 FOR_EACH_SUM(j, e) {
                     out[i][j][2 * lower + e] *= rescale;
-                    if (RUN_K) carried[i][j][2 * lower + e] *= rescale;
+                    if (KEY_RUN) carried[i][j][2 * lower + e] *= rescale;
                 }
             }
         FOR_EACH_ROW(i, lower) FOR_EACH_COLUMN(j, e, TILE_N) {
@@ -150,7 +165,7 @@ GROUP_KERNEL void attention(INPUT(query), INPUT(key), INPUT(value), INPUT(mask),
     async_wait(0);
 
     FOR_EACH_ROW(i, lower) {
-        if (RUN_K) FOR_EACH_SUM(j, e) out[i][j][2 * lower + e] += carried[i][j][2 * lower + e];
+        if (KEY_RUN) FOR_EACH_SUM(j, e) out[i][j][2 * lower + e] += carried[i][j][2 * lower + e];
         float factor = normaliser(out[i][TOTAL][2 * lower]);
         FOR_EACH_COLUMN(j, e, TILE_K) {
             float *sum = &out[i][j][2 * lower + e];

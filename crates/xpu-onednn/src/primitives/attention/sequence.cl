@@ -4,7 +4,7 @@
 // value safe: a length is clamped, and a page that does not exist holds zeros.
 //
 // Settings: RAGGED, whether the kernel has SEQUENCE_PARAMETERS, without which every sequence has all
-// the keys, and no window; and PAGED, whether it has a page table.
+// the keys, and no window; and PAGED, whether it has a page table, which is never empty.
 
 // Mirrors `Sequences`. Strides are in elements.
 typedef struct {
@@ -13,7 +13,7 @@ typedef struct {
     uint pages;
     int has_lengths;
     int ends_at_length;  // whether the last query is at the sequence's last key
-    int window, unused;
+    int window, pages_for_each;
 } Sequences;
 
 // One sequence of the batch.
@@ -76,7 +76,7 @@ typedef struct {
     bool exists;  // if not, it counts as zeros, and must not be read
 } KeyPlace;
 
-// `key` must be less than the sequence's length.
+// `key` must be less than the sequence's capacity.
 INLINE KeyPlace place_of(const Sequence *sequence, int key) {
     KeyPlace place = {0, key, true};
 #if PAGED
@@ -91,8 +91,8 @@ INLINE KeyPlace place_of(const Sequence *sequence, int key) {
 
 // The same for any key: one at `end` or past it does not exist.
 INLINE KeyPlace place_before(const Sequence *sequence, int key, int end) {
-    KeyPlace place = {0, key, false};
-    if (!PAGED || key < end) place = place_of(sequence, key);
+    // A table has at least one entry, so this needs no branch, which would keep loads from overlapping.
+    KeyPlace place = place_of(sequence, PAGED ? max(min(key, end - 1), 0) : key);
     place.exists &= key < end;
     return place;
 }

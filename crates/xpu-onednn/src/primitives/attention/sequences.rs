@@ -23,7 +23,7 @@ pub(super) struct Sequences {
     has_lengths: u32,
     ends_at_length: u32,
     window: u32,
-    unused: u32,
+    pages_for_each: u32,
 }
 
 /// A kernel's `SEQUENCE_PARAMETERS`.
@@ -50,7 +50,7 @@ impl SequenceArguments {
             has_lengths: lengths.is_some().into(),
             ends_at_length: (problem.causal == Some(Causal::BottomRight)).into(),
             window: problem.window.unwrap_or(NO_WINDOW).min(NO_WINDOW) as u32,
-            unused: 0,
+            pages_for_each: extent_as_u32(problem.pages_for_each())?,
         };
         Ok(Self {
             lengths,

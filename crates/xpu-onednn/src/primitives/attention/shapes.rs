@@ -128,8 +128,16 @@ impl AttentionProblem {
 
     /// The most keys that a sequence can have.
     pub(super) fn capacity(&self) -> usize {
-        let pages = self.page_table.as_ref().map_or(1, |table| table.dims()[1]);
-        pages.saturating_mul(self.key.dims()[2])
+        self.pages_for_each().saturating_mul(self.key.dims()[2])
+    }
+
+    pub(super) fn pages_for_each(&self) -> usize {
+        self.page_table.as_ref().map_or(1, |table| table.dims()[1])
+    }
+
+    /// Whether the kernels must look keys up in a page table. Without room for any, there are none.
+    pub(super) fn is_paged(&self) -> bool {
+        self.page_table.is_some() && self.capacity() > 0
     }
 
     /// Whether it has lengths, a page table or a window.

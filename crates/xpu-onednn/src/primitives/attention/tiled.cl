@@ -50,6 +50,7 @@ GROUP_KERNEL void attention(INPUT(query), INPUT(key), INPUT(value), INPUT(mask),
     SHARED tile_t weights[TILE_N / TILE_K * A_SIZE] __attribute__((aligned(128)));
     SHARED float rescales[TILE_M], exchange[GROUP_SIZE];
     SHARED float *slab = (SHARED float *)stages;
+    CARRIED_SPACE Carried carried_out;
 
     uint parts = DIV_CEIL(heads.value_depth, TILE_N), index = (uint)get_group_id(0) / parts;
     int first_column = (get_group_id(0) - index * parts) * TILE_N;
@@ -68,8 +69,9 @@ GROUP_KERNEL void attention(INPUT(query), INPUT(key), INPUT(value), INPUT(mask),
 #else
         float unit = attempt == 0 ? 1.0f : ldexp(1.0f, safe_weight_exponent(&heads));
 #endif
-        Sums out, carried_out, scores, carried_scores;
-        BEGIN_SUMS(out, carried_out, extent);
+        Sums out, scores, carried_scores;
+        sums_clear(&out, extent);
+        if (KEY_RUN) carried_clear(&carried_out, extent);
         float shifts[ITEM_ROWS], carried_total[ITEM_ROWS];
         FOR_EACH_ROW(slot, row) shifts[slot] = FIRST_SHIFT, total[slot] = carried_total[slot] = 0.0f;
 
@@ -108,7 +110,7 @@ GROUP_KERNEL void attention(INPUT(query), INPUT(key), INPUT(value), INPUT(mask),
                 FOR_EACH_VECTOR(column, columns)
                     sums += store_weights(weights, row, column, exp((slab_read(line + column) - shifts[slot]) * heads.stretch) * unit);
                 total[slot] = total[slot] * rescale + reduce_lanes(ADD, sums);
-                if (RUN_K) {
+                if (KEY_RUN) {
                     carried_total[slot] *= rescale;
                     CARRY(float, carried_total[slot], total[slot]);
                 }
@@ -116,14 +118,15 @@ GROUP_KERNEL void attention(INPUT(query), INPUT(key), INPUT(value), INPUT(mask),
             }
             group_barrier();
             sums_scale_rows(&out, rescales, extent);
-            if (RUN_K) sums_scale_rows(&carried_out, rescales, extent);
+            if (KEY_RUN) carried_scale_rows(&carried_out, rescales, extent);
             cursor_in_matrix(&values, VALUE_TILE, line_at(FACTOR_VALUE, head.value, heads.value, place), heads.value[2],
                              first_column, place.exists ? heads.value_depth : 0);
-            multiply(&out, &carried_out, QUERY_TILE, &queries, true, weights, VALUE_TILE, &values, extent, 0, block.y, stages);
-            if (step_ends_run(key)) sums_carry(&carried_out, &out, extent);
+            // A step is shorter than a run of `multiply`, which therefore carries nothing here.
+            multiply(&out, &carried_scores, QUERY_TILE, &queries, true, weights, VALUE_TILE, &values, extent, 0, block.y, stages);
+            if (step_ends_run(key)) carry_run(&carried_out, &out, extent);
         }
 
-        END_SUMS(out, carried_out, extent);
+        if (KEY_RUN) add_carried(&out, &carried_out, extent);
         sums_write_rows(&out, slab, 0, TILE_M, extent);
         group_barrier();
         float overflowed = 0.0f;

@@ -9,7 +9,7 @@ use crate::kernels::gemm::sources::{CPU_PIPELINE, GPU_PIPELINE};
 use crate::kernels::gemm::{Tiling, Variant};
 use crate::runtime::program::Source;
 
-const CL: &str = include_str!("tiled.cl");
+const CL: &str = concat!(include_str!("carried.cl"), include_str!("tiled.cl"));
 const ON_XMX: &Source = attention_program!(
     "attention_xmx",
     [xmx::BUILT_INS, staged::TILES, GPU_PIPELINE],

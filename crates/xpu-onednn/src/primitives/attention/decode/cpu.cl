@@ -7,12 +7,26 @@
 #define KEYS_IN_VEC (WIDTH / ROWS)
 // How many vectors of each row's results are summed at once: as many as leave some registers free.
 #define RESULT_VECTORS (WIDTH / 4)
+#ifdef MASK_TYPE
+#define HAS_MASK true
+#else
+#define HAS_MASK false
+#endif
 #define FOR_EACH_ROW(r) UNROLL for (int r = 0; r < ROWS; r++)
 
 INLINE vec read_vector(int factor, Input line, int column) {
     Chunk chunk;
     chunk_load(&chunk, factor, element_at(factor, line, column), true);
     return chunk_as_floats(&chunk, factor);
+}
+
+// A head's values are short pieces between those of other heads, which a CPU's own prefetcher follows
+// badly. OpenCL's `prefetch` does nothing there. Clang's does, but only where it generates machine
+// code itself, as it does in PoCL and in Intel's runtime for CPUs, which alone has this extension.
+INLINE void prefetch_value(Input line, int depth) {
+#if defined(__x86_64__) || defined(cl_intel_vec_len_hint)
+    ROLLED for (int byte = 0; byte < depth * element_bytes(FACTOR_VALUE); byte += 64) __builtin_prefetch(line + byte);
+#endif
 }
 
 // Lane i of the result is the sum of the lanes of x[i].
@@ -80,7 +94,7 @@ INLINE float4 over_keys(int op, vec x) {
 GROUP_KERNEL void decode(DECODE_PARAMETERS) {
     const Heads *heads = &job.heads;
     Share share = OWN_SHARE;
-    if (share.part >= share.parts) return;
+    if (share.is_idle) return;
 
     Row rows[ROWS];
     vec queries[DEPTH / WIDTH][ROWS], out[ROWS][DEPTH / WIDTH];
@@ -107,9 +121,11 @@ GROUP_KERNEL void decode(DECODE_PARAMETERS) {
         vec tops = FIRST_SHIFT;
         ROLLED for (int i = 0; i < vectors; i++) {
             int first = i * KEYS_IN_VEC;
+            UNROLL for (int k = 0; k < KEYS_IN_VEC; k++)
+                if (!PAGED || values[first + k]) prefetch_value(values[first + k], heads->value_depth);
             vec products = products_of(queries, keys + first, heads->depth);
             // The rows are in the order of their queries, so the first ends first and the last begins last.
-            bool is_plain = !job.split.has_mask && key + first >= rows[ROWS - 1].begin && key + first + KEYS_IN_VEC <= rows[0].end;
+            bool is_plain = !HAS_MASK && key + first >= rows[ROWS - 1].begin && key + first + KEYS_IN_VEC <= rows[0].end;
             UNROLL for (int k = 0; k < KEYS_IN_VEC; k++) is_plain &= !PAGED || values[first + k] != 0;
             scores.vectors[i] = is_plain ? products * (heads->scale * heads->shrink) : products;
             if (!is_plain)

@@ -31,7 +31,7 @@ GROUP_KERNEL void decode(DECODE_PARAMETERS) {
     local float totals[ROWS][STEP], shifts[ROWS], sums[TEAMS][DEPTH];
     const Heads *heads = &job.heads;
     Share share = OWN_SHARE;
-    if (share.part >= share.parts) return;
+    if (share.is_idle) return;
 
     uint own_row = (uint)ITEM / STEP, own_key = (uint)ITEM % STEP;
     Row row = row_of(&job, &share, own_row);

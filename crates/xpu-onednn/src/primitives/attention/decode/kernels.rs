@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use xpu_core::Kernel;
 
 use crate::cl;
+use crate::desc::MemoryDesc;
 use crate::framework::{Planned, Target, require};
 use crate::kernels::gemm::families::mma;
 use crate::kernels::gemm::sources::{INTEGERS, LOADERS, TILE};
@@ -47,9 +48,9 @@ pub(super) struct DecodeKernel {
     pub chunk: usize,
     /// How many queries and heads share a work-group.
     pub rows: usize,
-    /// The keys in one round of its loop: a power of two.
-    pub step: usize,
-    /// How many keys a part may have. Both ends are whole steps.
+    /// It reads this many keys at a time, so a part is a multiple of that: a power of two.
+    pub granule: usize,
+    /// How many keys a part may have. Both ends are whole granules.
     pub part_keys: RangeInclusive<usize>,
     pub groups_to_fill_device: usize,
 }
@@ -79,9 +80,14 @@ fn define_share(
     rows: usize,
     depth: usize,
 ) -> Defines {
-    defines
+    let mask_type = problem.mask.as_ref().map(MemoryDesc::data_type);
+    (mask_type.into_iter())
+        .fold(defines, |defines, mask| {
+            defines.data_type("MASK_TYPE", mask)
+        })
+        .data_type("DST_TYPE", problem.dst.data_type())
         .flag("RAGGED", true)
-        .flag("PAGED", problem.page_table.is_some())
+        .flag("PAGED", problem.is_paged())
         .set("ROWS", rows)
         .set("DEPTH", depth)
 }
@@ -92,6 +98,7 @@ pub(super) fn on_tensor_cores(
 ) -> Planned<DecodeKernel> {
     const ROWS: usize = 8;
     const WARPS: usize = 8;
+    const KEYS_OF_A_WARP: usize = 16;
     /// Tensor cores round towards zero, so their sums drift sooner.
     const MAX_STEPS: usize = MAX_TERMS / 4;
     let variant: &dyn Variant = &mma::Mma;
@@ -99,8 +106,8 @@ pub(super) fn on_tensor_cores(
     variant.check_support(target, [query, Loader::common([key, value])])?;
     // A step's keys and values, the queries and the results must all fit the registers.
     let depth = padded_depth(problem, 64, 128)?;
-    let step = 16 * WARPS;
-    let tiling = Tiling::new([step, 16, depth], 1, [WARPS, 1]);
+    let step = KEYS_OF_A_WARP * WARPS;
+    let tiling = Tiling::new([step, KEYS_OF_A_WARP, depth], 1, [WARPS, 1]);
     let defines = define_share(
         target.sub_group_defines(target.vector_defines()),
         problem,
@@ -112,7 +119,7 @@ pub(super) fn on_tensor_cores(
         group_size: variant.group_size(&tiling),
         chunk: variant.chunk(),
         rows: ROWS,
-        step,
+        granule: KEYS_OF_A_WARP,
         part_keys: step..=MAX_STEPS * step,
         groups_to_fill_device: target.architecture.cores,
     })
@@ -161,7 +168,7 @@ fn on_gpu(problem: &AttentionProblem, target: &Target) -> Planned<DecodeKernel> 
         group_size: GROUP_SIZE,
         chunk,
         rows: FMA_ROWS,
-        step: STEP,
+        granule: STEP,
         part_keys: 2 * STEP..=MAX_TERMS * teams,
         groups_to_fill_device: architecture.cores
             * architecture.streaming_groups
@@ -172,8 +179,8 @@ fn on_gpu(problem: &AttentionProblem, target: &Target) -> Planned<DecodeKernel> 
 
 fn on_cpu(problem: &AttentionProblem, target: &Target) -> Planned<DecodeKernel> {
     const STEP: usize = 64;
-    /// Fewer keys take a core less time than a second launch does.
-    const SHORTEST_PART: usize = 512;
+    /// About as many keys as a core reads in the time of a second launch.
+    const SHORTEST_PART: usize = 256;
     padded_depth(problem, 1, MAX_DEPTH)?;
     let widest = target.architecture.cpu_lanes.max(8);
     let is_whole = [&problem.key, &problem.value]
@@ -192,7 +199,7 @@ fn on_cpu(problem: &AttentionProblem, target: &Target) -> Planned<DecodeKernel> 
         group_size: 1,
         chunk,
         rows: FMA_ROWS,
-        step: STEP,
+        granule: STEP,
         part_keys: SHORTEST_PART..=MAX_TERMS * STEP,
         groups_to_fill_device: target.architecture.cores,
     })

@@ -1,5 +1,4 @@
-// Decoding on NVIDIA's tensor cores. Needs GEMM's mma.cl, ptx.cl and share.cl. Both depths
-// must be at most DEPTH.
+// Decoding on NVIDIA's tensor cores. Needs GEMM's mma.cl, ptx.cl and share.cl. 
 //
 // mma.m16n8k16 multiplies 16 x 16 by 16 x 8. The eight rows are its narrow side, so it computes the
 // transposes: scores = keys * queries, and results = values * weights. Each warp takes 16 keys of a
@@ -17,11 +16,12 @@
 #define KEY_CHUNKS (DEPTH / 32)
 #define VALUE_CHUNKS (DEPTH / 64)
 
-// Zeros unless `inside`. It is volatile so that the compiler does not delay it until its use.
-INLINE uint4 read_chunk(int factor, Input line, int column, bool inside) {
+// Zeros if `line` is 0, or is not that deep. It is volatile so that the compiler does not delay it.
+INLINE uint4 read_chunk(ulong line, int column, int depth) {
+    bool inside = (line != 0) & (column < depth);
     uint x = 0, y = 0, z = 0, w = 0;
     __asm__ volatile("{ .reg .pred p; setp.ne.u32 p, %5, 0; @p ld.global.nc.v4.u32 {%0, %1, %2, %3}, [%4]; }"
-                     : "+r"(x), "+r"(y), "+r"(z), "+r"(w) : "l"((ulong)element_at(factor, line, column)), "r"((uint)inside));
+                     : "+r"(x), "+r"(y), "+r"(z), "+r"(w) : "l"(line + 2 * (ulong)column), "r"((uint)inside));
     return (uint4)(x, y, z, w);
 }
 
@@ -39,23 +39,36 @@ INLINE uint2 interleave(uint a, uint b) {
     return (uint2)(low, high);
 }
 
+// A warp's 16 keys from `key`, as one address in each lane: those of the keys, and then those of their
+// values. One that does not exist is 0.
+INLINE ulong find_lines(const Heads *heads, const Share *share, int key) {
+    KeyPlace place = place_before(&share->sequence, key + LANE % 16, share->key_end);
+    long strides[3] = {LANE < 16 ? heads->key[0] : heads->value[0], 0, LANE < 16 ? heads->key[2] : heads->value[2]};
+    Input line = line_at(FACTOR_KEY, LANE < 16 ? share->key : share->value, strides, place);
+    return place.exists ? (ulong)line : 0;
+}
+
+INLINE ulong line_of_lane(ulong lines, int lane) {
+    uint2 words = as_uint2(lines);
+    uint low, high;
+    __asm__ volatile("shfl.sync.idx.b32 %0, %1, %2, 0x1f, 0xffffffff;" : "=r"(low) : "r"(words.x), "r"(lane));
+    __asm__ volatile("shfl.sync.idx.b32 %0, %1, %2, 0x1f, 0xffffffff;" : "=r"(high) : "r"(words.y), "r"(lane));
+    return as_ulong((uint2)(low, high));
+}
+
 // A lane has chunks of keys QUAD and QUAD + 8.
-INLINE void read_keys(uint4 keys[2][KEY_CHUNKS], const Heads *heads, const Share *share, int key) {
+INLINE void read_keys(uint4 keys[2][KEY_CHUNKS], const Heads *heads, ulong lines) {
     UNROLL for (int i = 0; i < 2; i++) {
-        KeyPlace place = place_before(&share->sequence, key + QUAD + 8 * i, share->key_end);
-        Input line = element_at(FACTOR_KEY, line_at(FACTOR_KEY, share->key, heads->key, place), 8 * IN_QUAD);
-        UNROLL for (int c = 0; c < KEY_CHUNKS; c++)
-            keys[i][c] = read_chunk(FACTOR_KEY, line, 32 * c, place.exists & (32 * c + 8 * IN_QUAD < heads->depth));
+        ulong line = line_of_lane(lines, QUAD + 8 * i);
+        UNROLL for (int c = 0; c < KEY_CHUNKS; c++) keys[i][c] = read_chunk(line, 32 * c + 8 * IN_QUAD, heads->depth);
     }
 }
 
 // A lane has chunks of values 2 * IN_QUAD and the next, and of the two that are 8 further on.
-INLINE void read_values(uint4 values[4][VALUE_CHUNKS], const Heads *heads, const Share *share, int key) {
+INLINE void read_values(uint4 values[4][VALUE_CHUNKS], const Heads *heads, ulong lines) {
     UNROLL for (int i = 0; i < 4; i++) {
-        KeyPlace place = place_before(&share->sequence, key + 2 * IN_QUAD + i % 2 + i / 2 * 8, share->key_end);
-        Input line = element_at(FACTOR_VALUE, line_at(FACTOR_VALUE, share->value, heads->value, place), 8 * QUAD);
-        UNROLL for (int c = 0; c < VALUE_CHUNKS; c++)
-            values[i][c] = read_chunk(FACTOR_VALUE, line, 64 * c, place.exists & (64 * c + 8 * QUAD < heads->value_depth));
+        ulong line = line_of_lane(lines, 16 + 2 * IN_QUAD + i % 2 + i / 2 * 8);
+        UNROLL for (int c = 0; c < VALUE_CHUNKS; c++) values[i][c] = read_chunk(line, 64 * c + 8 * QUAD, heads->value_depth);
     }
 }
 
@@ -69,14 +82,21 @@ GROUP_KERNEL void decode(DECODE_PARAMETERS) {
     local float warp_shifts[ROWS][WARPS], warp_totals[ROWS][WARPS];
     const Heads *heads = &job.heads;
     Share share = OWN_SHARE;
-    if (share.part >= share.parts) return;
+    uint4 queries[KEY_CHUNKS], keys[2][KEY_CHUNKS], values[4][VALUE_CHUNKS];
+    // With few keys, the time goes on waiting for the length, then the page table, then the keys.
+    // So whatever does not depend on the length starts first.
+#if PAGED
+    long entry = min(8 * ITEM, job.sequences.pages_for_each - 1) * share.sequence.table_stride;
+    __asm__ volatile("prefetch.global.L2 [%0];" :: "l"((ulong)(share.sequence.table + entry * sizeof(int))));
+#endif
+    Input line = element_at(FACTOR_QUERY, START(query), row_offset(heads->query, &share, row_of(&job, &share, QUAD)));
+    UNROLL for (int c = 0; c < KEY_CHUNKS; c++) queries[c] = read_chunk((ulong)line, 32 * c + 8 * IN_QUAD, heads->depth);
+    if (share.is_idle) return;
 
     int key = share.key_begin + 16 * WARP;
-    uint4 queries[KEY_CHUNKS], keys[2][KEY_CHUNKS], values[4][VALUE_CHUNKS];
-    read_keys(keys, heads, &share, key);
-    Input line = element_at(FACTOR_QUERY, START(query), row_offset(heads->query, &share, row_of(&job, &share, QUAD)) + 8 * IN_QUAD);
-    UNROLL for (int c = 0; c < KEY_CHUNKS; c++) queries[c] = read_chunk(FACTOR_QUERY, line, 32 * c, 32 * c + 8 * IN_QUAD < heads->depth);
-    read_values(values, heads, &share, key);
+    ulong lines = find_lines(heads, &share, key), next_lines = find_lines(heads, &share, key + STEP);
+    read_keys(keys, heads, lines);
+    read_values(values, heads, lines);
 
     // In every result of the instruction, a lane's elements r and r + 2 belong to rows[r].
     Row rows[2] = {row_of(&job, &share, 2 * IN_QUAD), row_of(&job, &share, 2 * IN_QUAD + 1)};
@@ -91,7 +111,9 @@ GROUP_KERNEL void decode(DECODE_PARAMETERS) {
             mma(scores, (uint4)(keys[0][c].x, keys[1][c].x, keys[0][c].y, keys[1][c].y), queries[c].xy);
             mma(scores, (uint4)(keys[0][c].z, keys[1][c].z, keys[0][c].w, keys[1][c].w), queries[c].zw);
         }
-        read_keys(keys, heads, &share, key + STEP);
+        lines = next_lines;
+        read_keys(keys, heads, lines);
+        next_lines = find_lines(heads, &share, key + 2 * STEP);
 
         bool rises = false;
         UNROLL for (int e = 0; e < 4; e++) {
@@ -117,7 +139,7 @@ GROUP_KERNEL void decode(DECODE_PARAMETERS) {
             add_columns(out[4 * c + 2], values[0][c].z, values[1][c].z, values[2][c].z, values[3][c].z, weights);
             add_columns(out[4 * c + 3], values[0][c].w, values[1][c].w, values[2][c].w, values[3][c].w, weights);
         }
-        read_values(values, heads, &share, key + STEP);
+        read_values(values, heads, lines);
     }
 
     // Combine the warps, on the highest of their shifts.
@@ -129,15 +151,18 @@ GROUP_KERNEL void decode(DECODE_PARAMETERS) {
                 (float4)(out[j][r], out[j][r + 2], out[j + 1][r], out[j + 1][r + 2]);
     }
     group_barrier();
-    ROLLED for (int at = ITEM; at < share.rows * DEPTH; at += GROUP_SIZE) {
+    ROLLED for (int at = 2 * ITEM; at < share.rows * DEPTH; at += 2 * GROUP_SIZE) {
         int index = (uint)at / DEPTH, column = (uint)at % DEPTH;
-        float top = FIRST_SHIFT, sum = 0.0f, total = 0.0f;
+        float top = FIRST_SHIFT, total = 0.0f;
+        float2 sums = 0.0f;
         UNROLL for (int warp = 0; warp < WARPS; warp++) top = fmax(top, warp_shifts[index][warp]);
         UNROLL for (int warp = 0; warp < WARPS; warp++) {
             float factor = power_of_two((warp_shifts[index][warp] - top) * gain);
-            sum += warp_sums[warp][index][column] * factor, total += warp_totals[index][warp] * factor;
+            sums += *(local float2 *)&warp_sums[warp][index][column] * factor, total += warp_totals[index][warp] * factor;
         }
-        if (column < heads->value_depth)
-            finish(&job, &share, START(dst), START(partials), row_of(&job, &share, index), column, sum, total, top, unit);
+        Row row = row_of(&job, &share, index);
+        UNROLL for (int e = 0; e < 2; e++)
+            if (column + e < heads->value_depth)
+                finish(&job, &share, START(dst), START(partials), row, column + e, e ? sums.y : sums.x, total, top, unit);
     }
 }

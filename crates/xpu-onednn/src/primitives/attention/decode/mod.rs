@@ -17,7 +17,7 @@ use crate::desc::MemoryDesc;
 use crate::desc::data_type::DataType;
 use crate::framework::{Implementation, Launch, Plan, Planned, Target, Tensor, require};
 use crate::kernels::gemm::sources::{INTEGERS, LOADERS};
-use crate::kernels::gemm::{self, forced};
+use crate::kernels::gemm::{self, Divisor, forced};
 use crate::runtime::args::Arg;
 use crate::runtime::program::Source;
 use kernels::{DecodeKernel, PARTS};
@@ -27,6 +27,7 @@ use split::Split;
 const MAX_QUERIES: usize = 8;
 /// `PARTIAL_HEADER` of `parts.cl`.
 const PARTIAL_HEADER: usize = 2;
+const MERGE_GROUP_SIZE: usize = 64;
 
 pub(super) const MMA: Implementation<AttentionProblem> = Implementation {
     name: "ocl:decode:mma",
@@ -60,6 +61,14 @@ struct Decoding {
     split: Split,
 }
 
+/// `Results` of `merge.cl`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Results {
+    inner_dims: [Divisor; 3],
+    count: u32,
+}
+
 fn plan(
     problem: &AttentionProblem,
     target: &Target,
@@ -70,7 +79,10 @@ fn plan(
         problem.query.dims()[2] <= MAX_QUERIES,
         "there are more than {MAX_QUERIES} queries"
     );
-    require!(!problem.key.is_empty(), "there are no keys");
+    require!(
+        !problem.key.is_empty() && problem.capacity() > 0,
+        "there are no keys"
+    );
     let target = &target.never_cpu_on_gpu();
     let kernel = build(problem, target)?;
     let mut plan = Plan::new();
@@ -151,16 +163,27 @@ fn merge(
         .set("GROUP_SIZE", 1)
         .flag("RAGGED", true)
         .flag("PAGED", false)
+        .data_type("DST_TYPE", problem.dst.data_type())
         .set("AT_ONCE", at_once);
     let kernel = target.kernel(&MERGE, "merge", &defines)?;
-    let results = problem.dst.element_count();
-    let grid = target.grid(&kernel, results);
+    let (dims, count) = (problem.dst.dims(), problem.dst.element_count());
+    let results = Results {
+        inner_dims: [
+            Divisor::new(dims[3])?,
+            Divisor::new(dims[2])?,
+            Divisor::new(dims[1])?,
+        ],
+        count: count as u32,
+    };
+    // There are few results, so small work-groups spread them over more cores.
+    let group = target.group_size(&kernel).min(MERGE_GROUP_SIZE);
+    let grid = Grid::groups([count.div_ceil(group), 1, 1], [group, 1, 1]);
     let launch = Launch::new(kernel, grid)
         .read(partials)
         .read(&sequences.lengths)
         .write(dst)
         .value(job)
-        .value(results as u32);
+        .value(results);
     // SAFETY: it counts a sequence's parts as the launch before did, which wrote every partial of
     // a sequence that has several. Each work-item writes its own result.
     unsafe { plan.push(launch) };

@@ -7,6 +7,8 @@
 //
 // The launch has room for the most parts that a sequence could need. Each work-group works out from
 // the real length whether its part exists, so the split depends on nothing else in the batch.
+//
+// Settings: DST_TYPE.
 
 // Mirrors `Split`.
 typedef struct {
@@ -15,9 +17,9 @@ typedef struct {
     Divisor most_parts;
     Divisor heads_per_key;
     Divisor wanted_parts;   // enough to fill the device
-    int step;               // a part is whole steps of a kernel's loop
+    int granule;            // a part is a multiple of this many keys: a power of two
     int shortest, longest;  // the bounds on its keys
-    int has_mask, mask_type, dst_type, unused;
+    int unsplit, unused;    // this many keys stay one part
 } Split;
 
 // Mirrors `Decoding`.
@@ -27,9 +29,9 @@ typedef struct {
     Split split;
 } Decoding;
 
-// The keys that a sequence's queries see, in `count` parts of `size`. The last may be shorter.
+// The keys that a sequence's queries see, in parts of `size`. The last may be shorter.
 typedef struct {
-    int begin, end, size, count;
+    int begin, end, size;
 } Parts;
 
 INLINE Parts parts_of(const Decoding *job, const Sequence *sequence) {
@@ -37,17 +39,17 @@ INLINE Parts parts_of(const Decoding *job, const Sequence *sequence) {
     int2 keys = keys_of_queries(sequence, 0, job->heads.queries - 1);
     uint even = keys.y - keys.x + split->wanted_parts.value - 1;
     take_remainder(&even, split->wanted_parts);
-    int size = clamp(((int)even + split->step - 1) & -split->step, split->shortest, split->longest);
-    Parts parts = {keys.x, keys.y, size, max(DIV_CEIL(keys.y - keys.x, size), 1)};
+    int size = clamp(((int)even + split->granule - 1) & -split->granule, split->shortest, split->longest);
+    Parts parts = {keys.x, keys.y, keys.y - keys.x <= split->unsplit ? split->unsplit : size};
     return parts;
 }
 
-// For each query of each head, each part has its shift, its total weight, and then its results.
+INLINE bool is_one_part(Parts parts) { return parts.end - parts.begin <= parts.size; }
+
+// For each row of the results, each part has its shift, its total weight, and then its own results.
 #define PARTIAL_HEADER 2
-INLINE long partial_at(const Decoding *job, uint batch, uint head, uint query, uint part) {
-    long row = ((long)batch * job->heads.heads + head) * job->heads.queries + query;
-    return (row * job->split.most_parts.value + part) * (PARTIAL_HEADER + job->heads.value_depth);
-}
+INLINE int partial_size(const Decoding *job) { return PARTIAL_HEADER + job->heads.value_depth; }
+INLINE long first_partial(const Decoding *job, uint row) { return (long)row * (job->split.most_parts.value * partial_size(job)); }
 
 // Weights times this add up to at most 1/2, if there are `count` of at most 2^`exponent`. So their
 // products with the values cannot add up to an overflow.
@@ -65,5 +67,5 @@ INLINE float weighted_mean(float sum, float total) { return LIMIT_MEAN(sum * nor
 
 INLINE void store_result(const Decoding *job, Output dst, uint batch, uint head, uint query, uint column, float x) {
     const long *strides = job->heads.dst;
-    store(job->split.dst_type, dst, batch * strides[0] + head * strides[1] + query * strides[2] + column * strides[3], x);
+    store(DST_TYPE, dst, batch * strides[0] + head * strides[1] + query * strides[2] + column * strides[3], x);
 }

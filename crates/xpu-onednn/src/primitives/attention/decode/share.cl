@@ -1,6 +1,8 @@
 // A work-group's share of a step of decoding: one part of one key head's keys, for up to ROWS rows.
 // A row is one query of one of the heads that use this key head, so they all share each read of the
 // keys and values. Needs parts.cl.
+//
+// Settings: ROWS; DEPTH, which neither depth exceeds; and MASK_TYPE, if there is a mask.
 
 #define DECODE_PARAMETERS \
     INPUT(query), INPUT(key), INPUT(value), INPUT(mask), INPUT(lengths), INPUT(page_table), OUTPUT(dst), OUTPUT(partials), Decoding job
@@ -11,7 +13,8 @@ typedef struct {
     Input key, value;  // where its key head starts in each
     uint batch, key_head;
     int first_row, rows;
-    int part, parts;  // it has nothing to do unless part < parts
+    int part;
+    bool is_idle, is_whole;  // whether the sequence has fewer parts, or only this one
     int key_begin, key_end;
 } Share;
 
@@ -29,9 +32,10 @@ INLINE Share share_of(const Decoding *job, Input key, Input value, Input lengths
     share.key = head_start(FACTOR_KEY, key, heads->key, share.batch, share.key_head);
     share.value = head_start(FACTOR_VALUE, value, heads->value, share.batch, share.key_head);
     Parts parts = parts_of(job, &share.sequence);
-    share.parts = parts.count;
-    share.key_begin = parts.begin + min(share.part, parts.count) * parts.size;
+    share.key_begin = parts.begin + share.part * parts.size;
     share.key_end = min(share.key_begin + parts.size, parts.end);
+    share.is_idle = share.part > 0 && share.key_begin >= parts.end;
+    share.is_whole = is_one_part(parts);
     return share;
 }
 
@@ -58,11 +62,12 @@ INLINE long row_offset(const long *strides, const Share *share, Row row) {
 // A row's score for a key, times `shrink`, given their dot product.
 INLINE float score_of(const Decoding *job, const Share *share, Input mask, Row row, int key, float product) {
     const Heads *heads = &job->heads;
-    if (key < row.begin || key >= row.end) return -INFINITY;
+    bool is_seen = (key >= row.begin) & (key < row.end);
     float score = product * (heads->scale * heads->shrink);
-    if (job->split.has_mask)
-        score += load(job->split.mask_type, mask, row_offset(heads->mask, share, row) + key * heads->mask[3]) * heads->shrink;
-    return score;
+#ifdef MASK_TYPE
+    if (is_seen) score += load(MASK_TYPE, mask, row_offset(heads->mask, share, row) + key * heads->mask[3]) * heads->shrink;
+#endif
+    return is_seen ? score : -INFINITY;
 }
 
 // What this part's weights are multiplied by.
@@ -72,11 +77,13 @@ INLINE float unit_of(const Share *share) { return weight_unit(share->key_end - s
 INLINE void finish(const Decoding *job, const Share *share, Output dst, Output partials, Row row, int column, float sum,
                    float total, float shift, float unit) {
     float mean = weighted_mean(sum, total);
-    if (share->parts == 1) {
+    if (share->is_whole) {
         store_result(job, dst, share->batch, row.head, row.query, column, mean);
         return;
     }
-    global float *partial = (global float *)partials + partial_at(job, share->batch, row.head, row.query, share->part);
-    if (column == 0) partial[0] = shift, partial[1] = total / unit;
+    uint result_row = (share->batch * job->heads.heads + row.head) * job->heads.queries + row.query;
+    global float *partial = (global float *)partials + first_partial(job, result_row) + share->part * partial_size(job);
+    // `unit` is a power of two, so negating its exponent inverts it.
+    if (column == 0) partial[0] = shift, partial[1] = total * as_float((254 << 23) - as_int(unit));
     partial[PARTIAL_HEADER + column] = mean;
 }

@@ -19,12 +19,10 @@ pub(super) struct Split {
     most_parts: Divisor,
     heads_per_key: Divisor,
     wanted_parts: Divisor,
-    step: u32,
+    granule: u32,
     shortest: u32,
     longest: u32,
-    has_mask: u32,
-    mask_type: u32,
-    dst_type: u32,
+    unsplit: u32,
     unused: u32,
 }
 
@@ -41,24 +39,22 @@ impl Split {
             (problem.window).map_or(usize::MAX, |keys| keys.saturating_add(queries - 1));
         let keys = extent_as_u32(problem.capacity())?.min(in_windows.min(1 << 30) as u32) as usize;
         let (shortest, longest) = (*kernel.part_keys.start(), *kernel.part_keys.end());
-        let most = wanted
-            .min(keys.div_ceil(shortest))
-            .max(keys.div_ceil(longest));
+        // Merging two of the shortest parts takes longer than one work-group does for both.
+        let unsplit = 2 * shortest;
+        let most = match keys <= unsplit {
+            true => 1,
+            false => (wanted.min(keys.div_ceil(shortest))).max(keys.div_ceil(longest)),
+        };
         Ok(Self {
             tiles: Divisor::new(tiles)?,
             key_heads: Divisor::new(key_heads)?,
             most_parts: Divisor::new(most)?,
             heads_per_key: Divisor::new(heads_per_key)?,
             wanted_parts: Divisor::new(wanted)?,
-            step: kernel.step as u32,
+            granule: kernel.granule as u32,
             shortest: shortest as u32,
             longest: longest as u32,
-            has_mask: problem.mask.is_some().into(),
-            mask_type: problem
-                .mask
-                .as_ref()
-                .map_or(0, |mask| mask.data_type().code()),
-            dst_type: problem.dst.data_type().code(),
+            unsplit: unsplit as u32,
             unused: 0,
         })
     }

@@ -65,7 +65,7 @@ INLINE void queries_begin(Queries *queries, Carried carried, const Heads *heads,
     FOR_EACH_ROW_BLOCK(i) queries->shift[i] = FIRST_SHIFT;
     FOR_EACH_SUM(i, j) {
         queries->out[i][j] = 0.0f;
-        if (RUN_K) carried[i][j] = 0.0f;
+        if (KEY_RUN) carried[i][j] = 0.0f;
     }
 }
 
@@ -126,7 +126,7 @@ INLINE void adjust(Scores scores, Queries *queries, Carried carried, const Heads
         queries->shift[i] = shift;
         UNROLL for (int j = 0; j <= TOTAL; j++) {
             queries->out[i][j] *= rescale;
-            if (RUN_K) carried[i][j] *= rescale;
+            if (KEY_RUN) carried[i][j] *= rescale;
         }
     }
 }
@@ -167,7 +167,7 @@ INLINE void carry_runs(Queries *queries, Carried carried, int key) {
 
 // Divides the sums by the totals, which makes them the results.
 INLINE void normalise(Queries *queries, Carried carried) {
-    if (RUN_K) FOR_EACH_SUM(i, j) queries->out[i][j] += carried[i][j];
+    if (KEY_RUN) FOR_EACH_SUM(i, j) queries->out[i][j] += carried[i][j];
     FOR_EACH_ROW_BLOCK(i) {
         sums_t factors;
         FOR_EACH_ROW(r) factors[r] = normaliser(queries->out[i][TOTAL][r]);
