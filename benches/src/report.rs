@@ -9,6 +9,8 @@ pub(crate) enum Work {
     Flops(f64),
     /// Bytes moved, shown as GB/s.
     Bytes(usize),
+    /// A language model's tokens, shown as tokens/s.
+    Tokens(usize),
     /// The time itself, in this unit per second: `Time("ms", 1e3)`.
     Time(&'static str, f64),
 }
@@ -21,6 +23,7 @@ impl Work {
         match self {
             Self::Flops(_) => "TFLOP/s",
             Self::Bytes(_) => "GB/s",
+            Self::Tokens(_) => "tokens/s",
             Self::Time(unit, _) => unit,
         }
     }
@@ -29,6 +32,7 @@ impl Work {
         match self {
             Self::Flops(flops) => flops / seconds / 1e12,
             Self::Bytes(bytes) => bytes as f64 / seconds / 1e9,
+            Self::Tokens(count) => count as f64 / seconds,
             Self::Time(_, per_second) => seconds * per_second,
         }
     }

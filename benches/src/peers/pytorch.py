@@ -4,6 +4,7 @@ Arguments: the kind of device and its UUID. Each line of input is `[function, {a
 JSON, and each line of output is the seconds per call, or a string that says why there are none.
 """
 
+import gc
 import json
 import math
 import os
@@ -167,6 +168,16 @@ def transpose(rows: int, columns: int) -> Work:
     return lambda: out.copy_(x.T)
 
 
+def sampling(operation: str, words: int, top: int) -> Work:
+    logits = random(words)
+    operations: dict[str, Work] = {
+        "topk": lambda: torch.topk(logits, top),
+        "sort": lambda: torch.sort(logits, stable=True),
+        "cumsum": lambda: torch.cumsum(logits, 0),
+    }
+    return graphed(operations[operation])
+
+
 def upload(size: int) -> Work:
     host = torch.rand(size // 4)
     device = torch.empty_like(host, device=KIND)
@@ -322,6 +333,7 @@ def main() -> None:
             answer = median_seconds(globals()[function](**arguments))
             if KIND != "cpu":
                 # Unfused attention leaves gigabytes in the cache, which xpu's next row needs.
+                gc.collect()
                 getattr(torch, KIND).empty_cache()
         except Exception as error:  # noqa: BLE001 - any failure only makes this peer missing
             answer = str(error)

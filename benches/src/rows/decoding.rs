@@ -45,49 +45,17 @@ pub(super) fn all(bench: &mut Bench) {
         bench.run(name, |bench| measure(bench, name, step));
     }
     // No row times these, but `cargo xtask xe` must see their kernels.
-    let chunk = Step {
-        queries: 512,
-        ..PAGED
-    };
-    let in_f32 = Step {
-        data_type: DataType::F32,
-        ..PAGED
-    };
-    for (name, step) in [
-        ("sdpa-decode-f32", in_f32),
-        (
-            "sdpa-decode-256",
-            Step {
-                depth: 256,
-                ..PAGED
-            },
-        ),
-        ("sdpa-chunk-paged", chunk),
-        ("sdpa-chunk-paged-64", Step { depth: 64, ..chunk }),
-        (
-            "sdpa-chunk-paged-f32",
-            Step {
-                queries: 512,
-                ..in_f32
-            },
-        ),
-        (
-            "sdpa-chunk",
-            Step {
-                page_size: None,
-                ..chunk
-            },
-        ),
-        (
-            "sdpa-chunk-64",
-            Step {
-                page_size: None,
-                depth: 64,
-                ..chunk
-            },
-        ),
-    ] {
-        if dry_run::is_enabled() {
+    if dry_run::is_enabled() {
+        let in_f32 = Step {
+            data_type: DataType::F32,
+            ..PAGED
+        };
+        let chunk = Step {
+            queries: 512,
+            page_size: None,
+            ..PAGED
+        };
+        for (name, step) in [("sdpa-decode-f32", in_f32), ("sdpa-chunk", chunk)] {
             bench.run(name, |bench| step.time(bench).map(drop));
         }
     }

@@ -6,6 +6,7 @@ mod convolution;
 mod counted;
 mod decoding;
 mod graphs;
+mod language;
 mod matmul;
 mod overhead;
 mod peaks;
@@ -30,4 +31,5 @@ pub(crate) const GROUPS: &[fn(&mut Bench)] = &[
     convolution::all,
     graphs::all,
     sampling::all,
+    language::all,
 ];
