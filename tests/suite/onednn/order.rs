@@ -98,7 +98,7 @@ fn awkward(desc: &MemoryDesc) -> Vec<f32> {
 }
 
 fn argsort_is_stable_in_every_type_and_layout(device: &Device) -> Result<()> {
-    let problems: [(DataType, [usize; 2], [&str; 2], usize, usize); 8] = [
+    let problems = [
         (F32, [3, 37], ["ab", "ab"], 1, 37),
         (F16, [2, 70], ["ab", "ba"], 1, 5),
         (Bf16, [40, 3], ["ab", "ab"], 0, 35),
@@ -145,7 +145,7 @@ fn argsort_of_a_vocabulary(device: &Device) -> Result<()> {
 /// The terms are sixteenths, so every sum is exact whatever the order. In the segmented problems, a
 /// NaN must not reach the next segment.
 fn cumsum_in_every_layout(device: &Device) -> Result<()> {
-    let problems: [(DataType, [usize; 2], [&str; 2], usize, Option<[usize; 2]>); 6] = [
+    let problems = [
         (F32, [3, 67], ["ab", "ab"], 1, None),
         (F16, [130, 2], ["ab", "ba"], 0, None),
         (Bf16, [5, 9], ["aB4b", "Ab2a"], 1, Some([5, 9])),

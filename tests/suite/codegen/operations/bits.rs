@@ -27,7 +27,7 @@ macro_rules! integer_cases {
                 (|a, b| a % b, |a, b| if b == 0 { 0 } else { a.wrapping_rem(b).into() }),
                 (|a, b| -a * !b, |a, b| a.wrapping_neg().wrapping_mul(!b).into()),
                 (|a, b| a.abs().maximum(b), |a, b| {
-                    (i128::from(a).abs() as $rust).max(b).into()
+                    (i128::from(a).unsigned_abs() as $rust).max(b).into()
                 }),
                 (|a, b| a.le(b), |a, b| (a <= b).into()),
                 (|a, _| a.cast(DataType::F32), |a, _| a as f32 as i64),
