@@ -17,6 +17,7 @@ pages! {
     readme: "README.md",
     architecture: "docs/architecture.md",
     checks: "docs/checks.md",
+    chat: "docs/chat.md",
     codegen: "docs/codegen.md",
     configuration: "docs/configuration.md",
     drivers: "docs/drivers.md",

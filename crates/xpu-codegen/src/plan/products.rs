@@ -16,13 +16,8 @@ const MAX_RESIDENT: usize = 4;
 const LARGE_GROUP: usize = 512;
 /// More teams would leave a small product with few groups.
 const MAX_TEAMS: usize = 16;
-
-fn tune(name: &str, default: usize) -> usize {
-    std::env::var(name)
-        .ok()
-        .and_then(|text| text.parse().ok())
-        .unwrap_or(default)
-}
+/// The weights that make the cost of one more group on a CPU negligible.
+const CPU_GROUP_WEIGHTS: usize = 1 << 20;
 
 pub(super) fn limits(architecture: &Architecture) -> ProductLimits {
     match architecture.processor {
@@ -38,7 +33,7 @@ pub(super) fn limits(architecture: &Architecture) -> ProductLimits {
         },
         // The input is kept in local memory, with a sum for every word and room for the results.
         Processor::Cpu => ProductLimits {
-            max_rows: tune("T_ROWS", 8),
+            max_rows: 8,
             max_input: architecture.local_memory as usize / 6,
             max_words: MAX_CHAIN * architecture.cpu_lanes,
         },
@@ -82,10 +77,8 @@ pub(crate) struct Teams {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Alone {
     pub lanes: usize,
-    /// The columns of one group, a multiple of every [block](Self::block).
+    /// The columns of one group: whole vectors of every epilogue.
     pub columns: usize,
-    /// The columns that share each load of the input.
-    pub tile: usize,
 }
 
 impl Teams {
@@ -139,17 +132,6 @@ impl Teams {
             1
         };
         wanted.min(self.columns / self.tile_columns(part))
-    }
-}
-
-impl Alone {
-    pub(crate) fn tile_units<K>(&self, part: &Part<K>) -> usize {
-        (self.tile / part.units.columns.len()).max(1)
-    }
-
-    /// The units whose sums are gathered for the epilogue, so that it can work on whole vectors.
-    pub(crate) fn block(&self, part: &Part<ScheduledKernel>) -> usize {
-        self.tile_units(part).max(part.epilogue.kernel.lanes)
     }
 }
 
@@ -357,15 +339,13 @@ fn alone(products: &Products, architecture: &Architecture) -> Alone {
         .iter()
         .map(|part| part.units.columns.len())
         .fold(1, usize::max);
-    // Each group computes the input again, so there are only enough to even out the cores' work.
-    let columns = columns_of(products).div_ceil(tune("T_GROUPS", 4) * architecture.cores);
+    // Each group computes the input again, so a core gets several only if they are long. Those even
+    // out cores of different speeds.
+    let columns = columns_of(products);
+    let each = (columns * products.depth / (architecture.cores * CPU_GROUP_WEIGHTS)).clamp(1, 8);
+    let columns = columns.div_ceil(each * architecture.cores);
     Alone {
         lanes,
         columns: columns.next_multiple_of(lanes * widest_unit),
-        tile: if products.rows <= 2 {
-            tune("T_TILE", 4)
-        } else {
-            2
-        },
     }
 }

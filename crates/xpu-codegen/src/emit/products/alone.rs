@@ -1,7 +1,10 @@
 //! The sums of a product kernel on a CPU, where each work-group is [one work-item](Alone).
 //!
-//! It writes the input to local memory in the order that words want it. Then it takes a block of
-//! units at a time: their sums, a tile at a time, and their epilogue as vectors.
+//! It writes the input to local memory in the order that words want it. Then it finds the sums of a
+//! *block* of units, and runs their epilogue as one vector.
+//!
+//! Units go one at a time, so that each matrix is read straight through. Several at once would share
+//! their loads of the input, but a CPU's prefetcher then loses track, which costs far more.
 
 use super::stages::{PartWriter, Stages};
 use super::weights::{ColumnReader, Factors, Unpacked, fold};
@@ -30,7 +33,8 @@ pub(super) fn write(b: &mut IrBuilder, stages: &Stages<'_>, spread: &Alone) {
     let shifted = products
         .weights()
         .filter(|weights| weights.group_matrices().count() > 1);
-    let blocks = (products.parts.iter()).map(|part| spread.block(part) * part.units.columns.len());
+    let blocks =
+        (products.parts.iter()).map(|part| part.epilogue.kernel.lanes * part.units.columns.len());
     let writer = Writer {
         stages,
         spread,
@@ -106,10 +110,7 @@ impl Writer<'_> {
     fn multiply(&self, b: &mut IrBuilder, part: &PartWriter<'_>) {
         let (rows, zero) = (self.stages.products.rows, self.stages.zero);
         let (per_word, per_unit) = (part.part.per_word(), part.part.units.columns.len());
-        let (block, lanes) = (
-            self.spread.block(part.part),
-            part.part.epilogue.kernel.lanes,
-        );
+        let block = part.part.epilogue.kernel.lanes;
         let has_zero_points = part
             .part
             .weights
@@ -133,28 +134,24 @@ impl Writer<'_> {
         b.repeat(zero, part.units_per_group, block, |b, first| {
             let exists = part.has_unit(b, first);
             b.when(exists.as_slice(), |b| {
-                b.repeat(zero, block, self.spread.tile_units(part.part), |b, unit| {
-                    self.sum_tile(b, part, word_sums, first, unit)
+                b.repeat(zero, block, 1, |b, unit| {
+                    self.sum_unit(b, part, word_sums, first, unit)
                 });
                 b.repeat(zero, rows, 1, |b, row| {
-                    b.repeat(zero, block, lanes, |b, unit| {
-                        let start = b.scale_and_add(row, per_unit * block, unit);
-                        let load = |column: usize| {
-                            let place = b.op_int(IrOp::Add, start, column * block);
-                            b.load_local(self.sums, place, lanes)
-                        };
-                        let sums: Vec<InstId> = (0..per_unit).map(load).collect();
-                        let unit = b.op(IrOp::Add, first, unit);
-                        let exists = part.has_unit(b, unit);
-                        b.when(exists.as_slice(), |b| part.finish(b, row, unit, &sums));
-                    });
+                    let start = b.op_int(IrOp::Mul, row, per_unit * block);
+                    let load = |column: usize| {
+                        let place = b.op_int(IrOp::Add, start, column * block);
+                        b.load_local(self.sums, place, block)
+                    };
+                    let sums: Vec<InstId> = (0..per_unit).map(load).collect();
+                    part.finish(b, row, first, &sums);
                 });
             });
         });
     }
 
-    /// Finds the sums of the tile at `unit` of the block that starts at `first`.
-    fn sum_tile(
+    /// Finds the sums of one `unit` of the block that starts at `first`.
+    fn sum_unit(
         &self,
         b: &mut IrBuilder,
         part: &PartWriter<'_>,
@@ -165,7 +162,7 @@ impl Writer<'_> {
         let (rows, per_unit) = (self.stages.products.rows, part.part.units.columns.len());
         let words = self.stages.products.depth / part.part.per_word();
         let start = b.op(IrOp::Add, first, unit);
-        let readers = part.columns(b, start, self.spread.tile_units(part.part));
+        let readers = part.columns(b, start, 1);
         let (mut lanes, zero) = (self.spread.lanes, b.float(0.0));
         let zero = b.splat(zero, lanes);
         let variables: Vec<InstId> = (0..readers.len() * rows)
@@ -194,14 +191,10 @@ impl Writer<'_> {
                 done += lanes;
             }
         }
-        let block = self.spread.block(part.part);
+        let block = part.part.epilogue.kernel.lanes;
         for (position, total) in totals.into_iter().enumerate() {
             let (column, row) = (position / rows, position % rows);
-            let place = b.op_int(
-                IrOp::Add,
-                unit,
-                (row * per_unit + column % per_unit) * block + column / per_unit,
-            );
+            let place = b.op_int(IrOp::Add, unit, (row * per_unit + column) * block);
             b.store_local(self.sums, place, total);
         }
     }

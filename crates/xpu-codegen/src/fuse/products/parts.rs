@@ -14,6 +14,10 @@ use crate::layout::Layout;
 const MAX_BUFFERS: usize = 16;
 
 /// A launch, while products are merged.
+#[expect(
+    clippy::large_enum_variant,
+    reason = "most steps are of the large kind"
+)]
 pub(super) enum Step<'a> {
     Other(Group),
     /// They all have the same input.

@@ -52,7 +52,7 @@ pub(super) fn check_kernel(kernel: &ScheduledProducts, symbols: &Symbols) -> Ver
                     && teams.team * teams.teams <= teams.group_size
                     && products.depth.is_multiple_of(teams.slice)
             }
-            Spread::Alone(alone) => units.is_multiple_of(alone.block(part)),
+            Spread::Alone(_) => units.is_multiple_of(part.epilogue.kernel.lanes),
         };
         check!(units > 0 && is_even, "cannot share its columns out evenly");
     }
