@@ -16,7 +16,7 @@ import numpy as np
 from gguf.utility import SafetensorsLocal
 
 DOCS = Path(__file__).resolve().parents[3] / "docs"
-TEXTS = ["runtime.md", "codegen.md"]
+TEXTS = ["runtime.md", "codegen.md", "primitives.md"]
 WINDOW, WINDOWS = 512, 16
 PROMPT, GENERATED, REPEATS = 512, 128, 5
 # llama.cpp would take one thread for each physical core, and a CPU driver takes every processor.

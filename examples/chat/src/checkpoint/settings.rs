@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -24,9 +24,12 @@ impl Settings {
     }
 
     pub(crate) fn read(path: &Path) -> Result<Self> {
-        let entries = serde_json::from_str(&read_text(path)?);
-        let entries = entries.map_err(|error| model_files::damaged(path, error))?;
-        Ok(Self::new(path, entries))
+        match serde_json::from_str(&read_text(path)?) {
+            Ok(entries) => Ok(Self::new(path, entries)),
+            Err(error) if error.is_eof() => Err(model_files::damaged(path, error)),
+            // Someone may have edited it, and would not want to download it again.
+            Err(error) => bail!("{} is not a valid JSON object: {error}", path.display()),
+        }
     }
 
     /// A file that does not exist has no settings.

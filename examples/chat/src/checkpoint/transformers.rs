@@ -72,7 +72,7 @@ pub(crate) fn weight_files(folder: &Path) -> Result<BTreeSet<String>> {
     Ok(files.into_values().collect())
 }
 
-/// Reads `config.json`. Where an entry is absent, the default is that of `transformers`.
+/// Reads `config.json`. Where an entry may be absent, the default is that of `transformers`.
 pub(crate) fn config(folder: &Path) -> Result<Config> {
     let json = Settings::read(&folder.join("config.json"))?;
     let family = json.get("model_type")?;
@@ -103,7 +103,7 @@ pub(crate) fn config(folder: &Path) -> Result<Config> {
         head_size,
         windows: windows(&json, family)?,
         frequencies: frequencies(&json, head_size)?,
-        norm_epsilon: json.optional("rms_norm_eps")?.unwrap_or(1e-6),
+        norm_epsilon: json.get("rms_norm_eps")?,
         max_context: json.get("max_position_embeddings")?,
         biases: Biases {
             qkv: attention_bias || family == "qwen2",

@@ -57,7 +57,7 @@ impl Template {
     /// With the line endings that Jinja reads, and without the `generation` tag, by which
     /// `transformers` only marks the answers for training.
     fn plain_source(&self) -> String {
-        let mut source = self.source.replace("\r\n", "\n");
+        let mut source = self.source.replace("\r\n", "\n").replace('\r', "\n");
         for open in ["{% ", "{%- "] {
             for (tag, plain) in [("generation ", "if true "), ("endgeneration ", "endif ")] {
                 source = source.replace(&format!("{open}{tag}"), &format!("{open}{plain}"));

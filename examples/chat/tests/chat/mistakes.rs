@@ -86,6 +86,14 @@ fn settings_that_are_not_supported_are_named(_: &Device) -> Result<()> {
         fs::write(folder.path().join("config.json"), config.to_string())?;
         assert_fails(open(folder.path()), phrase);
     }
+    fs::write(
+        folder.path().join("config.json"),
+        r#"{"model_type": "llama",}"#,
+    )?;
+    assert_fails(
+        open(folder.path()),
+        "not a valid JSON object: trailing comma at line 1",
+    );
     Ok(())
 }
 
