@@ -145,20 +145,24 @@ mod tests {
         }
     }
 
-    /// The faults of the row `hgemm`, if its kernel is just within the bound on `bmg` but for `change`.
-    fn faults(family: &str, change: impl FnOnce(&mut Kernel)) -> String {
-        let mut kernel = Kernel {
+    fn kernel_with(mix: Mix) -> Kernel {
+        Kernel {
             name: "gemm".into(),
             binary: "1f.bin".into(),
             rows: vec!["hgemm".into()],
             resources: Resources::default(),
             main_loops: vec![MainLoop {
                 line: 1,
-                mix: mix(10, 12),
+                mix,
                 inner: Vec::new(),
                 calls: false,
             }],
-        };
+        }
+    }
+
+    /// The faults of the row `hgemm`, if its kernel is just within the bound on `bmg` but for `change`.
+    fn faults(family: &str, change: impl FnOnce(&mut Kernel)) -> String {
+        let mut kernel = kernel_with(mix(10, 12));
         change(&mut kernel);
         let family = FAMILIES.iter().find(|known| known.name == family).unwrap();
         broken(family, &[kernel], |row| row == "hgemm").join("\n")
@@ -172,6 +176,17 @@ mod tests {
             assert_eq!(with(most), "");
             assert!(with(most + 1).contains("for each dpas, above"));
         }
+    }
+
+    #[test]
+    fn quantized_prefill_needs_dpas_and_has_a_bound_of_its_own() {
+        for gpu in ["bmg", "dg2"] {
+            let with = |mix| bound(gpu, "qgemm-512-up").fault(&[&kernel_with(mix)]);
+            assert_eq!(with(mix(10, 55)), None);
+            assert!(with(mix(10, 56)).unwrap().contains("above 5.5"));
+            assert!(with(mix(0, 9)).unwrap().contains("no dpas"));
+        }
+        assert!(QUANTIZED_PREFILLS.into_iter().all(is_xmx));
     }
 
     #[test]

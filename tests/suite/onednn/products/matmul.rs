@@ -159,6 +159,8 @@ fn any_layouts_and_mixed_types(device: &Device) -> Result<()> {
 fn few_rows_or_columns(device: &Device) -> Result<()> {
     for engine in fast_engines(device) {
         ensure!(plain(&engine, [1, 72, 40])? == "ocl:gemv");
+        // On a GPU these are two tiles of rows.
+        ensure!(plain(&engine, [7, 72, 40])? == "ocl:gemv");
         let (src, weights, dst) = (
             desc(&[21, 43], "ab"),
             desc(&[43, 3], "ab"),

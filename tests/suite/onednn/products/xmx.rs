@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::{Context, ensure};
 use xpu_core::{Device, Program};
-use xpu_onednn::DataType::{Bf16, F16};
+use xpu_onednn::DataType::{Bf16, F16, F32, U8};
 use xpu_onednn::{Attention, Convolution, Dispatch, Engine, Matmul};
 use xpu_tests::{Case, Result, can_emulate_xmx, cases, executes};
 
@@ -142,7 +142,9 @@ fn it_becomes_dpas_without_spills(device: &Device) -> Result<()> {
             Matmul::builder(&large, &large, &large)
                 .force_tiling(&tiling)
                 .build(&engine)?;
-            let layer = quantized::Layer::new([512, 4096, 4096], Bf16, quantized::Q4_1);
+            // The format that takes the most registers.
+            let format = quantized::Format(U8, F32, Some(F32), 16);
+            let layer = quantized::Layer::new([512, 4096, 4096], Bf16, format);
             layer.builder().force_tiling(&tiling).build(&engine)?;
         }
     }

@@ -100,7 +100,12 @@ pub(crate) unsafe trait Variant: Sync {
     }
 
     /// Whether the kernel needs Intel's large register file. With [`runs`] it holds its sums twice.
-    fn needs_large_registers(&self, _tiling: &Tiling, _has_runs: bool) -> bool {
+    fn needs_large_registers(
+        &self,
+        _tiling: &Tiling,
+        _loaders: [Loader; 2],
+        _has_runs: bool,
+    ) -> bool {
         false
     }
 

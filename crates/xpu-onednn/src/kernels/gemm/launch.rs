@@ -159,7 +159,7 @@ impl Scheduled<'_> {
         vet(aligned_vectors || in_blocks)?;
         let limit = variant.plain_sum_limit(&tiling, splits);
         let defines = runs::define(defines, gemm.extents[2], limit);
-        let large = variant.needs_large_registers(&tiling, gemm.extents[2] > limit);
+        let large = variant.needs_large_registers(&tiling, gemm.loaders(), gemm.extents[2] > limit);
         let defines = target.with_large_registers(defines, large);
         let kernel = variant.kernel(
             target,

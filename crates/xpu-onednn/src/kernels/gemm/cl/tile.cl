@@ -8,7 +8,7 @@
 //   packets*.cl    the same for quantised weights
 //   families/*.cl  a tile's layout in shared memory, and the instruction that multiplies
 //   cursor.cl      finds a work-item's chunks in a matrix, or in a convolution's source
-//   tile_copy.cl   copies a tile to local memory, on a GPU
+//   tile_copy.cl   copies a tile to local memory, on a GPU, perhaps through async_copy.cl
 //   pipeline*.cl   the loop over k, `multiply`
 //   output.cl      bias, post-ops and the store
 //   share.cl       which tile a work-group has

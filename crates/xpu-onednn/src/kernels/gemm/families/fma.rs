@@ -82,7 +82,7 @@ unsafe impl Variant for Fma {
         }
     }
 
-    fn needs_large_registers(&self, tiling: &Tiling, has_runs: bool) -> bool {
+    fn needs_large_registers(&self, tiling: &Tiling, _: [Loader; 2], has_runs: bool) -> bool {
         broadcast::needs_large_registers(tiling, has_runs)
     }
 

@@ -24,6 +24,8 @@ pub(crate) const OPERANDS: &str = include_str!("operands.cl");
 /// Its `BLOCK_K`: the values of k in one read.
 pub(crate) const BLOCK_K: usize = 32;
 const LANES: usize = 16;
+/// The registers that codes may take beside the sums, of 128.
+const CODES_IN_SMALL_FILE: usize = 16;
 
 pub(crate) struct Blocks;
 
@@ -129,8 +131,12 @@ unsafe impl Variant for Blocks {
         super::define(target, LANES, loaders, defines)
     }
 
-    fn needs_large_registers(&self, tiling: &Tiling, has_runs: bool) -> bool {
+    fn needs_large_registers(&self, tiling: &Tiling, [_, b]: [Loader; 2], has_runs: bool) -> bool {
+        // A lane also holds its share of the next tile of quantised weights.
+        let codes = tiling.n * tiling.k / self.group_size(tiling);
+        let code_registers = codes * b.data_type().size_in_bits() / 32;
         tiling.sums_for_a_lane(LANES, has_runs) > SUMS_IN_SMALL_FILE
+            || b.is_quantized() && code_registers > CODES_IN_SMALL_FILE
     }
 
     /// A lane has 8 results: down a column of a matmul, but along a row of a convolution.

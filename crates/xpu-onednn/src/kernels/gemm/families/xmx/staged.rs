@@ -126,7 +126,7 @@ unsafe impl Variant for Staged {
         )
     }
 
-    fn needs_large_registers(&self, tiling: &Tiling, has_runs: bool) -> bool {
+    fn needs_large_registers(&self, tiling: &Tiling, _: [Loader; 2], has_runs: bool) -> bool {
         tiling.sums_for_a_lane(self.lanes, has_runs) > SUMS_IN_SMALL_FILE
     }
 
