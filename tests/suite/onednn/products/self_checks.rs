@@ -67,6 +67,12 @@ fn build_on_xmx(device: &Device) -> Result<()> {
         let matmul = quantized::Layer::new([32, 32, 64], Bf16, format).builder();
         matmul.force_tiling("xmx2d:64x64x32").build(&engine)?;
     }
+    let dg2 = engine.with_dispatch(Dispatch::EmulatedXmx {
+        lanes: 8,
+        faulty: false,
+    });
+    let matmul = quantized::Layer::new([32, 32, 64], F16, quantized::Q4_0).builder();
+    matmul.force_tiling("xmx8:32x32x32").build(&dg2)?;
     let heads = typed(&[1, 1, 9, 32], F16, "abcd");
     Attention::builder(&heads, &heads, &heads, &heads).build(&engine)?;
     Ok(())
@@ -84,6 +90,7 @@ fn each_kernel_is_checked_once(device: &Device) -> Result<()> {
         "gemm xmx2d:64x64x32 f16:f32 nnn ragged,passed",
         "gemm xmx2d:64x64x32 bf16*u4/f16/f32:f32 ntn,passed",
         "gemm xmx2d:64x64x32 bf16*s8/f32:f32 ntn,passed",
+        "gemm xmx8:32x32x32 f16*s4/f16:f32 ntn,passed",
         "attention xmx2d:64x32x32 f16:f16,passed",
     ];
     ensure!(checks == expected, "{checks:#?}");

@@ -1,19 +1,27 @@
 use std::fs;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use xpu_core::Device;
+use xpu_onednn::DataType::F32;
 use xpu_onednn::{Dispatch, Engine};
 use xpu_tests::{Case, Result, cases};
 
 use super::cost::Cost;
 use super::matmul::check_matmul;
+use super::quantized::{Layer, Q4_0};
 use crate::child::{self, Role};
 use crate::support::desc;
 
-pub(crate) const ROLES: &[Role] = &[("multiply", multiply)];
+pub(crate) const ROLES: &[Role] = &[("multiply", multiply), ("multiply_codes", multiply_codes)];
 
 pub(super) fn cases() -> Vec<Case> {
-    cases![tuning_is_opt_in_and_is_remembered.large().many_builds()]
+    cases![
+        tuning_is_opt_in_and_is_remembered.large().many_builds(),
+        quantized_weights_have_classes_of_their_own
+            .large()
+            .many_builds()
+    ]
 }
 
 fn multiply(device: &Device) -> Result<()> {
@@ -24,6 +32,39 @@ fn multiply(device: &Device) -> Result<()> {
         None,
     )
     .map(drop)
+}
+
+fn multiply_codes(device: &Device) -> Result<()> {
+    let engine = Engine::of(device).with_dispatch(Dispatch::Gpu);
+    Layer::new([3, 20, 64], F32, Q4_0)
+        .check(&engine, None)
+        .map(drop)
+}
+
+/// The only tuning file in `cache`, and its text.
+fn stored(cache: &Path) -> Result<(PathBuf, String)> {
+    let file = fs::read_dir(cache.join("tuning/v1"))?
+        .next()
+        .context("a tuning file")??
+        .path();
+    let text = fs::read_to_string(&file)?;
+    Ok((file, text))
+}
+
+fn quantized_weights_have_classes_of_their_own(device: &Device) -> Result<()> {
+    let cache = tempfile::tempdir()?;
+    let folder = cache.path().to_str().context("a UTF-8 path")?;
+    child::run(
+        "multiply_codes",
+        device,
+        &[("XPU_CACHE_DIR", folder), ("XPU_AUTOTUNE", "1")],
+    )?;
+    let (_, text) = stored(cache.path())?;
+    ensure!(
+        text.contains("\nqgemv:f32*s4/f16:nt:1x4x32x64 qgemv:"),
+        "{text}"
+    );
+    Ok(())
 }
 
 fn tuning_is_opt_in_and_is_remembered(device: &Device) -> Result<()> {
@@ -47,11 +88,7 @@ fn tuning_is_opt_in_and_is_remembered(device: &Device) -> Result<()> {
     ensure!(measures(" On")?, "it did not tune");
     ensure!(!measures("1")?, "it tuned a class twice");
 
-    let file = fs::read_dir(&folder)?
-        .next()
-        .context("a tuning file")??
-        .path();
-    let text = fs::read_to_string(&file)?;
+    let (file, text) = stored(cache.path())?;
     ensure!(
         text.starts_with("xpu-tuning 1\nfma:f32:nn:1x64x64x64 fma:"),
         "{text}"

@@ -165,6 +165,10 @@ impl Problem for Trial {
         plan: Self::plan,
     }];
 
+    fn takes_packed(operand: Arg) -> bool {
+        matches!(operand, Arg::Weights | Arg::WeightsZeroPoints)
+    }
+
     fn resolve(&self) -> Result<Self> {
         Ok(self.clone())
     }
