@@ -22,6 +22,7 @@ pub(super) fn cases() -> Vec<Case> {
     cases![
         a_step_and_a_chunk_see_only_their_keys,
         wild_lengths_and_page_numbers_have_their_meaning,
+        parts_are_merged,
         a_ragged_batch_over_a_paged_cache_equals_its_sequences_run_alone.large(),
         every_length_is_split_rightly.large(),
         half_types_get_the_fast_kernels.many_builds().large(),
@@ -30,7 +31,7 @@ pub(super) fn cases() -> Vec<Case> {
             .needs(EMULATION, can_emulate_xmx),
         a_million_keys_are_summed_accurately.many_builds().large(),
         a_step_is_at_most_two_named_launches_and_allocates_nothing.large(),
-        every_kernel_builds
+        a_step_builds_and_launches
             .builds_only()
             .needs("a driver that only builds", |_| !xpu_tests::executes()),
         bad_settings_are_named,
@@ -312,6 +313,18 @@ fn wild_lengths_and_page_numbers_have_their_meaning(device: &Device) -> Result<(
     Ok(())
 }
 
+/// The fewest keys that a GPU splits, so that Oclgrind sees that too.
+fn parts_are_merged(device: &Device) -> Result<()> {
+    let batch = Batch {
+        capacity: 135,
+        ..paged(&[133, 4])
+    };
+    let engine = &engines(device)[1];
+    let launches = batch.build(engine)?.launch_count();
+    ensure!(launches == 2, "{launches} launches");
+    batch.check(engine).map(drop)
+}
+
 /// To the last bit, although the sequence then has other pages, in a cache of another size.
 fn a_ragged_batch_over_a_paged_cache_equals_its_sequences_run_alone(device: &Device) -> Result<()> {
     let [_, gpu, cpu] = engines(device);
@@ -509,8 +522,8 @@ fn a_step_is_at_most_two_named_launches_and_allocates_nothing(device: &Device) -
     Ok(())
 }
 
-/// The benchmarks, which `cargo xtask xe` builds, have the others.
-fn every_kernel_builds(device: &Device) -> Result<()> {
+/// For the older drivers and those without a twin, on which `cargo xtask xe` does not build it.
+fn a_step_builds_and_launches(device: &Device) -> Result<()> {
     let engine = Engine::of(device).with_dispatch(Dispatch::UncheckedXmx);
     let stream = Stream::of(&device.current_stream()?);
     let step = Batch {

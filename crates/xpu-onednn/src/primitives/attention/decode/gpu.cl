@@ -47,7 +47,8 @@ GROUP_KERNEL void decode(DECODE_PARAMETERS) {
     float shift = FIRST_SHIFT, total = 0.0f, unit = unit_of(&share);
     int key = share.key_begin;
     // At least one step, even without keys: PoCL is slow to compile barriers that may be skipped.
-    ROLLED do {
+    // Mesa cannot build a `do` loop that is marked ROLLED.
+    do {
         KeyPlace place = place_before(&share.sequence, key + (uint)ITEM / 4, share.key_end);
         Input line = line_at(FACTOR_KEY, share.key, heads->key, place);
         float4 product = 0.0f;
@@ -86,7 +87,7 @@ GROUP_KERNEL void decode(DECODE_PARAMETERS) {
     totals[own_row][own_key] = total;
     if (own_key == 0) shifts[own_row] = shift;
     int index = 0;
-    ROLLED do {
+    do {
         UNROLL for (int e = 0; e < CHUNK; e++) {
             sums[(uint)ITEM / TEAM][(uint)ITEM % TEAM * CHUNK + e] = out[e].x;
             out[e] = out[e].yzwx;
