@@ -87,31 +87,20 @@ fn random_tags_agree_with_libdnnl(device: &Device) -> Result<()> {
     all_pass(&check(device, "reorder", one_kernel, &settings)?)
 }
 
-fn graphs_over_tens_of_millions(device: &Device) -> Result<()> {
-    let profile = xpu_tests::profile().unwrap_or_default();
-    let settings = Settings {
-        seed: profile.bytes().map(u64::from).sum(),
-        random: 0..3,
-        ..Settings::default()
-    };
-    all_pass(&check(device, "graphs", "long", &settings)?)
-}
-
-/// A few graphs of a family. Profiles with the same compiler draw the same, and share their kernels.
+/// The first graphs of a family.
 fn graphs(device: &Device, family: &str, count: u64) -> Result<()> {
     let profile = xpu_tests::profile().unwrap_or_default();
     let settings = Settings {
-        seed: profile
-            .trim_end_matches("-alone")
-            .bytes()
-            .map(u64::from)
-            .sum(),
+        seed: profile.bytes().map(u64::from).sum(),
         random: 0..count,
         tiny: xpu_tests::is_slow(device),
-        compare: xpu_tests::executes(),
         ..Settings::default()
     };
     all_pass(&check(device, "graphs", family, &settings)?)
+}
+
+fn graphs_over_tens_of_millions(device: &Device) -> Result<()> {
+    graphs(device, "long", 3)
 }
 
 fn graphs_with_every_kind_of_step(device: &Device) -> Result<()> {
@@ -123,7 +112,7 @@ fn graphs_with_states(device: &Device) -> Result<()> {
 }
 
 fn graphs_with_small_products(device: &Device) -> Result<()> {
-    graphs(device, "decoder", 2)
+    graphs(device, "decoder", 3)
 }
 
 fn graphs_that_once_failed(device: &Device) -> Result<()> {
@@ -187,8 +176,10 @@ fn has_own_compiler(_: &Device) -> bool {
     !xpu_tests::profile().is_some_and(|name| name.starts_with("ze-shim"))
 }
 
-/// Of CI's profiles, two take every kind of step: one that is quick, and one that finds bad accesses.
-fn has_time_for_every_step(_: &Device) -> bool {
+const QUICK: &str = "a quick compiler, or Oclgrind";
+
+/// Of CI's profiles, two take every family of graphs: a quick one, and one that finds bad accesses.
+fn has_time_for_more_graphs(_: &Device) -> bool {
     xpu_tests::profile().is_none_or(|name| ["intel-cpu", "oclgrind"].contains(&&*name))
 }
 
@@ -226,10 +217,9 @@ fn main() -> ExitCode {
                 .needs("a compiler of its own", has_own_compiler),
             random_tags_agree_with_libdnnl.large(),
             graphs_over_tens_of_millions.large(),
-            graphs_with_every_kind_of_step
-                .needs("a quick compiler, or Oclgrind", has_time_for_every_step),
-            graphs_with_states.needs("a compiler of its own", has_own_compiler),
-            graphs_with_small_products.needs("a compiler of its own", has_own_compiler),
+            graphs_with_every_kind_of_step.needs(QUICK, has_time_for_more_graphs),
+            graphs_with_states.needs(QUICK, has_time_for_more_graphs),
+            graphs_with_small_products.needs(QUICK, has_time_for_more_graphs),
             graphs_that_once_failed.large(),
             a_wrong_element_is_caught,
             a_batch_file_is_reported_by_line

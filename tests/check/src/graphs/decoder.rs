@@ -367,13 +367,14 @@ pub(super) fn attention<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
     let x = prologue(b, x)?;
     let (groups, sharing) = (b.dice.pick(&[1, 2]), b.dice.pick(&[1, 2, 3]));
     (columns(&x)? * width * groups * sharing <= 100_000).then_some(())?;
+    let norms_heads = b.dice.one_in(3);
     let mut project = |count: usize, is_rotated: bool| {
         let mut y = linear(b, &x, count * width)?;
         if b.dice.one_in(4) {
             y = y.calculate(ADD, &b.leaf(y.dtype, &[(count * width).into()]))?;
         }
         y = heads(&y, width)?;
-        if is_rotated && b.dice.one_in(4) {
+        if is_rotated && norms_heads {
             y = norm(b, &y);
         }
         if is_rotated { rotate(b, &y) } else { Some(y) }
@@ -410,4 +411,40 @@ pub(super) fn attention<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
     let options = cache_options(b, q.shape()[0], &k.shape(), paged);
     let attended = transposed(&q.attention([&k, &v], &options), 1, 2);
     Some(attended.reshape(&[tokens, (groups * sharing * width).into()]))
+}
+
+/// Tensors whose rows have one length, each with a statistic of its rows, and most then written to a
+/// cache. The compiler joins such a write to the kernel before it.
+pub(super) fn normed_rows<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
+    let width = b.dice.size(if b.dice.tiny { 16 } else { 300 });
+    let (tokens, mut heads) = (rows(b), b.dice.size(if b.dice.tiny { 3 } else { 8 }));
+    let mut last = None;
+    for _ in 0..b.dice.pick(&[2, 2, 3]) {
+        let (dtype, shape) = (
+            b.dice.pick(&FLOATS),
+            [&tokens[..], &[heads.into(), width.into()]].concat(),
+        );
+        let x = leaf_or_state(b, dtype, &shape);
+        let y = match b.dice.rng.u32(..6) {
+            0 => x.reduce(Reduction::Sum, &[x.rank() - 1], true),
+            1 => x.calculate(SUBTRACT, &x.reduce(Reduction::Max, &[x.rank() - 1], true))?,
+            2 | 3 => norm(b, &x),
+            _ => {
+                let normed = norm(b, &x);
+                rotate(b, &normed).unwrap_or(normed)
+            }
+        };
+        let y = match b.dice.one_in(4) == last.is_none() {
+            true => {
+                let slots = b.extent(12);
+                cache(b, &y, 2, slots)
+            }
+            false => y,
+        };
+        last.replace(y)
+            .into_iter()
+            .for_each(|earlier| b.keep(earlier));
+        heads = b.dice.rng.usize(1..=heads + 1);
+    }
+    last
 }

@@ -11,7 +11,7 @@ use super::{
 pub(super) type Step = for<'g> fn(&mut Builder<'g>) -> Option<Value<'g>>;
 
 /// Each with its share of the steps in a `Mixed`, a `State` and a `Decoder` graph.
-const STEPS: [(Step, [usize; 3]); 42] = [
+const STEPS: [(Step, [usize; 3]); 43] = [
     (pointwise::function, [5, 1, 0]),
     (pointwise::unary, [3, 1, 0]),
     (pointwise::arithmetic, [9, 6, 3]),
@@ -52,6 +52,7 @@ const STEPS: [(Step, [usize; 3]); 42] = [
     (attention::cached_attention, [1, 1, 1]),
     (decoder::products, [1, 1, 22]),
     (decoder::attention, [0, 0, 5]),
+    (decoder::normed_rows, [0, 3, 2]),
     (windows::conv, [1, 0, 0]),
     (windows::pool, [1, 0, 0]),
 ];
