@@ -91,7 +91,10 @@ impl Expected {
                 change if change.is_nan() => f32::INFINITY,
                 change => change,
             });
-            spread = spread.zip(&change, f32::max);
+            // An end at which `f` has no bound, as where a power overflows, leaves none for the whole.
+            let unbounded =
+                (moved.error).map(|error| if error.is_infinite() { error } else { 0.0 });
+            spread = spread.zip(&change, f32::max).zip(&unbounded, f32::max);
         }
         result.error = result.error.zip(&spread, |own, spread| own + spread);
         Ok(result)

@@ -62,7 +62,8 @@ fn example_targets() -> Result<Vec<(String, String)>> {
         let name = target["name"].as_str()?;
         let is_example =
             (kind == "example" && is_in("crates")) || (kind == "bin" && is_in("examples"));
-        is_example.then(|| (kind.into(), name.into()))
+        // The chat programs need a downloaded model. The `llama` rows run their kernels on random ones.
+        (is_example && !name.starts_with("xpu-chat")).then(|| (kind.into(), name.into()))
     };
     Ok(targets.filter_map(example).collect())
 }
