@@ -435,7 +435,15 @@ fn chunks_on_emulated_xmx(device: &Device) -> Result<()> {
             planted: None,
             self_check: true,
         });
-        for chunk in chunks(Bf16, [32, 32]) {
+        // A page of one key has no stride between its keys.
+        let tiny_pages = Batch {
+            data_type: Bf16,
+            queries: TILED_QUERIES,
+            depths: [32, 32],
+            page_size: Some(1),
+            ..paged(&[12])
+        };
+        for chunk in chunks(Bf16, [32, 32]).into_iter().chain([tiny_pages]) {
             let name = chunk.check(&engine)?;
             ensure!(name == "ocl:fused:xmx", "{name} ran");
         }

@@ -81,9 +81,14 @@ GROUP_KERNEL void attention(INPUT(query), INPUT(key), INPUT(value), INPUT(mask),
         // Keys that this sub-group cannot see read as zeros, whatever they hold. A line is at least
         // BLOCK_K long: the host pads a shorter one.
         int depth = max(heads.depth, BLOCK_K), value_depth = max(heads.value_depth, BLOCK_K);
+#if PAGED
+        int keys = head.sequence.page_size.value;
+#else
+        int keys = queries.key_end;
+#endif
         Matrices matrices = {factor_surface(head.query, true, heads.queries, depth, heads.query[2], &watch),
-                             factor_surface(head.key, true, queries.key_end, depth, heads.key[2], &watch),
-                             factor_surface(head.value, false, value_depth, queries.key_end, heads.value[2], &watch)};
+                             factor_surface(head.key, true, keys, depth, heads.key[2], &watch),
+                             factor_surface(head.value, false, value_depth, keys, heads.value[2], &watch)};
         matrices.ahead = get_sub_group_id() % 2 ? matrices.value : matrices.key;
         // The sub-groups start at one key, since each prefetches a part of every step for all.
         int key = head.key_begin;
