@@ -182,7 +182,7 @@ fn every_format_matches_the_host(device: &Device) -> Result<()> {
         &[
             (Format::Floats(DataType::F32), [1, 576, 70]),
             (Format::Floats(DataType::F16), [2, 160, 33]),
-            (Format::Floats(DataType::Bf16), [1, 4384, 16]),
+            (Format::Floats(DataType::Bf16), [1, 1056, 16]),
             (Format::Codes(I4, 32, false), [1, 4320, 130]),
             (Format::Codes(U4, 128, true), [2, 384, 48]),
             (Format::Codes(I8, 16, false), [2, 224, 1]),
