@@ -8,10 +8,34 @@ use xpu_core::{MemoryKind, Priority};
 use xpu_tests::{Case, Result, cases};
 
 use crate::graphs::graph;
-use crate::support::{close, fetch, random, run};
+use crate::support::{both_ways, close, fetch, random, run};
+
+fn a_long_row_is_searched_in_pieces_for_its_first_extreme(device: &Device) -> Result<()> {
+    const LENGTH: usize = 33_001;
+    let graph = Graph::new();
+    graph.output("y", graph.input("x", DataType::F32, [4, LENGTH]).argmax(1));
+    let mut x = vec![f32::NEG_INFINITY; 4 * LENGTH];
+    let rows = [
+        [(32_999, 1.0), (33_000, 2.0)],
+        [(5_000, 7.0), (1_500, 7.0)],
+        [(9, f32::INFINITY), (20_000, f32::NAN)],
+    ];
+    for (row, elements) in x.chunks_mut(LENGTH).zip(rows) {
+        elements
+            .into_iter()
+            .for_each(|(position, value)| row[position] = value);
+    }
+    for compiled in both_ways(&graph, device)? {
+        assert_eq!(compiled.launch_count(), 2);
+        let mut outputs = run(&compiled, &[], &[("x", &x)])?;
+        assert_eq!(fetch::<i64>(&mut outputs, "y")?, [33_000, 1_500, 20_000, 0]);
+    }
+    Ok(())
+}
 
 pub(crate) fn cases() -> Vec<Case> {
     cases![
+        a_long_row_is_searched_in_pieces_for_its_first_extreme.large(),
         bad_inputs_are_named,
         a_view_at_element_one_gives_the_same_result,
         a_run_allocates_only_its_outputs,

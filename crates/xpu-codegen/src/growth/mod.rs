@@ -125,6 +125,7 @@ grow_linearly! {
     fan_out fan_in stacked_terms diamonds branches tree_of_sums two_accumulators many_reductions
     wide_concat growing_concat gathers many_ports many_constants
     nested_slices nested_mixed_views nested_shuffles slices_between_operations
+    decoder_layers small_products_of_one_input versions_of_a_state
 }
 
 #[test]

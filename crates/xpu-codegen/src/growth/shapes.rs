@@ -223,3 +223,42 @@ pub(super) fn nested_shuffles<'g>(graph: &'g Graph, rows: Dim<'g>, n: usize) {
 pub(super) fn slices_between_operations<'g>(graph: &'g Graph, rows: Dim<'g>, n: usize) {
     consume(graph, rows, n, |rest| -tail(rest));
 }
+
+/// `x`'s first row times a new input of `[COLUMNS, COLUMNS]`, transposed, which gets a generated kernel.
+fn project_row<'g>(graph: &'g Graph, x: Tensor<'g>, name: usize) -> Tensor<'g> {
+    let weights = graph.input(&format!("w{name}"), F32, [COLUMNS, COLUMNS]);
+    x.slice(0, 0, 1).matmul(weights.transpose(0, 1))
+}
+
+pub(super) fn decoder_layers<'g>(graph: &'g Graph, rows: Dim<'g>, n: usize) {
+    let slot = graph.input("slot", I32, [1]);
+    let layer = |x: Tensor<'g>, i| {
+        let normed = x.rms_norm(1.0, 1e-6);
+        let cache = graph.state(&format!("cache{i}"), F32, (rows, COLUMNS));
+        let written = cache.scatter(0, slot, project_row(graph, normed, 3 * i));
+        graph.update(cache, written);
+        let mixed = project_row(graph, normed, 3 * i + 1) * written.mean_keepdim(0);
+        x + project_row(graph, mixed, 3 * i + 2)
+    };
+    graph.output("y", (0..n).fold(graph.input("x", F32, [1, COLUMNS]), layer));
+}
+
+pub(super) fn small_products_of_one_input<'g>(graph: &'g Graph, _: Dim<'g>, n: usize) {
+    let x = graph.input("x", F32, [1, COLUMNS]).exp();
+    graph.output("y", sum((0..n).map(|i| project_row(graph, x, i))));
+}
+
+/// A long chain of updates, each of which depends on what it overwrites.
+pub(super) fn versions_of_a_state<'g>(graph: &'g Graph, rows: Dim<'g>, n: usize) {
+    let (slot, row) = (
+        graph.input("slot", I32, [1]),
+        graph.input("row", F32, [1, COLUMNS]),
+    );
+    let cache = graph.state("cache", F32, (rows, COLUMNS));
+    let write = |version: Tensor<'g>, i| {
+        let seen = version.gather(0, slot);
+        graph.update(graph.state(&format!("seen{i}"), F32, [1, COLUMNS]), seen);
+        version.scatter(0, slot + i, row * seen)
+    };
+    graph.update(cache, (0..n).fold(cache, write));
+}

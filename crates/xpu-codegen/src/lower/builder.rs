@@ -19,6 +19,8 @@ const MAX_PARTS: usize = 8;
 pub(super) struct NodeBuilder {
     pub nodes: Nodes,
     pub symbols: Symbols,
+    /// For each update, the node that its chain of updates starts from.
+    pub first_versions: HashMap<NodeId, NodeId>,
     known: HashMap<Node, NodeId>,
 }
 
@@ -27,6 +29,7 @@ impl NodeBuilder {
         Self {
             nodes: Nodes::new(),
             symbols,
+            first_versions: HashMap::new(),
             known: HashMap::new(),
         }
     }

@@ -93,34 +93,6 @@ impl NodeBuilder {
         self.pointwise(Pointwise::Compare(op), &[a, b], DataType::Bool, shape)
     }
 
-    /// Argmin or argmax, as two reductions: the extreme, and then the first position that holds
-    /// it. A NaN counts as the extreme.
-    pub(super) fn arg(&mut self, op: Reduction, x: NodeId, axis: usize) -> NodeId {
-        let shape = self.shape(x);
-        let best = self.reduce(op, x, &[axis], false);
-        let x = self.cast(x, self.dtype(best));
-        let mut hit = self.compare(Compare::Eq, x, best, &shape);
-        if self.dtype(x).is_float() {
-            let nan = self.compare(Compare::Ne, x, x, &shape);
-            hit = self.binary(Binary::Or, hit, nan);
-        }
-        let dtype = if shape[axis].is_at_most(&Size::fixed(i32::MAX.into())) {
-            DataType::I32
-        } else {
-            DataType::I64
-        };
-        let positions = self.push(Op::Arange, &[], DataType::I64, [shape[axis].clone()]);
-        let positions = self.view(
-            ViewMap::Affine(vec![AxisMap::axis(axis)]),
-            positions,
-            shape.clone(),
-        );
-        let positions = self.cast(positions, dtype);
-        let none = self.fill(Reduction::Min.identity(dtype), dtype, []);
-        let hits = self.pointwise(Pointwise::Select, &[hit, positions, none], dtype, &shape);
-        self.reduce(Reduction::Min, hits, &[axis], false)
-    }
-
     pub(super) fn softmax(&mut self, x: NodeId, axis: usize, log: bool) -> NodeId {
         let x = self.cast(x, DataType::F32);
         let max = self.reduce(Reduction::Max, x, &[axis], false);

@@ -1,6 +1,7 @@
 //! The second stage: rewrites a graph with few primitive operations and explicit broadcasts,
 //! without dead code, constant expressions or common subexpressions.
 
+mod arg;
 mod broadcast;
 mod builder;
 mod call;

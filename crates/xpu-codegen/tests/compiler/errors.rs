@@ -2,7 +2,7 @@
 
 use xpu_codegen::{
     AttentionOptions, ConvOptions, DataType, Dim, ErrorKind, Graph, MAX_OPERATIONS, PoolOptions,
-    Tensor,
+    Quantized, QuantizedType, Tensor,
 };
 
 use crate::graphs::graph;
@@ -27,6 +27,15 @@ fn operations_that_do_not_fit_are_named() {
         |_, x| x + x.transpose(0, 1) => "add: shapes [n, 3] and [3, n] do not broadcast";
         |_, x| x * x.cast(DataType::F16) => "mul: the operands are f32 and f16; cast one of them";
         |_, x| x.cast(DataType::I32).sqrt() => "sqrt: is not defined for i32; cast first";
+        |_, x| x.scatter(0, x, x) => "scatter: the indices are f32, not integers";
+        |g, x| x.scatter(1, g.arange(2), x) => "scatter: shape [n, 3] does not broadcast to [n, 2]";
+        |_, x| x.with_slice(1, 1, x) => "with_slice: 1..4 is not a range within axis 1, of size 3";
+        |g, _| g.state("x", DataType::F32, [1]) => "state: the name \"x\" is taken";
+        |g, x| { g.update(x, x); x } => "update: the first tensor is not one that `Graph::state` gave";
+        |g, x| { g.update(g.state("s", DataType::F32, [3]), x); x } => "update: state \"s\" has shape [3], not [n, 3]";
+        |_, x| x.quantized_matmul(&Quantized::new(QuantizedType::I8, x, x)) => "quantized_matmul: the codes are f32, not bytes of u8";
+        |_, x| x.quantized_matmul(&Quantized::new(QuantizedType::I4, x.cast(DataType::U8), x)) => "quantized_matmul: shapes [n, 3] and [n, 6] are not [.., m, k] and [n, k]";
+        |_, x| Quantized::new(QuantizedType::U8, x.cast(DataType::U8), x.slice(1, 0, 2)).dequantize(DataType::F32) => "dequantize: codes of 8 bits in shape [n, 3] and scales of shape [n, 2] are not [n, bytes] and [n, groups], with groups dividing the columns";
         |_, x| x.cast(DataType::U8) + 256 => "add: u8 cannot hold 256";
         |_, x| x.cast(DataType::I64) * 0.5 => "mul: i64 cannot hold 0.5";
         |_, x| x.select(x, 0) => "select: the condition is f32, not bool";

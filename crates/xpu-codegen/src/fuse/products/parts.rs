@@ -1,6 +1,6 @@
 //! Gives each small product to the kernel that uses it, which becomes its epilogue.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::SmallProducts;
 use super::launch::Units;
@@ -73,13 +73,13 @@ pub(super) fn attach_epilogues<'a>(
     // A product stays out of memory if all its readers take it, and no column is computed twice.
     // One that must be stored after all changes what its readers do with their others.
     let mut stored: HashSet<NodeId> = HashSet::new();
-    let mut waiting: Vec<NodeId> = groups
+    let mut waiting: BTreeSet<NodeId> = groups
         .iter()
         .flat_map(|group| &group.writes)
         .copied()
         .filter(|&id| small.contains(id))
         .collect();
-    while let Some(id) = waiting.pop() {
+    while let Some(id) = waiting.pop_last() {
         let readers = readers.get(&id).map_or(&[][..], Vec::as_slice);
         let columns = |&reader: &usize| {
             let position = taken[reader].iter().position(|&own| own == id)?;

@@ -20,12 +20,20 @@ impl NodeBuilder {
         if let Region::Scatter { axis } = region {
             own.push(self.last_of_equals(operands[2], &self.shape(base)[*axis]));
         }
-        self.push(
+        let first = self.first_version(own[0]);
+        let update = self.push(
             Op::Update(region.clone()),
             &own,
             self.dtype(base),
             self.shape(base),
-        )
+        );
+        self.first_versions.insert(update, first);
+        update
+    }
+
+    /// The node that a chain of updates starts from, or `id` if it is no update.
+    fn first_version(&self, id: NodeId) -> NodeId {
+        self.first_versions.get(&id).copied().unwrap_or(id)
     }
 
     /// The update that leaves `value` in the state's buffer, or `None` if it is there already. Adds
@@ -39,15 +47,13 @@ impl NodeBuilder {
         if self.nodes[value].is_empty() {
             return None;
         }
-        let (mut chain, mut first) = (Vec::new(), self.before_reshape(value));
-        while let Some(base) = self.nodes[first].base() {
-            chain.push(std::mem::replace(&mut first, base));
-        }
-        if self.nodes[first].op != Op::Input(state) {
+        let mut last = self.before_reshape(value);
+        if self.nodes[self.first_version(last)].op != Op::Input(state) {
             let old = self.push(Op::Input(state), &[], self.dtype(value), self.shape(value));
-            chain = vec![self.update(&Region::Whole, &[old, value])];
+            last = self.update(&Region::Whole, &[old, value]);
         }
-        on_states.extend(&chain);
-        chain.first().copied()
+        let versions = std::iter::successors(Some(last), |&id| self.nodes[id].base());
+        on_states.extend(versions.filter(|&id| self.nodes[id].base().is_some()));
+        self.nodes[last].base().and(Some(last))
     }
 }

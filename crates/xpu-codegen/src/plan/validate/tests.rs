@@ -3,10 +3,12 @@
 use super::*;
 use crate::dtype::DataType;
 use crate::fuse::body::{Body, Expr};
+use crate::fuse::products::launch::Part;
 use crate::graph::Graph;
-use crate::id::{Id, InputId, KernelId, OutputId, ScratchId};
+use crate::id::{Id, InputId, KernelId, OutputId, ProductsId, ScratchId};
 use crate::index::Index;
 use crate::plan::packing::{Home, Loan, UNLIMITED};
+use crate::plan::schedule::ScheduledKernel;
 use crate::plan::stacking::stack;
 use crate::plan::steps::{Launch, PlannedCall, Work};
 use crate::plan::{Target, plan};
@@ -312,5 +314,61 @@ fn a_second_result_that_is_not_written_in_full() {
 fn a_setup_step_that_needs_a_run() {
     refuses("before any run", |plan| {
         plan.setup.push(plan.steps.remove(0))
+    });
+}
+
+/// A sum reads a state, a product of one row then overwrites a slice of it, and a sum reads it again.
+fn refuses_with_a_state(reason: &str, plant: impl Fn(&mut Plan)) {
+    let graph = Graph::new();
+    let (x, w) = (
+        graph.input("x", DataType::F32, [1, 32]),
+        graph.input("w", DataType::F32, [8, 32]),
+    );
+    let cache = graph.state("cache", DataType::F32, [4, 8]);
+    graph.output("before", cache.sum(0));
+    let written = cache.with_slice(0, 3, x.matmul(w.transpose(0, 1)));
+    graph.update(cache, written);
+    graph.output("after", written.sum(0));
+    let mut plan = plan(&graph, Target::GPU).unwrap();
+    assert_eq!(
+        (plan.steps.len(), plan.product_kernels.len()),
+        (3, 1),
+        "{plan}"
+    );
+    plant(&mut plan);
+    let message = validate(&plan).unwrap_err().to_string();
+    assert!(message.contains(reason), "{message}");
+}
+
+fn only_part(plan: &mut Plan) -> &mut Part<ScheduledKernel> {
+    &mut plan.product_kernels[ProductsId::new(0)].products.parts[0]
+}
+
+#[test]
+fn the_wrong_version_of_a_state() {
+    refuses_with_a_state("another version", |plan| plan.steps.swap(0, 1));
+    refuses_with_a_state("another version", |plan| plan.steps.swap(1, 2));
+    refuses_with_a_state("overwrites Input", |plan| plan.states.clear());
+}
+
+#[test]
+fn an_update_or_a_column_out_of_range() {
+    let one = |index: &mut Index| index.offset = &index.offset + &Size::ONE;
+    refuses_with_a_state("out of range", |plan| {
+        one(&mut only_part(plan).epilogue.kernel.body.stores[0].index)
+    });
+    refuses_with_a_state("out of range", |plan| {
+        one(&mut only_part(plan).units.columns[0].index)
+    });
+    refuses_with_a_state("cannot load", |plan| {
+        only_part(plan).weights[0].elements.offset = 1
+    });
+    refuses_with_a_state("has no column", |plan| only_part(plan).units.loads.clear());
+    refuses_with_a_state("do not make up", |plan| {
+        only_part(plan)
+            .units
+            .extents
+            .iter_mut()
+            .for_each(|extent| *extent = 5.into())
     });
 }
