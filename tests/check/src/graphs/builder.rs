@@ -7,7 +7,6 @@ use xpu_codegen::{DataType, Dim, Graph, Stream};
 use super::{
     cell::{self, Cell, with_element},
     hard,
-    state::State,
 };
 use crate::{data::Tensor, random::Dice};
 
@@ -188,6 +187,13 @@ impl<'g> Value<'g> {
         };
         (0..self.rank()).map(extent).collect()
     }
+}
+
+pub(super) struct State<'g> {
+    pub(super) name: String,
+    pub(super) old: Value<'g>,
+    /// The old value after each write so far. Any of them may be written on.
+    pub(super) versions: Vec<Value<'g>>,
 }
 
 pub(super) struct Builder<'g> {

@@ -5,17 +5,10 @@ use std::rc::Rc;
 use xpu_codegen::DataType;
 
 use super::{
-    builder::{Builder, Extent, TYPES, Value},
+    builder::{Builder, Extent, State, TYPES, Value},
     indexing::{Write, write_into},
     views::regroup,
 };
-
-pub(super) struct State<'g> {
-    pub(super) name: String,
-    pub(super) old: Value<'g>,
-    /// The old value after each write so far. Any of them may be written on.
-    pub(super) versions: Vec<Value<'g>>,
-}
 
 /// The number of a state, which is sometimes a new one in the shape of another tensor.
 fn any_state(b: &mut Builder<'_>) -> usize {
