@@ -2,7 +2,7 @@
 
 use anyhow::ensure;
 use xpu_codegen::DataType::{F32, I32};
-use xpu_codegen::{AttentionOptions, Causal, Device, Graph, Inputs, Tensor};
+use xpu_codegen::{AttentionOptions, Causal, Device, ErrorKind, Graph, Inputs, Tensor, Wrapper};
 use xpu_core::{Priority, SpanKind};
 use xpu_tests::{Case, Result, cases};
 
@@ -13,6 +13,8 @@ pub(crate) fn cases() -> Vec<Case> {
         a_ragged_batch_over_a_paged_cache_equals_its_sequences_run_alone,
         one_captured_run_serves_every_length.large(),
         equal_sequences_keep_their_own_lengths,
+        a_wrapper_passes_each_option_on_or_refuses_it,
+        bad_options_are_named,
         explain_counts_the_launches_that_a_profile_names.large(),
     ]
 }
@@ -150,6 +152,77 @@ fn equal_sequences_keep_their_own_lengths(device: &Device) -> Result<()> {
         alone(device, &query, &keys[..2 * SLOT])?,
     ];
     close(&got, &expected.concat(), 0.0)
+}
+
+type Choose = for<'g> fn(&'g Graph, AttentionOptions<'g>) -> AttentionOptions<'g>;
+
+/// Attention of two sequences, with the options that `choose` adds.
+fn with_options(choose: Choose) -> Graph {
+    let graph = Graph::new();
+    let x = graph.input("x", F32, [2, HEADS, 3, DEPTH]);
+    graph.output(
+        "y",
+        x.attention(x, x, &choose(&graph, AttentionOptions::new())),
+    );
+    graph
+}
+
+fn a_wrapper_passes_each_option_on_or_refuses_it(_: &Device) -> Result<()> {
+    let choices: [(Choose, &str); 3] = [
+        (
+            |graph, options| options.lengths(graph.input("n", I32, [2])),
+            ".lengths(",
+        ),
+        (
+            |graph, options| options.page_table(graph.input("n", I32, [2, 5])),
+            ".page_table(",
+        ),
+        (
+            |_, options| options.causal(Causal::TopLeft).window(2),
+            ".window(2)",
+        ),
+    ];
+    for (choose, setting) in choices {
+        let (graph, wrapper) = (with_options(choose), Wrapper::new("model"));
+        let has_it = |(_, text): (&str, &[u8])| String::from_utf8_lossy(text).contains(setting);
+        ensure!(wrapper.rust(&graph)?.files().any(has_it), "no {setting}");
+        for outcome in [wrapper.cpp(&graph), wrapper.python(&graph)] {
+            ensure!(outcome.is_err_and(|error| error.kind() == ErrorKind::Unsupported));
+        }
+    }
+    Ok(())
+}
+
+fn bad_options_are_named(_: &Device) -> Result<()> {
+    let choices: [(Choose, &str); 5] = [
+        (
+            |graph, options| options.lengths(graph.input("n", F32, [2])),
+            "lengths must be i32",
+        ),
+        (
+            |graph, options| options.lengths(graph.input("n", I32, [3])),
+            "must be [batch]",
+        ),
+        (
+            |graph, options| options.page_table(graph.input("n", I32, [2])),
+            "[batch, pages for each]",
+        ),
+        (|_, options| options.window(2), "needs a causal mask"),
+        (
+            |_, options| options.causal(Causal::TopLeft).window(0),
+            "a window of 0",
+        ),
+    ];
+    for (choose, words) in choices {
+        let outcome = with_options(choose)
+            .check()
+            .map_err(|error| error.to_string());
+        ensure!(
+            outcome.as_ref().is_err_and(|text| text.contains(words)),
+            "{outcome:?}"
+        );
+    }
+    Ok(())
 }
 
 fn explain_counts_the_launches_that_a_profile_names(device: &Device) -> Result<()> {

@@ -36,6 +36,10 @@ primitive! {
     /// in the sequence length. Strided views, such as heads permuted out of a packed projection,
     /// are read in place if their depth is contiguous and a multiple of 16 bytes.
     ///
+    /// With up to 8 queries, as in decoding, each sequence's keys are split among work-groups, and
+    /// the parts are merged in a fixed order. The split depends only on the device, the heads, the
+    /// queries and the sequence's own keys, so its results are the same in any batch.
+    ///
     /// ```
     /// use xpu_onednn::{Args, Attention, Causal, DataType, Memory, MemoryDesc, Stream};
     ///
