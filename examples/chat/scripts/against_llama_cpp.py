@@ -84,15 +84,23 @@ def quantized(measure: Path, folder: Path, kind: str) -> Path:
     return path
 
 
+def their_perplexity(file: Path, text: Path) -> float:
+    sizes = ["-c", WINDOW, "--chunks", WINDOWS, "-t", THREADS]
+    # Now and then the program ends without printing its last lines.
+    for _ in range(4):
+        log = run("llama-perplexity", "-m", file, "-f", text, "--no-escape", *sizes)
+        if found := re.search(r"PPL = ([\d.]+)", log.stdout + log.stderr):
+            return float(found[1])
+    sys.exit(f"llama-perplexity gave no result:\n{log.stderr}")
+
+
 def compare_perplexity(measure: Path, folder: Path) -> bool:
     text = folder / "text.txt"
     text.write_text("".join((DOCS / name).read_text() for name in TEXTS).strip())
     close = True
     for kind in ["Q8_0", "Q4_0", "Q4_K_M"]:
         file = quantized(measure, folder, kind)
-        sizes = ["-c", WINDOW, "--chunks", WINDOWS, "-t", THREADS]
-        log = run("llama-perplexity", "-m", file, "-f", text, "--no-escape", *sizes)
-        theirs = float(re.findall(r"PPL = ([\d.]+)", log.stdout + log.stderr)[-1])
+        theirs = their_perplexity(file, text)
         report = run(measure, "perplexity", file, text, WINDOW, WINDOWS).stdout
         ours = json.loads(report)
         excess = ours["perplexity"] / theirs - 1

@@ -136,14 +136,14 @@ impl<'g> Decoder<'g> {
         let mut q = project("self_attn.q_proj", config.heads);
         let mut k = project("self_attn.k_proj", config.kv_heads);
         let v = project("self_attn.v_proj", config.kv_heads);
+        let values = self.remember(&format!("values.{layer}"), v);
         if config.head_norms {
             q = self.norm(&name("self_attn.q_norm"), q);
             k = self.norm(&name("self_attn.k_norm"), k);
         }
-
         let queries = self.rotate(q).transpose(1, 2);
         let keys = self.remember(&format!("keys.{layer}"), self.rotate(k));
-        let values = self.remember(&format!("values.{layer}"), v);
+
         let mut options = AttentionOptions::new()
             .causal(Causal::BottomRight)
             .lengths(self.places.lengths)

@@ -28,7 +28,8 @@ fn check_greedy_tokens(devices: &[Device]) -> Result<()> {
     assert_eq!(expected.tokens.len(), 200);
     let list = |of: fn(&Device) -> String, by| devices.iter().map(of).collect::<Vec<_>>().join(by);
     let mut command = Command::new(PROGRAM);
-    command.args("--json --dtype f32 --temperature 0 --max-tokens 200 --devices".split(' '));
+    command.args("--json --dtype f32 --temperature 0 --max-tokens 200".split(' '));
+    command.args(["--context", "256", "--devices"]);
     command.args([list(|d| d.index().unwrap().to_string(), ","), prompt]);
     expected.device = list(|d| d.name().into(), ", ");
     assert_eq!(
