@@ -7,7 +7,7 @@ use super::elements::in_memory;
 use super::ir::{Inst, InstId, IrOp, Scalar, SymbolParam, Type};
 use crate::dtype::DataType;
 use crate::fuse::body::{Expr, Store};
-use crate::fuse::products::launch::Stage;
+use crate::fuse::product_launch::Stage;
 use crate::id::{BufferId, Id, IdVec, SymbolId, ValueId};
 use crate::index::{Atom, Index, Lanes, Var};
 use crate::plan::schedule::ScheduledKernel;

@@ -32,10 +32,20 @@ pub(super) fn absorb(
         if let Some(call) = sides
             .filter(|&side| is_cast || !takes_only_casts[nodes[id].operands[side]])
             // A call on constants runs once, at compile time. If it absorbed an operation that
-            // depends on an input, the whole call would have to run every time.
-            .filter(|&side| facts[id].constant || !facts[nodes[id].operands[side]].precomputed)
+            // depends on an input, the whole call would have to run every time. That is
+            // the price of a cast, though, which promises an unrounded result.
+            .filter(|&side| {
+                is_cast || facts[id].constant || !facts[nodes[id].operands[side]].precomputed
+            })
             // The call would move to this node's place, which may be past an update of its operands.
-            .filter(|&side| !reads_overwritten(nodes, nodes[id].operands[side], facts))
+            .filter(|&side| {
+                let mut operands = nodes[nodes[id].operands[side]].operands.iter();
+                operands.all(|&operand| {
+                    facts[operand]
+                        .overwritten_by
+                        .is_none_or(|update| id < update)
+                })
+            })
             .filter_map(|side| call_including(nodes, id, side, &uses, &in_memory))
             .map(|call| (awaited(nodes, &call, &uses), call))
             .filter(|&(awaited, _)| awaited <= MAX_AWAITED)
@@ -59,10 +69,6 @@ pub(super) fn absorb(
             | Op::Reduce { .. } => uses[id] > 1 || facts[id].precomputed || facts[id].compact,
         };
     }
-}
-
-fn reads_overwritten(nodes: &Nodes, id: NodeId, facts: &IdVec<NodeId, NodeFacts>) -> bool {
-    (nodes[id].operands.iter()).any(|&operand| facts[operand].overwritten_by.is_some())
 }
 
 /// How often each node is an output, or an operand of a node that is itself used.

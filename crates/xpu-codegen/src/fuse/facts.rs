@@ -25,7 +25,8 @@ pub(super) struct NodeFacts {
     reads: usize,
     /// The length of the chain of views that ends in it.
     pub views: usize,
-    /// The first update that overwrites what it is computed from. No later launch may compute it.
+    /// The first update that overwrites what it is computed from. Only a launch before that one may
+    /// compute it.
     pub deadline: Option<NodeId>,
     /// The update that takes over its buffer.
     pub overwritten_by: Option<NodeId>,
@@ -105,7 +106,8 @@ fn set_deadlines(lowered: &Lowered, all: &mut IdVec<NodeId, NodeFacts>) {
 }
 
 /// The nodes that each run must compute, even from constants: the outputs, whose buffers are new,
-/// what an update overwrites, and tensors of symbolic size. One such result of a call is enough to make the call one of them.
+/// what an update overwrites, and tensors of symbolic size. A call runs every time if any of
+/// its results must.
 fn needed_in_every_run(lowered: &Lowered) -> IdVec<NodeId, bool> {
     let mut every_run = lowered.nodes.map(|node| node.fixed_elements().is_none());
     for &output in &lowered.outputs {

@@ -1,7 +1,7 @@
 //! What fusion hands to the planner.
 
 use super::body::Body;
-use super::products::launch::Products;
+use super::product_launch::Products;
 use crate::id::NodeId;
 use crate::layout::Layout;
 use crate::lower::node::Call;

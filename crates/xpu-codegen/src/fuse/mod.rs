@@ -18,6 +18,7 @@ pub(crate) mod group;
 mod neighbours;
 mod operands;
 mod order;
+pub(crate) mod product_launch;
 pub(crate) mod products;
 mod repeats;
 mod size_budget;

@@ -126,7 +126,7 @@ fn both(first: &Group, update: &Group) -> Option<Group> {
         reads,
         writes: [&first.writes[..], &update.writes].concat(),
         overwrites: [&first.overwrites[..], &update.overwrites].concat(),
-        // Cuts are for large kernels, and are found in these.
+        // Only the search for cuts reads this, and the kernel is too small to cut.
         fused: Vec::new(),
         setup: false,
     })

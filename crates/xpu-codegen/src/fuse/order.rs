@@ -36,6 +36,7 @@ pub(super) fn for_least_memory(groups: Vec<Group>, sizes: &Temporaries) -> (Vec<
 struct Task {
     /// The launches that write what it reads, or use what it overwrites. The first to run is in front.
     producers: Vec<GroupId>,
+    visited_producers: usize,
     consumers: Vec<GroupId>,
     /// What it reads of the run's own results, each once.
     reads: Vec<NodeId>,
@@ -120,9 +121,12 @@ impl<'a> Scheduler<'a> {
         let is_last = |&id: &GroupId| self.tasks[id].consumers.is_empty();
         let mut stack: Vec<GroupId> = self.tasks.ids().rev().filter(is_last).collect();
         while let Some(&id) = stack.last() {
-            let mut producers = self.tasks[id].producers.iter();
-            match producers.find(|&&producer| !self.tasks[producer].is_done) {
-                Some(&producer) => stack.push(producer),
+            let task = &mut self.tasks[id];
+            let next = task.producers.get(task.visited_producers).copied();
+            task.visited_producers += 1;
+            match next {
+                Some(producer) if self.tasks[producer].is_done => {}
+                Some(producer) => stack.push(producer),
                 None => {
                     stack.pop();
                     self.run(id);

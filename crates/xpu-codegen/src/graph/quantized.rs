@@ -185,6 +185,9 @@ impl<'g> Tensor<'g> {
     /// The float matrix is never written to memory. What follows joins the launch as it does for
     /// [`matmul`](Self::matmul). If that is only `cast(DataType::F32)`, the sums are not rounded to
     /// this tensor's type on the way.
+    ///
+    /// Zero points may be taken off a group's sum, and not off each code. So the error is relative
+    /// to the largest weights that the groups could hold, and an infinity in `self` may give NaN.
     #[track_caller]
     pub fn quantized_matmul(self, weights: &Quantized<'g>) -> Self {
         self.derive("quantized_matmul", |edit, x| {

@@ -7,7 +7,7 @@ use super::products::ScheduledProducts;
 use super::schedule::ScheduledKernel;
 use super::steps::{Place, PlacedTensor, Plan, PlannedCall, Step, Work};
 use super::total;
-use crate::fuse::products::launch::Weights;
+use crate::fuse::product_launch::Weights;
 use crate::ops::lowercase;
 use crate::routine::Arg;
 

@@ -4,7 +4,7 @@ use xpu_onednn::hardware::{Architecture, Processor, Shuffles};
 
 use super::schedule::{ScheduledKernel, largest_group};
 use crate::fuse::body::{Body, Expr};
-use crate::fuse::products::launch::{Part, Products, Stage};
+use crate::fuse::product_launch::{Part, Products, Stage};
 use crate::fuse::products::small::{ProductLimits, SLICE, VECTOR_BYTES};
 use crate::id::{ProductsId, SymbolId};
 
@@ -101,7 +101,8 @@ impl Teams {
         let for_an_item: usize = reductions
             .map(|value| value.dtype.size_in_bytes().div_ceil(4))
             .sum();
-        // Besides its shares, a sum has one partial result, and a work-item may have one.
+        // The shares are added up through a second array, with an entry for each sum or for each
+        // work-item, whichever are more.
         let taken = (products.rows * for_an_item + 1) * self.group_size;
         floats.saturating_sub(taken) / (products.rows * self.teams * (self.pitch() + 1))
     }

@@ -68,7 +68,7 @@ impl Graph {
     ///
     /// # Errors
     ///
-    /// The graph is [invalid](Self::check) or has no output, a weight is on another device, a
+    /// The graph is [invalid](Self::check) or has no output and no update, a weight is on another device, a
     /// [lazy constant](Self::lazy_constant) cannot be read, or the device fails.
     pub fn compile(&self, device: &Device) -> Result<Compiled> {
         self.compile_with(device, &CompileOptions::new())

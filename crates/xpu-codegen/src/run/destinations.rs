@@ -3,8 +3,8 @@
 use xpu_core::{AsView, AsViewMut, Device, ViewMut};
 
 use super::bound::Bound;
+use super::form::Form;
 use super::names::PortNames;
-use super::ports::Form;
 use crate::device_tensor::DeviceTensor;
 use crate::dtype::Element;
 use crate::error::{Error, Result, shorten};
@@ -48,7 +48,7 @@ impl<'a> Destinations<'a> {
         self
     }
 
-    /// Gives a state or an output a tensor of exactly its type and shape.
+    /// Gives a state or an output a tensor of its type and shape. `U8` and `Bool` count as one type.
     pub fn device_tensor(mut self, name: &'a str, tensor: &'a mut DeviceTensor) -> Self {
         let stored_as = tensor.data_type().stored_as();
         let (shape, bytes) = tensor.shape_and_bytes_mut();

@@ -5,6 +5,7 @@ mod bound;
 mod compiled;
 mod destinations;
 mod explanation;
+mod form;
 mod library;
 mod names;
 mod options;

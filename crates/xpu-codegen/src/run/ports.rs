@@ -6,13 +6,13 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 use xpu_core::{Buffer, Device, View};
 
-use super::bound::{Bound, Extent};
+use super::bound::Bound;
+use super::form::Form;
 use super::names::PortNames;
 use super::workspace::Buffers;
 use crate::device_tensor::DeviceTensor;
-use crate::dtype::{DataType, Element};
+use crate::dtype::Element;
 use crate::error::{Error, Result, shorten};
-use crate::graph::node::Port;
 use crate::id::{Id, OutputId};
 use crate::plan::steps::Plan;
 
@@ -53,7 +53,7 @@ impl<'a> Inputs<'a> {
         self
     }
 
-    /// Gives an input a tensor of exactly its type and shape.
+    /// Gives an input a tensor of its type and shape. `U8` and `Bool` count as one type.
     pub fn device_tensor(mut self, name: &'a str, tensor: &'a DeviceTensor) -> Self {
         let form = Form {
             stored_as: tensor.data_type().stored_as(),
@@ -86,60 +86,6 @@ impl<'a> Inputs<'a> {
             Ok(Some(view))
         };
         plan.inputs.entries().map(view).collect()
-    }
-}
-
-/// What the caller's type says of the elements that it gives a run.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Form<'a> {
-    pub stored_as: DataType,
-    /// A buffer has none, and need only be of the right length.
-    pub shape: Option<&'a [usize]>,
-}
-
-impl Form<'_> {
-    pub(super) fn of_buffer<T: Element>() -> Self {
-        Self {
-            stored_as: T::DATA_TYPE,
-            shape: None,
-        }
-    }
-
-    /// Checks that `bytes` can be the tensor of `port`. `kind` is what messages call that.
-    pub(super) fn check(
-        self,
-        kind: &str,
-        bytes: View<'_, u8>,
-        port: &Port,
-        extent: &Extent,
-        device: &Device,
-    ) -> Result<()> {
-        let (dtype, width) = (self.stored_as, self.stored_as.size_in_bytes());
-        let problem = if dtype != port.dtype.stored_as() {
-            format!(
-                "needs a buffer of {}, not of {dtype}",
-                port.dtype.stored_as()
-            )
-        } else if let Some(shape) = self.shape.filter(|&shape| shape != extent.shape) {
-            format!("has shape {:?}, not {shape:?}", extent.shape)
-        } else if bytes.len() != extent.bytes {
-            let (needed, len) = (extent.bytes / width, bytes.len() / width);
-            format!(
-                "has shape {:?} and needs {needed} elements, not {len}",
-                extent.shape
-            )
-        } else if bytes.device() != device {
-            format!(
-                "is on {}, but the graph was compiled for {device}",
-                bytes.device()
-            )
-        } else {
-            return Ok(());
-        };
-        Err(Error::input(format!(
-            "{kind} {:?} {problem}",
-            shorten(&port.name)
-        )))
     }
 }
 

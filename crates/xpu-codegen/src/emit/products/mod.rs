@@ -14,7 +14,7 @@ use super::builder::IrBuilder;
 use super::elements::in_memory;
 use super::ir::{BufferParam, Function, Inst, Scalar};
 use crate::dtype::DataType;
-use crate::fuse::products::launch::Weights;
+use crate::fuse::product_launch::Weights;
 use crate::id::{BufferId, Id};
 use crate::plan::products::{ScheduledProducts, Spread};
 use stages::Stages;

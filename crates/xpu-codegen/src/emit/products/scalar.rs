@@ -8,7 +8,7 @@ use super::weights::{floats, fma, offset_codes};
 use crate::emit::builder::IrBuilder;
 use crate::emit::elements::in_memory;
 use crate::emit::ir::{InstId, IrOp, Math, Scalar};
-use crate::fuse::products::launch::{Matrix, Weights};
+use crate::fuse::product_launch::{Matrix, Weights};
 use crate::routine::QuantizedType;
 
 /// The bits of a float that count in steps of 2^-149: those of the mantissa, and one more.
@@ -19,7 +19,8 @@ pub(super) struct ScalarFactors {
     values: Vec<InstId>,
     /// The sum of the elements, for zero points.
     sum: InstId,
-    /// If the values are scaled for subnormal codes: a power of two that no element is twice as large as.
+    /// If the values are scaled for subnormal codes: the largest magnitude, at least 1, rounded down to a
+    /// power of two.
     magnitude: Option<InstId>,
 }
 

@@ -7,7 +7,7 @@ use crate::emit::ir::{Inst, InstId, IrOp, Scalar};
 use crate::emit::row::RowWriter;
 use crate::emit::team::Team;
 use crate::fuse::body::Body;
-use crate::fuse::products::launch::{Part, Products};
+use crate::fuse::product_launch::{Part, Products};
 use crate::index::Var;
 use crate::plan::products::ScheduledProducts;
 use crate::plan::schedule::ScheduledKernel;

@@ -9,7 +9,7 @@ use super::stages::{InputRow, PartWriter, Stages};
 use crate::emit::builder::IrBuilder;
 use crate::emit::elements::in_memory;
 use crate::emit::ir::{Inst, InstId, IrOp, Scalar, Type};
-use crate::fuse::products::launch::Weights;
+use crate::fuse::product_launch::Weights;
 use crate::plan::products::Teams;
 
 struct Writer<'a> {

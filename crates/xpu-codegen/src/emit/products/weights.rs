@@ -11,7 +11,7 @@ use crate::emit::access::Addressing;
 use crate::emit::builder::IrBuilder;
 use crate::emit::elements::in_memory;
 use crate::emit::ir::{Inst, InstId, IrOp, Math, Scalar, Type};
-use crate::fuse::products::launch::{Matrix, Weights};
+use crate::fuse::product_launch::{Matrix, Weights};
 use crate::fuse::products::small::VECTOR_BYTES;
 use crate::id::BufferId;
 use crate::routine::QuantizedType;

@@ -2,12 +2,12 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::launch::{Part, Products, Stage};
 use super::parts::{PartDraft, Step};
 use super::small::MAX_SYMBOLS;
 use crate::fuse::body::Body;
 use crate::fuse::facts::NodeFacts;
 use crate::fuse::group::{Group, GroupWork};
+use crate::fuse::product_launch::{Part, Products, Stage};
 use crate::id::{BufferId, IdVec, NodeId};
 use crate::index::{Atom, Index};
 use crate::layout::Layout;

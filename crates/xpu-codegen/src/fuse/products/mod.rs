@@ -7,7 +7,6 @@
 
 mod assemble;
 mod bundles;
-pub(crate) mod launch;
 mod parts;
 pub(crate) mod small;
 mod tails;
@@ -40,7 +39,8 @@ impl SmallProducts {
         self.0.contains_key(&id)
     }
 
-    /// The nodes that must get kernels of their own for those to become epilogues.
+    /// Where the arithmetic after each product ends. Each such node needs a kernel of its own, which
+    /// can then be the epilogue.
     pub(super) fn tails(&self, lowered: &Lowered) -> HashSet<NodeId> {
         match self.0.is_empty() {
             true => HashSet::new(),

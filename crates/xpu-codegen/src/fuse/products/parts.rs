@@ -3,15 +3,17 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::SmallProducts;
-use super::launch::Units;
 use super::small::{MAX_SYMBOLS, SmallProduct};
 use crate::fuse::body::Body;
 use crate::fuse::group::{Group, GroupWork};
+use crate::fuse::product_launch::Units;
 use crate::id::{BufferId, Id, NodeId};
 use crate::layout::Layout;
 
 /// Leaves room among a launch's arguments for the weights, and for other parts.
 const MAX_BUFFERS: usize = 16;
+/// A product that more kernels read is stored without a look at them, which keeps the work linear.
+const MAX_READERS: usize = 8;
 
 /// A launch, while products are merged.
 #[expect(
@@ -93,7 +95,8 @@ pub(super) fn attach_epilogues<'a>(
                         .count(),
             )
         };
-        let computed: Option<usize> = readers.iter().map(columns).sum();
+        let few = Some(readers).filter(|readers| readers.len() <= MAX_READERS);
+        let computed: Option<usize> = few.and_then(|readers| readers.iter().map(columns).sum());
         let is_absorbed = computed.is_some_and(|count| count <= small.0[&id].weights.columns);
         if (is_absorbed && !results.contains(&id)) || !stored.insert(id) {
             continue;

@@ -1,9 +1,9 @@
 //! Decides which matrix products get a generated kernel in place of the library's.
 
-use super::launch::{Matrix, Quantization, Weights};
 use crate::dtype::DataType;
 use crate::fuse::facts::NodeFacts;
 use crate::fuse::operands::{self, Reader};
+use crate::fuse::product_launch::{Matrix, Quantization, Weights};
 use crate::id::{IdVec, NodeId};
 use crate::layout::Layout;
 use crate::lower::node::{Nodes, Op};

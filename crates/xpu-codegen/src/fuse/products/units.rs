@@ -1,7 +1,7 @@
 //! Works out which columns of its products each element of an epilogue needs.
 
-use super::launch::{Column, Units};
 use crate::fuse::body::{Body, Expr};
+use crate::fuse::product_launch::{Column, Units};
 use crate::id::{BufferId, ValueId};
 use crate::index::{Atom, Extents, Index, Var};
 use crate::size::Size;

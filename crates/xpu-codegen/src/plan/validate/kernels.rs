@@ -3,7 +3,7 @@
 use super::{Verdict, check, tensor_in};
 use crate::dtype::DataType;
 use crate::fuse::body::{Body, Expr};
-use crate::fuse::products::launch::Products;
+use crate::fuse::product_launch::Products;
 use crate::id::{BufferId, Id, IdVec, ProductsId};
 use crate::index::{Extents, Index, Var, VarSet};
 use crate::layout::Layout;

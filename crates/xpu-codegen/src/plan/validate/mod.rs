@@ -58,7 +58,7 @@ pub(super) fn validate(plan: &Plan) -> Result<()> {
     Ok(())
 }
 
-/// Checks that with these values of its symbols, no step of a run reads outside a tensor.
+/// Checks that with these values of its symbols, no step of a run reads or updates outside a tensor.
 ///
 /// This waits for numbers because a bound such as `tokens <= 512` may hold only by one of the plan's
 /// requirements, which comparing polynomials cannot see.

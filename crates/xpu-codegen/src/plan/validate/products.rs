@@ -2,7 +2,7 @@
 
 use super::{Verdict, check, kernels};
 use crate::fuse::body::Expr;
-use crate::fuse::products::launch::{Part, Products, Stage};
+use crate::fuse::product_launch::{Part, Products, Stage};
 use crate::id::{BufferId, Id};
 use crate::plan::products::{ScheduledProducts, Spread};
 use crate::plan::schedule::ScheduledKernel;

@@ -2,7 +2,7 @@
 
 use super::{Verdict, check, tensor_in};
 use crate::fuse::body::{Body, Expr};
-use crate::fuse::products::launch::Products;
+use crate::fuse::product_launch::Products;
 use crate::id::{BufferId, IdVec, SymbolId};
 use crate::index::{Atom, Extents, Index, Var};
 use crate::layout::Layout;

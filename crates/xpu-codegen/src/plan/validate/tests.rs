@@ -3,7 +3,7 @@
 use super::*;
 use crate::dtype::DataType;
 use crate::fuse::body::{Body, Expr};
-use crate::fuse::products::launch::Part;
+use crate::fuse::product_launch::Part;
 use crate::graph::Graph;
 use crate::id::{Id, InputId, KernelId, OutputId, ProductsId, ScratchId};
 use crate::index::Index;
