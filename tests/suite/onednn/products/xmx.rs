@@ -105,7 +105,7 @@ fn every_family_builds(device: &Device) -> Result<()> {
         "ocl:ref",
         "ocl:gemm:fma",
         "ocl:depthwise",
-        "ocl:ref",
+        "ocl:decode:fma",
     ];
     ensure!(names == expected, "{names:?}");
     Ok(())

@@ -44,6 +44,10 @@ INLINE vec store_weights(SHARED tile_t *tiles, int row, int column, vec x) {
     return x;
 }
 
+// Whether the values' cursor is set for each step, which takes more registers. Pages need that. So
+// does RUN_K: `multiply` must not carry the results, and carries nothing if k stays within one step.
+#define EACH_STEP_STARTS_ANEW (PAGED || RUN_K)
+
 GROUP_KERNEL void attention(INPUT(query), INPUT(key), INPUT(value), INPUT(mask), OUTPUT(dst), Heads heads SEQUENCE_PARAMETERS) {
     SHARED tile_t stages[GREATER(STAGES * STAGE_SIZE, TILE_M * SLAB_PITCH * sizeof(float) / sizeof(tile_t))]
         __attribute__((aligned(128)));
@@ -58,6 +62,7 @@ GROUP_KERNEL void attention(INPUT(query), INPUT(key), INPUT(value), INPUT(mask),
     int2 extent = (int2)(head.rows, min(heads.value_depth - first_column, TILE_N));
     Cursor queries, keys, values;
     cursor_in_matrix(&queries, QUERY_TILE, head.query, heads.query[2], head.first, heads.queries);
+    if (!EACH_STEP_STARTS_ANEW) cursor_in_matrix(&values, VALUE_TILE, head.value, heads.value[2], first_column, heads.value_depth);
 
     // The sums of weights times values may overflow where their mean would not. If one is not
     // finite, a second attempt has smaller weights. The first has not, since tiny values would
@@ -79,7 +84,8 @@ GROUP_KERNEL void attention(INPUT(query), INPUT(key), INPUT(value), INPUT(mask),
             KeyPlace place = place_of(&head.sequence, key);
             step = keys_in_page(&head.sequence, place, TILE_N);
             int2 block = (int2)(head.rows, min(head.key_end - key, step));
-            cursor_in_matrix(&keys, KEY_TILE, line_at(FACTOR_KEY, head.key, heads.key, place), heads.key[2], 0, place.exists ? block.y : 0);
+            if (PAGED) cursor_in_matrix(&keys, KEY_TILE, line_at(FACTOR_KEY, head.key, heads.key, place), heads.key[2], 0, place.exists ? block.y : 0);
+            else cursor_in_matrix(&keys, KEY_TILE, head.key, heads.key[2], key, head.key_end);
             BEGIN_SUMS(scores, carried_scores, block);
             multiply(&scores, &carried_scores, QUERY_TILE, &queries, false, stages, KEY_TILE, &keys, block, 0, heads.depth, stages);
             END_SUMS(scores, carried_scores, block);
@@ -90,7 +96,7 @@ GROUP_KERNEL void attention(INPUT(query), INPUT(key), INPUT(value), INPUT(mask),
             int columns = GROUP_SIZE == 1 ? block.y : TILE_N;
             FOR_EACH_ROW(slot, row) {
                 SHARED float *line = slab + row * SLAB_PITCH;
-                int seen = min(row_end(&head, row) - key, step);
+                int seen = PAGED ? min(row_end(&head, row) - key, step) : row_end(&head, row) - key;
                 vec peaks = shifts[slot], sums = 0.0f;
                 FOR_EACH_VECTOR(column, columns) {
                     vec x = slab_read(line + column) * (heads.scale * heads.shrink);
@@ -119,10 +125,11 @@ GROUP_KERNEL void attention(INPUT(query), INPUT(key), INPUT(value), INPUT(mask),
             group_barrier();
             sums_scale_rows(&out, rescales, extent);
             if (KEY_RUN) carried_scale_rows(&carried_out, rescales, extent);
-            cursor_in_matrix(&values, VALUE_TILE, line_at(FACTOR_VALUE, head.value, heads.value, place), heads.value[2],
-                             first_column, place.exists ? heads.value_depth : 0);
-            // A step is shorter than a run of `multiply`, which therefore carries nothing here.
-            multiply(&out, &carried_scores, QUERY_TILE, &queries, true, weights, VALUE_TILE, &values, extent, 0, block.y, stages);
+            if (EACH_STEP_STARTS_ANEW)
+                cursor_in_matrix(&values, VALUE_TILE, line_at(FACTOR_VALUE, head.value, heads.value, place), heads.value[2],
+                                 first_column, place.exists ? heads.value_depth : 0);
+            int first = EACH_STEP_STARTS_ANEW ? 0 : key;
+            multiply(&out, &carried_scores, QUERY_TILE, &queries, true, weights, VALUE_TILE, &values, extent, first, first + block.y, stages);
             if (step_ends_run(key)) carry_run(&carried_out, &out, extent);
         }
 
