@@ -8,7 +8,7 @@ use xpu_codegen::{DataType, Device};
 use xpu_tests::{Case, Result, cases};
 
 use crate::reference::{assert_close, reference};
-use crate::tiny::{self, Model};
+use crate::tiny::{self, Model, QUICK_BUILDS, builds_quickly};
 
 #[derive(Deserialize)]
 struct Expected {
@@ -101,7 +101,9 @@ pub(crate) fn cases() -> Vec<Case> {
         qwen2_with_biases.large(),
         qwen3_with_norms_of_heads.large(),
         every_quantised_type_in_one_model.large(),
-        sixteen_bits_stay_close.large(),
+        sixteen_bits_stay_close
+            .large()
+            .needs(QUICK_BUILDS, builds_quickly),
         layers_spread_over_two_devices.large(),
     ]
 }

@@ -4,6 +4,8 @@ use xpu_chat::Sampling;
 use xpu_codegen::Device;
 use xpu_tests::{Case, Result, cases};
 
+use crate::tiny::{QUICK_BUILDS, builds_quickly};
+
 const VOCABULARY: usize = 1500;
 const DRAWS: usize = 2000;
 
@@ -121,8 +123,12 @@ fn extreme_settings_are_greedy(device: &Device) -> Result<()> {
 
 pub(crate) fn cases() -> Vec<Case> {
     cases![
-        tokens_follow_their_distribution.large(),
+        tokens_follow_their_distribution
+            .large()
+            .needs(QUICK_BUILDS, builds_quickly),
         a_seed_decides_the_tokens.large(),
-        extreme_settings_are_greedy.large(),
+        extreme_settings_are_greedy
+            .large()
+            .needs(QUICK_BUILDS, builds_quickly),
     ]
 }

@@ -10,7 +10,7 @@ use safetensors::tensor::TensorView;
 use serde_json::{Value, json};
 use xpu_chat::{Checkpoint, Engine, Options, Sampling};
 use xpu_codegen::{DataType, Device, bf16, f16};
-use xpu_tests::Result;
+use xpu_tests::{Result, profile};
 
 use crate::gguf::{Gguf, Tensor};
 use crate::vocabulary::{self, TEMPLATE, Vocabulary};
@@ -38,6 +38,14 @@ pub(crate) const SAMPLING: Sampling = Sampling {
     top_p: 0.9,
     seed: 1,
 };
+
+/// What a case needs that has many kernels of its own, all of which the library's suites test on
+/// every driver.
+pub(crate) const QUICK_BUILDS: &str = "a driver that builds quickly";
+
+pub(crate) fn builds_quickly(_: &Device) -> bool {
+    !matches!(profile().as_deref(), Some("pocl" | "ze-shim"))
+}
 
 /// Pages and chunks that are small enough for a short prompt to have several.
 pub(crate) fn options(dtype: DataType) -> Options {
