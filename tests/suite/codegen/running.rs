@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::ensure;
-use xpu_codegen::{CompileOptions, Compiled, DataType, Device, ErrorKind, Inputs, Schedule};
+use xpu_codegen::{CompileOptions, Compiled, DataType, Device, ErrorKind, Graph, Inputs, Schedule};
 use xpu_core::{MemoryKind, Priority};
 use xpu_tests::{Case, Result, cases};
 

@@ -69,8 +69,8 @@ pub(crate) fn bias_gelu(width: usize) -> Graph {
 
 /// Every operation on every type that it takes, and every kind of access and schedule.
 pub(crate) fn everything() -> Graph {
-    use DataType::{Bf16, Bool, F16, F32, I32, I64, U8};
-    const TYPES: [DataType; 7] = [F32, F16, Bf16, I32, I64, U8, Bool];
+    use DataType::{Bf16, Bool, F16, F32, I8, I32, I64, U8, U32};
+    const TYPES: [DataType; 9] = [F32, F16, Bf16, I8, I32, I64, U8, U32, Bool];
     graph(|g| {
         let n = g.symbol("n");
         for dtype in TYPES {
@@ -83,6 +83,10 @@ pub(crate) fn everything() -> Graph {
                 .fold(z, |z, &other| z.cast(other).cast(dtype).maximum(z));
             if dtype != Bool {
                 z = (-(z + y) * y / (z - y) % y).abs().relu();
+                z = (z.bitcast(U32) + 1).bitcast(dtype);
+            }
+            if dtype.is_integer() {
+                z = (z << y) ^ (z >> y) ^ (z >> 3);
             }
             z = match dtype.is_float() {
                 true => z
