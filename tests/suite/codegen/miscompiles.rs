@@ -7,8 +7,26 @@ use xpu_tests::{Case, Result, cases};
 use crate::graphs::graph;
 use crate::support::{both_ways, close, fetch, run};
 
+fn a_division_with_the_constant_zero_is_done(device: &Device) -> Result<()> {
+    let graph = graph(|g| {
+        let x = g.input("x", DataType::F32, [3]);
+        g.concat(&[x / 0.0, g.full(0.0, DataType::F32, [3]) / x], 0)
+    });
+    let mut outputs = run(&graph.compile(device)?, &[], &[("x", &[-2.0, 0.0, 3.0])])?;
+    let expected = [
+        f32::NEG_INFINITY,
+        f32::NAN,
+        f32::INFINITY,
+        0.0,
+        f32::NAN,
+        0.0,
+    ];
+    close(&fetch(&mut outputs, "y")?, &expected, 0.0)
+}
+
 pub(crate) fn cases() -> Vec<Case> {
     cases![
+        a_division_with_the_constant_zero_is_done,
         a_team_without_barriers_stores_its_row.large(),
         a_sum_of_the_least_integer_wraps,
         a_long_row_of_two_repeated_elements_is_read_in_bounds.large(),

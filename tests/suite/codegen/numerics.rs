@@ -345,7 +345,7 @@ fn a_split_sum_counts_every_element_once(device: &Device) -> Result<()> {
     let compiled = graph(|g| g.arange(g.symbol("n")).sum(..)).compile(device)?;
     for n in [0, 1, 4097, 1_000_003] {
         let sum = fetch::<i64>(&mut run(&compiled, &[("n", n)], &[])?, "y")?;
-        ensure!(sum == [(0..n as i64).sum()], "{sum:?} for {n}");
+        ensure!(sum == [(0..n as i64).sum::<i64>()], "{sum:?} for {n}");
     }
     Ok(())
 }

@@ -131,12 +131,22 @@ impl IrBuilder {
     }
 
     /// `a op b` of floats, which the compiler must not turn into a negation of its own: `x * -1`,
-    /// `x / -1` and `-0 - x` go through [`negate`](Self::negate).
+    /// `x / -1` and `-0 - x` go through [`negate`](Self::negate). A constant 0 in a division is hidden.
     pub(super) fn float_op(&mut self, op: IrOp, a: InstId, b: InstId) -> InstId {
         let is = |id, value: f32| self.bits(id) == Some(value.to_bits().into());
         match (op, is(a, -1.0), is(b, -1.0), is(a, -0.0)) {
             (IrOp::Mul | IrOp::Div, _, true, _) => self.negate(a),
             (IrOp::Mul, true, ..) | (IrOp::Sub, .., true) => self.negate(b),
+            (IrOp::Div, ..) if self.quirks.has(Quirk::DivisionWithZero) => {
+                let [a, b] = [a, b].map(|id| {
+                    if self.bits(id) == Some(0) {
+                        self.hide_float(id)
+                    } else {
+                        id
+                    }
+                });
+                self.op(op, a, b)
+            }
             _ => self.op(op, a, b),
         }
     }

@@ -53,6 +53,8 @@ pub enum Quirk {
     IndexedArgument,
     /// Two opposite shifts and an or become `llvm.fshl`, which the driver cannot run.
     Rotation,
+    /// A float divided by the constant 0 is undefined, and the constant 0 divided by anything is 0.
+    DivisionWithZero,
 }
 
 /// The compilers that the list tells apart.
@@ -85,6 +87,8 @@ impl Quirk {
             Self::GuardedDivision => &[Pocl, IntelCpu, IntelGpu, Nvidia],
             // Seen on Mesa 26.1, in `visit_load_global` of its code generator for CPUs.
             Self::UnguardedUniformLoad => &[Llvmpipe],
+            // Seen on Mesa 26.1, whose `lp_build_div` takes these short cuts.
+            Self::DivisionWithZero => &[Llvmpipe],
             // Seen in the binaries of IGC 2.40.
             Self::IndexedArgument => &[IntelGpu],
             // Seen on Oclgrind 21.10, which gets the workaround as every unknown driver does.
