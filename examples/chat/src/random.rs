@@ -7,7 +7,7 @@ use fastrand::Rng;
 use xpu_codegen::{Buffer, DataType, QuantizedType, Stream};
 
 use crate::config::{Config, Parameter};
-use crate::weights::{Format, Source, Weight, float_bytes};
+use crate::weights::{Format, Source, Weight, float_bytes, lasting_zeros};
 
 /// How many elements of a tensor the host makes. The device repeats them. It is a prime, so that
 /// rows differ.
@@ -94,7 +94,7 @@ impl Source for RandomWeights {
 
 /// A buffer of `bytes` that repeats `pattern`, made by doubling.
 fn repeat(stream: &Stream, pattern: &[u8], bytes: usize) -> Result<Buffer<u8>> {
-    let (mut buffer, mut filled) = (stream.zeros(bytes)?, pattern.len().min(bytes));
+    let (mut buffer, mut filled) = (lasting_zeros(stream, bytes)?, pattern.len().min(bytes));
     stream.write(&pattern[..filled], &mut buffer.slice_mut(..filled)?)?;
     while filled < bytes {
         let count = filled.min(bytes - filled);

@@ -7,7 +7,8 @@ use anyhow::Result;
 use bytemuck::cast_slice;
 use xpu_codegen::half::vec::HalfFloatVecExt;
 use xpu_codegen::{
-    Buffer, DataType, DeviceTensor, Graph, Quantized, QuantizedType, Stream, Tensor, bf16, f16,
+    Buffer, DataType, DeviceTensor, Element, Graph, Quantized, QuantizedType, Stream, Tensor, bf16,
+    f16, xpu_core,
 };
 
 use crate::config::{Config, Parameter};
@@ -141,4 +142,12 @@ pub(crate) fn float_bytes(values: &[f32], dtype: DataType) -> Vec<u8> {
         DataType::Bf16 => cast_slice(&Vec::<bf16>::from_f32_slice(values)).to_vec(),
         _ => cast_slice(values).to_vec(),
     }
+}
+
+/// A buffer for what every step of decoding reads, where the host's time for a launch counts.
+pub(crate) fn lasting_zeros<T: Element>(
+    stream: &Stream,
+    len: usize,
+) -> xpu_core::Result<Buffer<T>> {
+    stream.zeros_in(stream.device().quickest_memory_kind(), len)
 }

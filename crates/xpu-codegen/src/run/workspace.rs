@@ -104,13 +104,25 @@ impl<'a> Workspace<'a> {
         // SAFETY: the caller's promise.
         let allocate = |bytes: usize| unsafe { stream.uninit::<u8>(bytes) }.map(Some);
 
+        // Only a capture asks for the quickest kind, since it has a kernel object for every launch.
+        // Other runs share those, and NVIDIA's driver needs a new one when an argument changes kind.
+        let kind = stream
+            .is_capturing()
+            .then(|| stream.device().quickest_memory_kind());
+
         while scratch.len() < bound.scratch.arenas.len() {
             scratch.push(None);
         }
         for (buffer, &bytes) in scratch.iter_mut().zip(&bound.scratch.arenas) {
-            buffer.take_if(|buffer| buffer.len() < bytes);
+            buffer.take_if(|buffer| {
+                buffer.len() < bytes || kind.is_some_and(|kind| kind != buffer.kind())
+            });
             if buffer.is_none() {
-                *buffer = allocate(bytes)?;
+                *buffer = match kind {
+                    // SAFETY: the caller's promise.
+                    Some(kind) => Some(unsafe { stream.uninit_in(kind, bytes) }?),
+                    None => allocate(bytes)?,
+                };
             }
         }
         let outputs = bound

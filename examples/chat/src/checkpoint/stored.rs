@@ -11,7 +11,7 @@ use xpu_codegen::half::slice::HalfFloatSliceExt;
 use xpu_codegen::{Buffer, DataType, Stream, bf16, f16};
 
 use super::blocks::BlockType;
-use crate::weights::{Format, Weight, float_bytes};
+use crate::weights::{Format, Weight, float_bytes, lasting_zeros};
 
 /// About how many weights are on the host at once.
 const PIECE: usize = 1 << 20;
@@ -102,7 +102,7 @@ impl Stored {
         let zeros = format
             .parts(&self.shape)
             .into_iter()
-            .map(|n| stream.zeros(n));
+            .map(|n| lasting_zeros(stream, n));
         let mut parts: Vec<Buffer<u8>> = zeros.collect::<Result<_, _>>()?;
         self.for_each_piece(|bytes, first_row| {
             let mut write = |pieces: &[&[u8]]| -> Result<()> {

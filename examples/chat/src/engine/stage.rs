@@ -10,7 +10,7 @@ use xpu_codegen::{
 use super::options::Options;
 use super::placement::Share;
 use crate::model;
-use crate::weights::{Source, Weights};
+use crate::weights::{Source, Weights, lasting_zeros};
 
 /// The buffers of one run, under their names in [`model::graph`].
 #[derive(Debug)]
@@ -52,8 +52,13 @@ impl Stage {
         let mut cache = Cache::new();
         for layer in layers.clone() {
             for kind in ["keys", "values"] {
-                let tensor = DeviceTensor::zeros(&stream, dtype, &options.cache_tensor(config));
-                let tensor = tensor.context("cannot make the KV cache; try a shorter --context")?;
+                let shape = options.cache_tensor(config);
+                let bytes = lasting_zeros(
+                    &stream,
+                    shape.iter().product::<usize>() * dtype.size_in_bytes(),
+                );
+                let bytes = bytes.context("cannot make the KV cache; try a shorter --context")?;
+                let tensor = DeviceTensor::from_bytes(bytes, dtype, &shape)?;
                 cache.push((format!("{kind}.{layer}"), tensor));
             }
         }
@@ -70,7 +75,7 @@ impl Stage {
             },
             counts: stream.zeros(1)?,
             lengths: stream.zeros(1)?,
-            page_table: stream.zeros(options.cache().pages)?,
+            page_table: lasting_zeros(&stream, options.cache().pages)?,
         };
         let graph = model::graph(config, &Weights(weights), layers, dtype, options.cache());
         let single = graph.specialize(&[("batch", 1), ("tokens", 1), ("scored", 1)])?;

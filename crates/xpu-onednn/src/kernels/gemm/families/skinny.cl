@@ -48,7 +48,8 @@ GROUP_KERNEL void gemm(INPUT(a), INPUT(b), OUTPUT(dst), Geometry geometry POST_O
     SHARED float partial[PARTS_M][TILE_M * TILE_N + 1];
     Share share = share_of_group(&geometry, TILE_M, TILE_N);
     uint batch = share.batch;
-    int m = share.m, n = share.n, k_end = share.k_end;
+    // Tiles of one row are only for products of one row, which a constant here makes faster.
+    int m = TILE_M == 1 ? 0 : share.m, n = share.n, k_end = share.k_end;
     int k_item = B_ALONG_K ? (uint)ITEM % PARTS_M : (uint)ITEM / PARTS_N;
     int n_item = B_ALONG_K ? (uint)ITEM / PARTS_M : (uint)ITEM % PARTS_N;
 
