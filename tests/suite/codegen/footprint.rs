@@ -118,7 +118,7 @@ fn a_captured_run_keeps_its_scratch_under_pressure(device: &Device) -> Result<()
     let (captured, result) = stream.capture(|| maxima.run(&stream, ROWS, 1))?;
     maxima.check(&stream)?;
     // There is room for this only in place of the second run's scratch, or of the graph's.
-    let bystander = stream.zeros::<u8>(34 * MIB)?;
+    let bystander = stream.zeros_in::<u8>(stream.device().quickest_memory_kind(), 34 * MIB)?;
     stream.fill(&mut maxima.w, 3.0)?;
     captured.replay()?;
     ensure!(stream.download(&result)? == [48.0; ROWS]);

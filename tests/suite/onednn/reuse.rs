@@ -65,7 +65,7 @@ fn a_graph_keeps_its_scratch_memory(device: &Device) -> Result<()> {
         .capture(|| sums.execute(&stream, Args::new().src(&src).dst(&mut dst)))?;
     ensure!(graph.len() == 2, "{} launches", graph.len());
     // This would get the scratch block, had it gone back to the pool.
-    let bystander = stream.runtime().upload(&[7.0f32; 16])?;
+    let bystander = (stream.runtime()).upload_in(device.quickest_memory_kind(), &[7.0f32; 16])?;
     src.write(&stream, &[2.0f32; 2 * ROWS])?;
     graph.replay()?;
     ensure!(dst.to_vec::<f32>(&stream)? == [2.0 * ROWS as f32; 2]);

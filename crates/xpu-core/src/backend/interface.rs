@@ -49,6 +49,10 @@ pub(crate) trait Adapter: Send + Sync {
     fn properties(&self) -> Properties;
     /// The default first.
     fn memory_kinds(&self) -> &[MemoryKind];
+    /// The one of those that takes the host least time as an argument of a launch.
+    fn quickest_memory_kind(&self) -> MemoryKind {
+        (self.memory_kinds().first().copied()).unwrap_or(MemoryKind::Device)
+    }
     /// Whether it may be in one context with other devices of its platform.
     fn shares_context(&self) -> bool;
     /// A context for `devices`: this one and others of its platform.

@@ -120,15 +120,10 @@ impl Device {
     /// The kind of device memory that takes the host least time as an argument of a launch. It suits
     /// buffers that many short launches use, such as a model's weights.
     ///
-    /// That is the default, unless the default is SVM. NVIDIA's driver spends three times as long on
-    /// an SVM pointer as on a `cl_mem`, whose views need [`push_based`](crate::ArgList::push_based).
+    /// That is `ClMem` on NVIDIA's driver and on Intel's CPU runtime, and elsewhere the default.
+    /// A kernel takes views of a `ClMem` through [`push_based`](crate::ArgList::push_based).
     pub fn quickest_memory_kind(&self) -> MemoryKind {
-        match self.memory_kinds() {
-            [MemoryKind::Svm, others @ ..] if others.contains(&MemoryKind::ClMem) => {
-                MemoryKind::ClMem
-            }
-            kinds => kinds.first().copied().unwrap_or(MemoryKind::Device),
-        }
+        self.0.adapter.quickest_memory_kind()
     }
 
     /// Text that differs between any two devices or drivers that may compile differently, to key

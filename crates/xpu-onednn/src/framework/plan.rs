@@ -211,8 +211,15 @@ impl Plan {
     pub(super) unsafe fn run(&self, stream: &xpu_core::Stream, args: &Args<'_>) -> Result<()> {
         let mut scratch = SmallVec::<[Buffer<u8>; 4]>::new();
         for &bytes in &self.scratch {
+            // Each replay of a capture passes this buffer to the driver again.
+            let kind = (stream.is_capturing()).then(|| stream.device().quickest_memory_kind());
             // SAFETY: by `push`'s contract, no launch reads scratch memory before it is written.
-            scratch.push(unsafe { stream.uninit(bytes)? });
+            scratch.push(unsafe {
+                match kind {
+                    Some(kind) => stream.uninit_in(kind, bytes)?,
+                    None => stream.uninit(bytes)?,
+                }
+            });
         }
         for launch in &self.launches {
             let mut list = ArgList::new();

@@ -73,8 +73,8 @@ impl Stage {
                 0 => DeviceTensor::zeros(&stream, DataType::F32, &[1, 1, config.vocabulary])?,
                 _ => hidden()?,
             },
-            counts: stream.zeros(1)?,
-            lengths: stream.zeros(1)?,
+            counts: lasting_zeros(&stream, 1)?,
+            lengths: lasting_zeros(&stream, 1)?,
             page_table: lasting_zeros(&stream, options.cache().pages)?,
         };
         let graph = model::graph(config, &Weights(weights), layers, dtype, options.cache());

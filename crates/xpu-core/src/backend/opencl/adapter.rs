@@ -184,6 +184,13 @@ impl interface::Adapter for Adapter {
         &self.0.memory_kinds
     }
 
+    fn quickest_memory_kind(&self) -> MemoryKind {
+        match self.memory_kinds().first() {
+            Some(&default) if !self.0.workarounds.slow_pointer_arguments => default,
+            _ => MemoryKind::ClMem,
+        }
+    }
+
     fn shares_context(&self) -> bool {
         !self.0.workarounds.shared_context_uses_host_memory
     }

@@ -20,6 +20,9 @@ pub(super) struct Workarounds {
     /// NVIDIA: once an argument was an SVM pointer, a `cl_mem` in its place fails the launch with
     /// `CL_INVALID_KERNEL_ARGS`. The kernel object is made anew.
     pub(super) svm_arguments_stick: bool,
+    /// NVIDIA and Intel's CPU runtime: a launch takes the host longer with SVM or USM pointers as
+    /// its arguments than with `cl_mem`s.
+    pub(super) slow_pointer_arguments: bool,
     /// NVIDIA: the driver's fill runs at a tenth of the memory's speed for most patterns.
     pub(super) slow_fill: bool,
     /// NVIDIA: a kernel's limit reads 256 although it was compiled for a larger required size.
@@ -41,13 +44,15 @@ impl Workarounds {
         let is_intels = maker.platform.starts_with("Intel(R)");
         let nvidia_gpu = is_gpu && maker.vendor_id == NVIDIA;
         let intel_gpu = is_gpu && maker.vendor_id == INTEL && is_intels;
+        let intel_cpu = maker.device_type == DeviceType::Cpu && is_intels;
         Self {
             svm_arguments_stick: nvidia_gpu,
+            slow_pointer_arguments: nvidia_gpu || intel_cpu,
             slow_fill: nvidia_gpu,
             understates_group_limit: nvidia_gpu && maker.platform.contains("NVIDIA"),
             large_allocations_opt_in: intel_gpu && global_memory > 1 << 32,
             ignores_argument_sizes: intel_gpu,
-            command_buffers_leak: maker.device_type == DeviceType::Cpu && is_intels,
+            command_buffers_leak: intel_cpu,
             shared_context_uses_host_memory: maker.platform.starts_with("AMD Accelerated"),
         }
     }
@@ -109,6 +114,22 @@ mod tests {
         let is_apart = |platform, id| gpu(platform, id).shared_context_uses_host_memory;
         assert!(is_apart("AMD Accelerated Parallel Processing", 0x1002));
         assert!(!is_apart("rusticl", 0x1002) && !is_apart("NVIDIA CUDA", NVIDIA));
+    }
+
+    #[test]
+    fn intels_cpu_runtime_is_slow_with_pointers_and_its_gpu_driver_is_not() {
+        let cpu = |platform| {
+            let maker = Maker {
+                platform,
+                vendor_id: INTEL,
+                device_type: DeviceType::Cpu,
+            };
+            Workarounds::of(maker, 16 << 30)
+        };
+        assert!(cpu("Intel(R) OpenCL").slow_pointer_arguments);
+        assert!(!cpu("Portable Computing Language").slow_pointer_arguments);
+        assert!(!gpu("Intel(R) OpenCL Graphics", INTEL).slow_pointer_arguments);
+        assert!(gpu("NVIDIA CUDA", NVIDIA).slow_pointer_arguments);
     }
 
     #[test]
