@@ -120,7 +120,7 @@ impl Placement {
     }
 
     /// A poisoned buffer that holds `values`, if there are any.
-    fn upload(
+    pub(crate) fn upload(
         &self,
         stream: &Stream,
         desc: &MemoryDesc,

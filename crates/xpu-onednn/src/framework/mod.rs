@@ -8,6 +8,7 @@
 
 mod cache;
 mod compiled;
+mod counters;
 mod create;
 mod declare;
 mod handle;

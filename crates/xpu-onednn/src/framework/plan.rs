@@ -5,6 +5,7 @@ use bytemuck::Pod;
 use smallvec::SmallVec;
 use xpu_core::{Access, ArgList, AsView, Buffer, Grid, Kernel, View};
 
+use super::counters::Counters;
 use crate::desc::MemoryDesc;
 use crate::error::{Error, Result};
 use crate::runtime::args::{Arg, Args};
@@ -81,6 +82,7 @@ enum Parameter {
     },
     /// An optional memory that was not given. The kernel must not access it.
     Absent,
+    Counters,
     Value(Box<[u8]>),
 }
 
@@ -90,6 +92,8 @@ pub(crate) struct Launch {
     kernel: Kernel,
     grid: Grid,
     parameters: Vec<Parameter>,
+    /// How many of the stream's counters it uses.
+    counters: usize,
 }
 
 impl Launch {
@@ -98,6 +102,7 @@ impl Launch {
             kernel,
             grid,
             parameters: Vec::new(),
+            counters: 0,
         }
     }
 
@@ -109,6 +114,16 @@ impl Launch {
     /// Appends an `OUTPUT(name)`. The kernel may read it too.
     pub(crate) fn write<'a>(self, tensor: impl Into<Option<&'a Tensor>>) -> Self {
         self.memory(tensor.into(), Access::Write)
+    }
+
+    /// Appends an `OUTPUT(name)` of `count` counters, each a `uint` that is 0, or null for none.
+    pub(crate) fn counters(mut self, count: usize) -> Self {
+        self.counters = self.counters.max(count);
+        self.parameters.push(match count {
+            0 => Parameter::Absent,
+            _ => Parameter::Counters,
+        });
+        self
     }
 
     /// Appends a scalar or a `#[repr(C)]` struct. Each parameter costs a driver call at every
@@ -177,7 +192,7 @@ impl Plan {
     /// # Safety
     /// The parameters must match the kernel's. With any memories that fit the tensors'
     /// descriptors, the kernel must stay inside them, write only its outputs and without a race,
-    /// and read no scratch memory that an earlier launch did not write.
+    /// read no scratch memory before it is written, and leave its counters at 0.
     pub(crate) unsafe fn push(&mut self, launch: Launch) {
         self.launches.push(launch);
     }
@@ -222,6 +237,10 @@ impl Plan {
             });
         }
         for launch in &self.launches {
+            let counters = match launch.counters {
+                0 => None,
+                count => Some(Counters::borrow(stream, count)?),
+            };
             let mut list = ArgList::new();
             for parameter in &launch.parameters {
                 match *parameter {
@@ -248,6 +267,11 @@ impl Plan {
                         // from.
                         list.push_based(device_view(args, Arg::Dst)?.slice(..0)?, Access::Read);
                     }
+                    Parameter::Counters => {
+                        if let Some(counters) = &counters {
+                            list.push_based(counters.view(), Access::Write);
+                        }
+                    }
                     Parameter::Value(ref value) => {
                         list.push_bytes(value);
                     }
@@ -256,6 +280,10 @@ impl Plan {
             // SAFETY: by `push`'s contract the kernel is sound on any memories that fit their
             // descriptors, and by this function's contract these do.
             unsafe { stream.launch(&launch.kernel, launch.grid, &list)? };
+            drop(list);
+            if let Some(counters) = counters {
+                counters.give_back(stream);
+            }
         }
         Ok(())
     }

@@ -3,7 +3,8 @@
 
 use std::ops::Range;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
+use half::bf16;
 use xpu_core::{Device, Priority};
 use xpu_onednn::DataType::{Bf16, F16, F32, I32};
 use xpu_onednn::{Arg, Attention, Causal, DataType, Dispatch, Engine, Memory, Primitive, Stream};
@@ -15,7 +16,7 @@ use super::instructions::{Instruction, for_half_types, instruction};
 use super::xmx::EMULATION;
 use crate::builds::args;
 use crate::support::{
-    check, check_constant, desc, engines, indices, refused, run, second_handle, typed,
+    Placement, check, check_constant, desc, engines, indices, refused, run, second_handle, typed,
 };
 
 pub(super) fn cases() -> Vec<Case> {
@@ -29,6 +30,9 @@ pub(super) fn cases() -> Vec<Case> {
         chunks_on_emulated_xmx
             .many_builds()
             .needs(EMULATION, can_emulate_xmx),
+        replays_on_two_streams_merge_their_own_parts
+            .many_builds()
+            .large(),
         a_million_keys_are_summed_accurately.many_builds().large(),
         a_step_is_at_most_two_named_launches_and_allocates_nothing.large(),
         a_step_builds_and_launches
@@ -455,6 +459,60 @@ fn chunks_on_emulated_xmx(device: &Device) -> Result<()> {
             !engine.programs().iter().any(has_run),
             "{program} was passed over"
         );
+    }
+    Ok(())
+}
+
+/// On tensor cores the last part to end merges them all. A part that it missed would still hold the
+/// results for other lengths, and a counter that was left above 0 would spoil the next replay.
+fn replays_on_two_streams_merge_their_own_parts(device: &Device) -> Result<()> {
+    let engine = Engine::of(device);
+    let lengths = [[1500, 3, 700], [400, 0, 699]];
+    let batches = lengths.map(|lengths| Batch {
+        data_type: Bf16,
+        depths: [128, 102],
+        capacity: 1520,
+        page_size: Some(40),
+        ..paged(&lengths)
+    });
+    let mut expected = Vec::new();
+    for batch in &batches {
+        batch.check(&engine)?;
+        expected.push(batch.run(&engine)?);
+    }
+
+    let (primitive, mut steps) = (batches[0].build(&engine)?, Vec::new());
+    for _ in 0..2 {
+        let stream = Stream::of(&device.dedicated_stream(Priority::Normal)?);
+        let (mut inputs, mut dst) = zeroed(&stream, &primitive)?;
+        for ((arg, memory), (_, values)) in inputs.iter_mut().zip(batches[0].inputs()) {
+            let desc = primitive.desc(*arg).context("an operand")?;
+            *memory = Memory::from_buffer(
+                desc,
+                Placement::plain(device).upload(&stream, desc, &values)?,
+            )?;
+        }
+        let capture = || primitive.execute(&stream, args(&inputs, &mut dst));
+        let (graph, ()) = stream.runtime().capture(capture)?;
+        ensure!(graph.len() == primitive.launch_count(), "{graph:?}");
+        steps.push((stream, graph, inputs, dst));
+    }
+    for round in 0..20 {
+        for (own, (stream, graph, inputs, _)) in steps.iter_mut().enumerate() {
+            inputs[3].1.write(stream, &lengths[(round + own) % 2])?;
+            graph.replay()?;
+        }
+        for (own, (stream, .., dst)) in steps.iter().enumerate() {
+            let got = dst.to_vec::<bf16>(stream)?.into_iter().map(f32::from);
+            ensure!(
+                got.eq(expected[(round + own) % 2].iter().copied()),
+                "round {round}"
+            );
+        }
+        if round == 10 {
+            // That drops the streams' counters, but not the graphs' hold on them.
+            device.empty_cache()?;
+        }
     }
     Ok(())
 }

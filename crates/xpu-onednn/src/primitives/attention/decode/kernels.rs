@@ -15,6 +15,7 @@ use crate::primitives::attention::shapes::AttentionProblem;
 use crate::runtime::program::{Defines, Source};
 
 pub(super) const PARTS: &str = include_str!("parts.cl");
+pub(super) const MERGING: &str = include_str!("merging.cl");
 
 /// A program of these files, between the headers and the shared parts of attention.
 macro_rules! decode_program {
@@ -29,7 +30,13 @@ macro_rules! decode_program {
     };
 }
 
-const ON_MMA: Source = decode_program!("decode_mma", [TILE, mma::CL], PTX, include_str!("mma.cl"));
+const ON_MMA: Source = decode_program!(
+    "decode_mma",
+    [TILE, mma::CL],
+    PTX,
+    MERGING,
+    include_str!("mma.cl")
+);
 const ON_GPU: Source = decode_program!("decode_gpu", [], include_str!("gpu.cl"));
 const ON_CPU: Source = decode_program!("decode_cpu", [], include_str!("cpu.cl"));
 
@@ -53,6 +60,9 @@ pub(super) struct DecodeKernel {
     /// How many keys a part may have. Both ends are whole granules.
     pub part_keys: RangeInclusive<usize>,
     pub groups_to_fill_device: usize,
+    /// Whether it merges a sequence's parts itself. It then takes a counter for each tile of rows,
+    /// as a last parameter. OpenCL C 1.2 orders no memory between work-groups, so this needs PTX.
+    pub merges: bool,
 }
 
 /// The larger depth as a power of two, of at least `least`. It refuses one above `most`.
@@ -72,6 +82,15 @@ pub(super) fn define_loaders(defines: Defines, loaders: [Loader; 3], chunk: usiz
             loader.define(defines, name)
         })
         .set("CHUNK", chunk)
+}
+
+/// `AT_ONCE` of `merging.cl`.
+pub(super) fn parts_at_once(target: &Target) -> usize {
+    if target.architecture.spare_registers {
+        16
+    } else {
+        4
+    }
 }
 
 fn define_share(
@@ -113,7 +132,8 @@ pub(super) fn on_tensor_cores(
         problem,
         ROWS,
         depth,
-    );
+    )
+    .set("AT_ONCE", parts_at_once(target));
     Ok(DecodeKernel {
         built: variant.kernel(target, (&ON_MMA, "decode"), &tiling, [query, key], defines)?,
         group_size: variant.group_size(&tiling),
@@ -122,6 +142,7 @@ pub(super) fn on_tensor_cores(
         granule: KEYS_OF_A_WARP,
         part_keys: step..=MAX_STEPS * step,
         groups_to_fill_device: target.architecture.cores,
+        merges: true,
     })
 }
 
@@ -174,6 +195,7 @@ fn on_gpu(problem: &AttentionProblem, target: &Target) -> Planned<DecodeKernel> 
             * architecture.streaming_groups
             * architecture.gpu_group_size
             / GROUP_SIZE,
+        merges: false,
     })
 }
 
@@ -202,5 +224,6 @@ fn on_cpu(problem: &AttentionProblem, target: &Target) -> Planned<DecodeKernel> 
         granule: STEP,
         part_keys: SHORTEST_PART..=MAX_TERMS * STEP,
         groups_to_fill_device: target.architecture.cores,
+        merges: false,
     })
 }

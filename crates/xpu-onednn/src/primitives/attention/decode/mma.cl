@@ -1,4 +1,4 @@
-// Decoding on NVIDIA's tensor cores. Needs GEMM's mma.cl, ptx.cl and share.cl. 
+// Decoding on NVIDIA's tensor cores. Needs GEMM's mma.cl, ptx.cl, share.cl and merging.cl.
 //
 // mma.m16n8k16 multiplies 16 x 16 by 16 x 8. The eight rows are its narrow side, so it computes the
 // transposes: scores = keys * queries, and results = values * weights. Each warp takes 16 keys of a
@@ -17,10 +17,11 @@
 #define VALUE_CHUNKS (DEPTH / 64)
 
 // Zeros if `line` is 0, or is not that deep. It is volatile so that the compiler does not delay it.
+// A KV cache is read once a token, so the load asks not to push other kernels' data out of the caches.
 INLINE uint4 read_chunk(ulong line, int column, int depth) {
     bool inside = (line != 0) & (column < depth);
     uint x = 0, y = 0, z = 0, w = 0;
-    __asm__ volatile("{ .reg .pred p; setp.ne.u32 p, %5, 0; @p ld.global.nc.v4.u32 {%0, %1, %2, %3}, [%4]; }"
+    __asm__ volatile("{ .reg .pred p; setp.ne.u32 p, %5, 0; @p ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4]; }"
                      : "+r"(x), "+r"(y), "+r"(z), "+r"(w) : "l"(line + 2 * (ulong)column), "r"((uint)inside));
     return (uint4)(x, y, z, w);
 }
@@ -77,7 +78,21 @@ INLINE void add_columns(float *sums, uint a, uint b, uint c, uint d, uint2 weigh
     mma(sums, (uint4)(interleave(a, b), interleave(c, d)), weights);
 }
 
-GROUP_KERNEL void decode(DECODE_PARAMETERS) {
+// Whether this is the last of `count` work-groups to come here. That one sees what all have written,
+// and leaves `counter` at 0 again. None waits for another, so they need not run at the same time.
+INLINE bool arrives_last(global uint *counter, uint count, local uint *earlier) {
+    barrier(CLK_GLOBAL_MEM_FENCE);
+    if (ITEM == 0) {
+        uint before;
+        __asm__ volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;" : "=r"(before) : "l"((ulong)counter), "r"(count - 1) : "memory");
+        *earlier = before;
+    }
+    barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+    return *earlier == count - 1;
+}
+
+GROUP_KERNEL void decode(DECODE_PARAMETERS, OUTPUT(counters)) {
+    local uint arrivals;
     local float warp_sums[WARPS][ROWS][DEPTH + 4] __attribute__((aligned(16)));
     local float warp_shifts[ROWS][WARPS], warp_totals[ROWS][WARPS];
     const Heads *heads = &job.heads;
@@ -162,7 +177,19 @@ GROUP_KERNEL void decode(DECODE_PARAMETERS) {
         }
         Row row = row_of(&job, &share, index);
         UNROLL for (int e = 0; e < 2; e++)
-            if (column + e < heads->value_depth)
+            if (column + e < (share.is_whole ? heads->value_depth : partial_columns(&job)))
                 finish(&job, &share, START(dst), START(partials), row, column + e, e ? sums.y : sums.x, total, top, unit);
+    }
+    if (share.is_whole) return;
+
+    // Whichever part ends last merges them all, which saves a launch. The order of the sum stays the same.
+    Parts parts = parts_of(&job, &share.sequence);
+    uint tile = (share.batch * job.split.key_heads.value + share.key_head) * job.split.tiles.value + share.first_row / ROWS;
+    if (!arrives_last((global uint *)START(counters) + tile, part_count(parts), &arrivals)) return;
+    ROLLED for (int at = WIDTH * ITEM; at < share.rows * DEPTH; at += WIDTH * GROUP_SIZE) {
+        Row row = row_of(&job, &share, (uint)at / DEPTH);
+        int column = (uint)at % DEPTH;
+        if (column < heads->value_depth)
+            merge_columns(&job, parts, START(partials), START(dst), share.batch, row.head, row.query, column);
     }
 }

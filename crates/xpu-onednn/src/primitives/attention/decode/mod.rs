@@ -1,6 +1,7 @@
 //! Attention for decoding: a few queries against many keys. Reading the KV cache is then all the
 //! work, so the heads that share a key head are computed together, and the keys are split among
-//! work-groups: see `parts.cl`. It takes one launch, or two if a sequence could have several parts.
+//! work-groups: see `parts.cl`. If a sequence could have several parts, a second launch merges them,
+//! unless the kernel can do that itself.
 
 mod kernels;
 mod split;
@@ -20,13 +21,13 @@ use crate::kernels::gemm::sources::{INTEGERS, LOADERS};
 use crate::kernels::gemm::{self, Divisor, forced};
 use crate::runtime::args::Arg;
 use crate::runtime::program::Source;
-use kernels::{DecodeKernel, PARTS};
+use kernels::{DecodeKernel, MERGING, PARTS};
 use split::Split;
 
 /// With more, the tiled kernels have enough rows to be worth their tiles.
 const MAX_QUERIES: usize = 8;
-/// `PARTIAL_HEADER` of `parts.cl`.
-const PARTIAL_HEADER: usize = 2;
+/// `PARTIAL_HEADER` of `parts.cl`. A part's results are padded to a multiple of it.
+const PARTIAL_HEADER: usize = 4;
 const MERGE_GROUP_SIZE: usize = 64;
 
 pub(super) const MMA: Implementation<AttentionProblem> = Implementation {
@@ -48,6 +49,7 @@ const MERGE: Source = Source {
         LOADERS,
         HEADS,
         PARTS,
+        MERGING,
         include_str!("merge.cl"),
     ],
 };
@@ -105,10 +107,8 @@ fn plan(
             sequences: sequences.values,
             split: Split::new(problem, &kernel)?,
         };
-        let groups = job
-            .split
-            .groups_for_each_sequence()
-            .saturating_mul(problem.dst.dims()[0]);
+        let tiles = (job.split.tiles_for_each_sequence()).saturating_mul(problem.dst.dims()[0]);
+        let groups = tiles.saturating_mul(job.split.most_parts());
         require!(
             groups < (1 << 31) / kernel.group_size && problem.dst.element_count() < 1 << 31,
             "it needs more than 2^31 work-items"
@@ -118,7 +118,7 @@ fn plan(
             parts => Some(plan.scratch(&partials_desc(problem, parts)?)),
         };
         let grid = Grid::groups([groups, 1, 1], [kernel.group_size, 1, 1]);
-        let launch = (inputs.iter())
+        let mut launch = (inputs.iter())
             .fold(Launch::new(kernel.built.clone(), grid), Launch::read)
             .read(&mask)
             .read(&sequences.lengths)
@@ -126,13 +126,19 @@ fn plan(
             .write(dst)
             .write(&partials)
             .value(job);
+        if kernel.merges {
+            launch = launch.counters(if partials.is_some() { tiles } else { 0 });
+        }
         // SAFETY: the strides and extents are those of the checked descriptors, the inputs are in
         // chunks, and the kernel holds both depths. It finds keys through `sequence.cl`. No length
         // has more than `most_parts`, so it uses `partials` only if there are any, and within them.
+        // If it merges, each of a tile's parts counts once, and the last puts the counter back to 0.
         unsafe { plan.push(launch) };
         match partials {
-            Some(partials) => merge(plan, target, problem, job, [&partials, dst], &sequences),
-            None => Ok(()),
+            Some(partials) if !kernel.merges => {
+                merge(plan, target, problem, job, [&partials, dst], &sequences)
+            }
+            _ => Ok(()),
         }
     })?;
     Ok(plan)
@@ -140,7 +146,8 @@ fn plan(
 
 fn partials_desc(problem: &AttentionProblem, parts: usize) -> Planned<MemoryDesc> {
     let (rows, columns) = problem.dst.dims().split_at(DEPTH_AXIS);
-    let dims = [rows, &[parts, PARTIAL_HEADER + columns[0]]].concat();
+    let size = PARTIAL_HEADER + columns[0].next_multiple_of(PARTIAL_HEADER);
+    let dims = [rows, &[parts, size]].concat();
     Ok(MemoryDesc::contiguous(dims, DataType::F32)?)
 }
 
@@ -154,17 +161,12 @@ fn merge(
 ) -> Planned<()> {
     // It reads no factor, but the values' type limits the results.
     let [.., value] = problem.loaders()?;
-    let at_once = if target.architecture.spare_registers {
-        16
-    } else {
-        4
-    };
     let defines = kernels::define_loaders(target.defines_for_width(1), [value; 3], 4)
         .set("GROUP_SIZE", 1)
         .flag("RAGGED", true)
         .flag("PAGED", false)
         .data_type("DST_TYPE", problem.dst.data_type())
-        .set("AT_ONCE", at_once);
+        .set("AT_ONCE", kernels::parts_at_once(target));
     let kernel = target.kernel(&MERGE, "merge", &defines)?;
     let (dims, count) = (problem.dst.dims(), problem.dst.element_count());
     let results = Results {

@@ -3,7 +3,7 @@
 //
 // With a few queries there are too few heads to fill a device, so each part has its own work-groups.
 // A sequence with one part gets its results at once. Otherwise each part leaves its own softmax in
-// `partials`, and merge.cl combines them in a fixed order.
+// `partials`, and merging.cl combines them in a fixed order.
 //
 // The launch has room for the most parts that a sequence could need. Each work-group works out from
 // the real length whether its part exists, so the split depends on nothing else in the batch.
@@ -45,11 +45,18 @@ INLINE Parts parts_of(const Decoding *job, const Sequence *sequence) {
 }
 
 INLINE bool is_one_part(Parts parts) { return parts.end - parts.begin <= parts.size; }
+INLINE uint part_count(Parts parts) { return DIV_CEIL((uint)(parts.end - parts.begin), (uint)parts.size); }
 
-// For each row of the results, each part has its shift, its total weight, and then its own results.
-#define PARTIAL_HEADER 2
-INLINE int partial_size(const Decoding *job) { return PARTIAL_HEADER + job->heads.value_depth; }
-INLINE long first_partial(const Decoding *job, uint row) { return (long)row * (job->split.most_parts.value * partial_size(job)); }
+// For each row of the results, each part has a header with its shift and its total weight, and then
+// its own results. Both are padded to whole vectors of four.
+#define PARTIAL_HEADER 4
+INLINE int partial_columns(const Decoding *job) { return (job->heads.value_depth + 3) & -4; }
+INLINE int partial_size(const Decoding *job) { return PARTIAL_HEADER + partial_columns(job); }
+
+INLINE long first_partial(const Decoding *job, uint batch, uint head, uint query) {
+    uint row = (batch * job->heads.heads + head) * job->heads.queries + query;
+    return (long)row * (job->split.most_parts.value * partial_size(job));
+}
 
 // Weights times this add up to at most 1/2, if there are `count` of at most 2^`exponent`. So their
 // products with the values cannot add up to an overflow.

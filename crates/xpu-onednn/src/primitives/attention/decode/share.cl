@@ -81,8 +81,8 @@ INLINE void finish(const Decoding *job, const Share *share, Output dst, Output p
         store_result(job, dst, share->batch, row.head, row.query, column, mean);
         return;
     }
-    uint result_row = (share->batch * job->heads.heads + row.head) * job->heads.queries + row.query;
-    global float *partial = (global float *)partials + first_partial(job, result_row) + share->part * partial_size(job);
+    long first = first_partial(job, share->batch, row.head, row.query);
+    global float *partial = (global float *)partials + first + share->part * partial_size(job);
     // `unit` is a power of two, so negating its exponent inverts it.
     if (column == 0) partial[0] = shift, partial[1] = total * as_float((254 << 23) - as_int(unit));
     partial[PARTIAL_HEADER + column] = mean;

@@ -64,7 +64,8 @@ impl Split {
         self.most_parts.value()
     }
 
-    pub(super) fn groups_for_each_sequence(&self) -> usize {
-        (self.tiles.value() * self.key_heads.value()).saturating_mul(self.most_parts())
+    /// The tiles of rows, each of which has a work-group for every part.
+    pub(super) fn tiles_for_each_sequence(&self) -> usize {
+        self.tiles.value() * self.key_heads.value()
     }
 }
