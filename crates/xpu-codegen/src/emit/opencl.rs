@@ -58,7 +58,8 @@ fn is_streamed(function: &Function, inst: &Inst) -> bool {
     matches!(*inst, Inst::Load { buffer, aligned: true, .. } if function.buffers[buffer].streamed)
 }
 
-/// A function that loads a value of 16-bit or 32-bit lanes past NVIDIA's caches.
+/// A function that loads a value of 16-bit or 32-bit lanes past NVIDIA's caches. It asks memory for
+/// the whole 128-byte line, whose rest the neighbours are about to load.
 fn streaming_load(ty: Type) -> String {
     let list =
         |item: &dyn Fn(usize) -> String| (0..ty.lanes).map(item).collect::<Vec<_>>().join(", ");
@@ -83,7 +84,7 @@ fn streaming_load(ty: Type) -> String {
 {vector} stream_{vector}(global const {scalar} *from)
 {{
     {scalar} {lanes};
-    asm("ld.global.nc.L1::no_allocate{width}.{bits} {{{places}}}, [%{}];" : {outputs} : "l"(from));
+    asm("ld.global.nc.L1::no_allocate.L2::128B{width}.{bits} {{{places}}}, [%{}];" : {outputs} : "l"(from));
     return ({vector})({lanes});
 }}
 "#,

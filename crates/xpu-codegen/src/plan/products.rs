@@ -64,7 +64,8 @@ pub(crate) struct Teams {
     pub slice: usize,
     /// The columns of one team, a multiple of every tile.
     pub columns: usize,
-    /// Whether a work-item has the registers to load one tile of codes while it unpacks another.
+    /// Whether a work-item has the registers to load ahead: its slice of the input, and one tile of
+    /// codes while it unpacks another.
     pub overlaps: bool,
     /// Whether weights can be loaded past the caches, which then keep the code and the input.
     pub streams: bool,

@@ -6,7 +6,7 @@ use crate::emit::builder::IrBuilder;
 use crate::emit::ir::{Inst, InstId, IrOp, Scalar};
 use crate::emit::row::RowWriter;
 use crate::emit::team::Team;
-use crate::fuse::body::Body;
+use crate::fuse::body::{Body, Expr};
 use crate::fuse::product_launch::{Part, Products};
 use crate::index::Var;
 use crate::plan::products::ScheduledProducts;
@@ -104,18 +104,40 @@ impl<'a> Stages<'a> {
     /// The vector at this position in a row of the input, counted in vectors.
     pub(super) fn input(&self, b: &mut IrBuilder, row: &InputRow, position: InstId) -> InstId {
         let (body, mut point) = (&self.products.input.kernel.body, row.point.clone());
-        if body.inner.is_empty() {
-            let step = b.scale_and_add(row.row, self.products.depth / self.input.lanes, position);
-            self.input.locate(b, &mut point, &body.outer, step);
-        } else {
-            self.input.locate(b, &mut point, &body.inner, position);
-        }
+        self.locate_input(b, &mut point, row.row, position);
         for (id, &varies) in body.varies_in_row().entries() {
             if varies || body.inner.is_empty() {
                 self.input.compute(b, &mut point, id);
             }
         }
         b.splat(point.values[body.stores[0].value], self.input.lanes)
+    }
+
+    /// Emits the loads of that vector that depend on no other value. [`input`](Self::input) then
+    /// reuses them, since the builder merges equal instructions.
+    pub(super) fn preload_input(&self, b: &mut IrBuilder, row: InstId, position: InstId) {
+        let body = &self.products.input.kernel.body;
+        let mut point = origin(body, self.zero);
+        if !body.inner.is_empty() {
+            self.input.locate(b, &mut point, &body.outer, row);
+        }
+        self.locate_input(b, &mut point, row, position);
+        for (id, value) in body.values.entries() {
+            if matches!(value.expr, Expr::Load { .. }) && value.expr.operands().is_empty() {
+                self.input.compute(b, &mut point, id);
+            }
+        }
+    }
+
+    /// Moves `point`, which is in `row` already if the input has statistics, to a vector.
+    fn locate_input(&self, b: &mut IrBuilder, point: &mut Point, row: InstId, position: InstId) {
+        let body = &self.products.input.kernel.body;
+        if body.inner.is_empty() {
+            let step = b.scale_and_add(row, self.products.depth / self.input.lanes, position);
+            self.input.locate(b, point, &body.outer, step);
+        } else {
+            self.input.locate(b, point, &body.inner, position);
+        }
     }
 }
 

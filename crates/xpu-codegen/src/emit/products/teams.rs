@@ -56,6 +56,10 @@ pub(super) fn write(b: &mut IrBuilder, stages: &Stages<'_>, spread: &Teams, loca
         steps: slices.div_ceil(spread.team),
     };
     let classes = writer.classes(b, local);
+    if spread.overlaps && writer.steps == 1 {
+        // The input is needed first, and would otherwise queue behind every core's weights.
+        (classes.iter()).for_each(|class| writer.preload_input(b, class));
+    }
     // The first weights are on their way while the input's statistics are found.
     for class in &classes {
         b.when(&class.is_own, |b| {
@@ -236,6 +240,29 @@ impl<'a> Writer<'a> {
         }
     }
 
+    /// The positions in a row of the input's vectors that meet the weights of this one.
+    fn positions(&self, b: &mut IrBuilder, class: &Class<'_>, vector: InstId) -> Vec<InstId> {
+        let part = class.parts[0].part;
+        let pieces = self.spread.vectors(part).0 * part.per_word() / self.stages.input_lanes();
+        let position = |piece: usize| {
+            let piece = b.int_like(piece as i64, vector);
+            b.scale_and_add(vector, pieces, piece)
+        };
+        (0..pieces).map(position).collect()
+    }
+
+    /// Starts to load the first slice of every row.
+    fn preload_input(&self, b: &mut IrBuilder, class: &Class<'_>) {
+        for vector in self.vectors(b, class, self.stages.zero) {
+            for position in self.positions(b, class, vector) {
+                for row in 0..self.stages.products.rows {
+                    let row = b.int_like(row as i64, position);
+                    self.stages.preload_input(b, row, position);
+                }
+            }
+        }
+    }
+
     /// The elements of a row that meet the weights of the vector at this position.
     fn factors(
         &self,
@@ -244,17 +271,10 @@ impl<'a> Writer<'a> {
         row: &InputRow,
         vector: InstId,
     ) -> ScalarFactors {
-        let part = class.parts[0].part;
-        let (length, width) = (
-            self.spread.vectors(part).0 * part.per_word(),
-            self.stages.input_lanes(),
-        );
         let mut elements = Vec::new();
-        for piece in 0..length / width {
-            let piece = b.int_like(piece as i64, vector);
-            let position = b.scale_and_add(vector, length / width, piece);
+        for position in self.positions(b, class, vector) {
             let values = self.stages.input(b, row, position);
-            elements.extend((0..width).map(|lane| b.extract(values, lane)));
+            elements.extend((0..self.stages.input_lanes()).map(|lane| b.extract(values, lane)));
         }
         ScalarFactors::new(b, elements, class.tile[0], self.spread.has_subnormals)
     }
