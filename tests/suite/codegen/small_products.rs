@@ -175,6 +175,12 @@ fn short_products_match_the_host(device: &Device) -> Result<()> {
     )
 }
 
+/// One team of 130 fills only half of its group. Oclgrind reports it if the rest load input too.
+fn spare_work_items_stay_inside_the_input(device: &Device) -> Result<()> {
+    let format = Format::Codes(QuantizedType::I4, 32, false);
+    match_the_host(device, &[(format, [1, 130 * 16, 2])])
+}
+
 fn every_format_matches_the_host(device: &Device) -> Result<()> {
     use QuantizedType::{I4, I8, U4, U8};
     match_the_host(
@@ -345,6 +351,7 @@ fn gathered_rows_dequantize_exactly(device: &Device) -> Result<()> {
 pub(crate) fn cases() -> Vec<Case> {
     cases![
         short_products_match_the_host,
+        spare_work_items_stay_inside_the_input,
         every_format_matches_the_host.large(),
         a_layer_is_one_launch_for_each_stage_of_products,
         a_batch_fuses_too_and_its_inputs_may_lie_anywhere.large(),

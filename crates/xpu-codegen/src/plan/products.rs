@@ -64,9 +64,10 @@ pub(crate) struct Teams {
     pub slice: usize,
     /// The columns of one team, a multiple of every tile.
     pub columns: usize,
-    /// Whether a work-item has the registers to load ahead: its slice of the input, and one tile of
-    /// codes while it unpacks another.
+    /// Whether a work-item has the registers to load one tile of codes while it unpacks another.
     pub overlaps: bool,
+    /// Whether it loads its slice of the input first of all. Intel's GPUs have too few registers.
+    pub preloads_input: bool,
     /// Whether weights can be loaded past the caches, which then keep the code and the input.
     pub streams: bool,
     /// Whether the device computes with subnormal floats, and at full speed.
@@ -290,6 +291,7 @@ fn teams(products: &Products, architecture: &Architecture) -> Teams {
         slice: (registers / held.next_power_of_two()).max(8),
         columns: 0,
         overlaps: architecture.spare_registers,
+        preloads_input: architecture.xe_thread.is_none(),
         // The hint came with Volta, and `async_copy` with the architecture after it.
         streams: takes_ptx && architecture.async_copy,
         has_subnormals: takes_ptx,

@@ -38,12 +38,15 @@ struct Class<'a> {
 
 pub(super) fn write(b: &mut IrBuilder, stages: &Stages<'_>, spread: &Teams, local: InstId) {
     let (rows, slices) = (stages.products.rows, stages.products.depth / spread.slice);
-    let (team, member) = match spread.teams {
-        1 => (stages.zero, local),
-        _ => (
-            b.op_int(IrOp::Div, local, spread.team),
-            b.op_int(IrOp::Rem, local, spread.team),
-        ),
+    let team = match spread.teams {
+        1 => stages.zero,
+        _ => b.op_int(IrOp::Div, local, spread.team),
+    };
+    // Work-items that are left over preload input too, so they need a position that exists.
+    let member = if spread.team == spread.group_size {
+        local
+    } else {
+        b.op_int(IrOp::Rem, local, spread.team)
     };
     let shares = Shares::new(b, spread, rows, local);
     let writer = Writer {
@@ -56,7 +59,7 @@ pub(super) fn write(b: &mut IrBuilder, stages: &Stages<'_>, spread: &Teams, loca
         steps: slices.div_ceil(spread.team),
     };
     let classes = writer.classes(b, local);
-    if spread.overlaps && writer.steps == 1 {
+    if spread.preloads_input && writer.steps == 1 {
         // The input is needed first, and would otherwise queue behind every core's weights.
         (classes.iter()).for_each(|class| writer.preload_input(b, class));
     }
