@@ -172,8 +172,8 @@ impl Compiled {
     /// # Errors
     ///
     /// Before anything is queued: an input or symbol is missing, unknown, or of the wrong type,
-    /// length or device; the symbols break a condition of the graph; or memory runs out. After
-    /// that, only the device can fail.
+    /// length or device; or the symbols break a condition of the graph. At any point: memory runs
+    /// out, or the device fails.
     pub fn run(&self, stream: &Stream, inputs: &Inputs<'_>) -> Result<Outputs> {
         self.run_into(stream, inputs, &mut Destinations::new())
     }
@@ -183,8 +183,9 @@ impl Compiled {
     ///
     /// # Errors
     ///
-    /// As `run`, for the destinations too, or a state has none. Then no destination has changed. If
-    /// the device fails, their elements are unspecified.
+    /// As `run`, for the destinations too, or a state has none. Wrong arguments change no
+    /// destination. If memory runs out or the device fails, their elements are unspecified: a
+    /// library call takes its scratch memory when earlier updates are already queued.
     pub fn run_into(
         &self,
         stream: &Stream,
