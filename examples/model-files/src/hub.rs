@@ -18,11 +18,19 @@ use hf_hub::{
 pub fn download(model: &str, files: &[&str]) -> Result<PathBuf> {
     let cache = cache();
     let mut path = PathBuf::new();
-    for file in files {
+    // Twice, since a download may move the cache to a later commit, which has a folder of its own.
+    for file in files.iter().chain(files) {
         path = match cache.model(model.into()).get(file) {
             Some(path) => path,
-            None => fetch(&cache, model, file).with_context(|| {
-                format!("cannot download {file} of {model}; --model DIR reads a local copy")
+            None => fetch(&cache, model, file).map_err(|error| {
+                let advice = match status(&error) {
+                    Some(401 | 403) => {
+                        "check the name, and if the model is gated or private, set HF_TOKEN to a \
+                         token that may read it"
+                    }
+                    _ => "--model DIR reads a local copy",
+                };
+                error.context(format!("cannot download {file} of {model}; {advice}"))
             })?,
         };
     }
@@ -46,7 +54,7 @@ pub fn download_if_present(model: &str, folder: &Path, file: &str) -> Result<boo
         return Ok(folder.join(file).exists());
     }
     match download(model, &[file]) {
-        Err(error) if is_not_found(&error) => {
+        Err(error) if status(&error) == Some(404) => {
             // A cache that is read-only costs this question again, and no more.
             let _ = fs::create_dir_all(&mark).and_then(|()| fs::write(mark.join(file), ""));
             Ok(false)
@@ -55,16 +63,29 @@ pub fn download_if_present(model: &str, folder: &Path, file: &str) -> Result<boo
     }
 }
 
-fn is_not_found(error: &anyhow::Error) -> bool {
+/// The HTTP status behind an error.
+fn status(error: &anyhow::Error) -> Option<u16> {
     let cause = match error.downcast_ref() {
         Some(ApiError::RequestError(cause)) => Some(&**cause),
         _ => error.downcast_ref(),
     };
-    matches!(cause, Some(ureq::Error::Status(404, _)))
+    match cause? {
+        ureq::Error::Status(status, _) => Some(*status),
+        ureq::Error::Transport(_) => None,
+    }
 }
 
 fn cache() -> Cache {
     env::var_os("HF_HUB_CACHE").map_or_else(Cache::from_env, |path| Cache::new(path.into()))
+}
+
+/// The token that `hf auth login` saves is in `HF_HOME`, wherever the cache is.
+fn token() -> Option<String> {
+    let token = env::var("HF_TOKEN").unwrap_or_default();
+    match token.trim() {
+        "" => Cache::from_env().token(),
+        token => Some(token.to_owned()),
+    }
 }
 
 fn is_offline() -> bool {
@@ -76,8 +97,7 @@ fn fetch(cache: &Cache, model: &str, file: &str) -> Result<PathBuf> {
     ensure!(!is_offline(), "HF_HUB_OFFLINE is set");
     eprintln!("fetching {file} of {model}");
     let api = ApiBuilder::from_env().with_cache_dir(cache.path().clone());
-    let token = env::var("HF_TOKEN").ok().or_else(|| cache.token());
-    let repo = api.with_token(token).build()?.model(model.into());
+    let repo = api.with_token(token()).build()?.model(model.into());
     match repo.download(file) {
         // hf-hub asks for one byte to learn a file's revision, which some mirrors then leave out.
         Err(ApiError::MissingHeader(_)) => fetch_whole(cache, model, &repo.url(file), file),
@@ -86,7 +106,15 @@ fn fetch(cache: &Cache, model: &str, file: &str) -> Result<PathBuf> {
 }
 
 fn fetch_whole(cache: &Cache, model: &str, url: &str, file: &str) -> Result<PathBuf> {
-    let head = ureq::head(url).call()?;
+    let agent = ureq::builder().redirect_auth_headers(ureq::RedirectAuthHeaders::SameHost);
+    let agent = agent.build();
+    let request = |method| match token() {
+        Some(token) => {
+            (agent.request(method, url)).set("Authorization", &format!("Bearer {token}"))
+        }
+        None => agent.request(method, url),
+    };
+    let head = request("HEAD").call()?;
     let commit = head
         .header("x-repo-commit")
         .filter(|commit| commit.chars().all(|c| c.is_ascii_hexdigit()));
@@ -98,7 +126,7 @@ fn fetch_whole(cache: &Cache, model: &str, url: &str, file: &str) -> Result<Path
         .join(commit);
     fs::create_dir_all(&folder)?;
     let mut partial = tempfile::NamedTempFile::new_in(&folder)?;
-    io::copy(&mut ureq::get(url).call()?.into_reader(), &mut partial)?;
+    io::copy(&mut request("GET").call()?.into_reader(), &mut partial)?;
     partial.persist(folder.join(file))?;
     cache.model(model.into()).create_ref(commit)?;
     Ok(folder.join(file))

@@ -13,8 +13,8 @@ use clap::{Parser, ValueEnum};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 use xpu_chat::{
-    Chat, Checkpoint, DEFAULT_MODEL, Ending, Engine, Language, Options, Reply, Sampling, Source,
-    find_model,
+    Chat, Checkpoint, DEFAULT_MODEL, Ending, Engine, Language, Message, Options, Reply, Sampling,
+    Source, find_model,
 };
 use xpu_codegen::{DataType, Device};
 
@@ -98,7 +98,7 @@ fn run(arguments: &Arguments) -> Result<()> {
             check_complete(&reply)
         }
         Some(prompt) => answer(&mut chat, prompt, max_tokens),
-        None => converse(&mut chat, max_tokens),
+        None => converse(&mut chat, max_tokens, arguments.raw),
     }
 }
 
@@ -114,17 +114,6 @@ fn load(arguments: &Arguments, devices: &[Device], names: &str) -> Result<Chat> 
     };
     // Loading may take minutes, so what can fail without it does so first.
     sampling.check()?;
-    if !arguments.raw {
-        let content = arguments.prompt.clone().unwrap_or_default();
-        language.render(&[xpu_chat::Message {
-            role: "user",
-            content,
-        }])?;
-    }
-    if let Some(penalty) = language.repetition_penalty {
-        eprintln!("note: the model recommends a repetition penalty of {penalty}; none is applied");
-    }
-
     let most = checkpoint.config().max_context;
     let context = arguments
         .context
@@ -133,6 +122,11 @@ fn load(arguments: &Arguments, devices: &[Device], names: &str) -> Result<Chat> 
         context <= most,
         "the model's context is at most {most} tokens, not {context}"
     );
+    check_prompt(arguments, &language, context)?;
+    if let Some(penalty) = language.repetition_penalty {
+        eprintln!("note: the model recommends a repetition penalty of {penalty}; none is applied");
+    }
+
     let dtype = match arguments.dtype {
         None => Options::usual_dtype(&devices[0]),
         Some(Float::F32) => DataType::F32,
@@ -163,7 +157,28 @@ fn load(arguments: &Arguments, devices: &[Device], names: &str) -> Result<Chat> 
     Ok(Chat::new(engine?, language, arguments.raw))
 }
 
-fn converse(chat: &mut Chat, max_tokens: usize) -> Result<()> {
+/// Without a prompt, it only tries the template.
+fn check_prompt(arguments: &Arguments, language: &Language, context: usize) -> Result<()> {
+    let mut text = arguments.prompt.clone().unwrap_or_default();
+    if !arguments.raw {
+        text = language.render(&[Message {
+            role: "user",
+            content: text,
+        }])?;
+    }
+    if arguments.prompt.is_some() {
+        let length = language.encode(&text, arguments.raw)?.len();
+        ensure!(length > 0, "the prompt has no tokens");
+        ensure!(
+            length <= context,
+            "the context is full: the prompt's {length} tokens do not fit in {context}; --context \
+             sets its size"
+        );
+    }
+    Ok(())
+}
+
+fn converse(chat: &mut Chat, max_tokens: usize, is_raw: bool) -> Result<()> {
     let is_typed = stdin().is_terminal();
     if is_typed {
         eprintln!("/clear starts a new conversation, and Ctrl-D ends the program.");
@@ -179,10 +194,13 @@ fn converse(chat: &mut Chat, max_tokens: usize) -> Result<()> {
         };
         let line = line.context("cannot read the next line")?;
         // A file of turns may start with a byte order mark.
-        match line.trim_start_matches('\u{feff}').trim() {
+        let line = line.trim_start_matches('\u{feff}');
+        // Raw text goes straight after the last answer, so its spaces count.
+        let prompt = if is_raw { line } else { line.trim() };
+        match line.trim() {
             "" => {}
-            "/clear" => chat.clear(),
-            prompt => match answer(chat, prompt, max_tokens) {
+            command if command.eq_ignore_ascii_case("/clear") => chat.clear(),
+            _ => match answer(chat, prompt, max_tokens) {
                 Err(error) if is_typed => eprintln!("error: {error:#}. /clear starts anew."),
                 result => result?,
             },

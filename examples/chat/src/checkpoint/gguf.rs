@@ -16,12 +16,18 @@ use xpu_codegen::DataType;
 /// Where tensors start, unless the metadata says otherwise.
 const ALIGNMENT: usize = 32;
 
+/// The settings, items of lists and tensors in a header. The largest vocabularies need a quarter.
+const MOST_ITEMS: u64 = 1 << 22;
+
 /// The metadata, and the tensors under their names in the file.
 pub(super) fn read(path: &Path) -> Result<(Settings, Vec<(String, Stored)>)> {
     let cannot_read = || format!("cannot read {}", path.display());
     let file = File::open(path).with_context(cannot_read)?;
     let total = file.metadata().with_context(cannot_read)?.len();
-    let mut reader = Reader(BufReader::new(file));
+    let mut reader = Reader {
+        file: BufReader::new(file),
+        items_left: MOST_ITEMS,
+    };
     let magic = reader.bytes().map_err(|error| damaged(path, error))?;
     ensure!(
         magic == *b"GGUF",
@@ -38,7 +44,7 @@ pub(super) fn read(path: &Path) -> Result<(Settings, Vec<(String, Stored)>)> {
     let metadata = Settings::new(path, metadata);
     let alignment = metadata.optional_size("general.alignment")?;
     let start =
-        (reader.0.stream_position()?).next_multiple_of(alignment.unwrap_or(ALIGNMENT) as u64);
+        (reader.file.stream_position()?).next_multiple_of(alignment.unwrap_or(ALIGNMENT) as u64);
 
     let mut tensors = Vec::new();
     for entry in entries {
@@ -97,12 +103,14 @@ struct Entry {
     offset: u64,
 }
 
-/// Reserves nothing on the word of a count, so a damaged one just runs into the end of the file.
-struct Reader(BufReader<File>);
+struct Reader {
+    file: BufReader<File>,
+    items_left: u64,
+}
 
 impl Reader {
     fn header(&mut self) -> Result<(Map<String, Value>, Vec<Entry>)> {
-        let (tensors, settings) = (self.u64()?, self.u64()?);
+        let (tensors, settings) = (self.count()?, self.count()?);
         let mut metadata = Map::new();
         for _ in 0..settings {
             let name = self.string()?;
@@ -133,7 +141,7 @@ impl Reader {
         if kind != ARRAY {
             return self.scalar(kind);
         }
-        let (kind, count) = (self.u32()?, self.u64()?);
+        let (kind, count) = (self.u32()?, self.count()?);
         (0..count).map(|_| self.scalar(kind)).collect()
     }
 
@@ -160,9 +168,20 @@ impl Reader {
         const LONGEST: u64 = 100_000_000;
         let (length, mut bytes) = (self.u64()?, Vec::new());
         ensure!(length <= LONGEST, "a string claims {length} bytes");
-        self.0.by_ref().take(length).read_to_end(&mut bytes)?;
+        self.file.by_ref().take(length).read_to_end(&mut bytes)?;
         ensure!(bytes.len() as u64 == length, "it ends in its header");
         Ok(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    /// Any bytes make a number, so a damaged count would turn all the weights into a list in memory.
+    fn count(&mut self) -> Result<u64> {
+        let count = self.u64()?;
+        ensure!(
+            count <= self.items_left,
+            "a list claims {count} items, and a header may have {MOST_ITEMS} in all"
+        );
+        self.items_left -= count;
+        Ok(count)
     }
 
     fn u32(&mut self) -> Result<u32> {
@@ -175,7 +194,7 @@ impl Reader {
 
     fn bytes<const N: usize>(&mut self) -> Result<[u8; N]> {
         let mut bytes = [0; N];
-        let result = self.0.read_exact(&mut bytes);
+        let result = self.file.read_exact(&mut bytes);
         result.context("it ends in its header").map(|()| bytes)
     }
 }

@@ -92,10 +92,11 @@ impl Chat {
         let reused = agreeing.min(prompt_tokens.len().saturating_sub(1));
         self.engine.set_length(SEQUENCE, reused)?;
 
-        let mut text = Spelling {
-            previous: Vec::from_iter(prompt_tokens.last().copied().filter(|_| self.is_raw)),
-            ..Spelling::default()
-        };
+        let mut text = Spelling::default();
+        if self.is_raw {
+            // Not only the last token, which may be just one byte of a character.
+            text.previous.clone_from(&prompt_tokens);
+        }
         let (mut tokens, start, mut times) = (Vec::new(), Instant::now(), Vec::new());
         let take = |token| {
             times.push(start.elapsed());

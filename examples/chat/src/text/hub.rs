@@ -24,20 +24,33 @@ pub fn find_model(model: &Path) -> Result<PathBuf> {
         is_hub_name(&name),
         "there is no folder or file {name}, and a model on the hub is named as {DEFAULT_MODEL} is"
     );
-    let folder = download(&name, &["config.json"])?;
+    let cached = download(&name, &["config.json"])?;
+    let result = download_the_rest(&name, &cached);
+    // If the model has had a commit since its settings were cached, the rest went to another folder.
+    let latest = download(&name, &["config.json"])?;
+    if latest == cached {
+        result?;
+    } else {
+        download_the_rest(&name, &latest)?;
+    }
+    Ok(latest)
+}
+
+/// Adds to the `folder` that has the model's settings.
+fn download_the_rest(name: &str, folder: &Path) -> Result<()> {
     // A model that cannot run is refused before its weights are downloaded.
-    transformers::config(&folder)?;
-    download(&name, &["tokenizer.json", "tokenizer_config.json"])?;
+    transformers::config(folder)?;
+    download(name, &["tokenizer.json", "tokenizer_config.json"])?;
     for file in ["generation_config.json", "chat_template.jinja"] {
-        download_if_present(&name, &folder, file)?;
+        download_if_present(name, folder, file)?;
     }
     if !folder.join(SINGLE_FILE).exists() {
-        download_if_present(&name, &folder, INDEX)?;
+        download_if_present(name, folder, INDEX)?;
     }
-    for file in transformers::weight_files(&folder)? {
-        download(&name, &[&file])?;
+    for file in transformers::weight_files(folder)? {
+        download(name, &[&file])?;
     }
-    Ok(folder)
+    Ok(())
 }
 
 fn is_hub_name(name: &str) -> bool {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use anyhow::{Context, Error, Result};
+use anyhow::{Context, Error, Result, ensure};
 use serde::Deserialize;
 use tokenizers::Tokenizer;
 
@@ -12,6 +12,10 @@ use super::vocabulary;
 use crate::checkpoint::Checkpoint;
 use crate::checkpoint::settings::{Settings, read_text};
 use crate::sampling::Sampling;
+
+/// In bytes: twice what fills a context of a million tokens. A longer text would take minutes to
+/// split, only to be refused.
+const LONGEST_TEXT: usize = 8 << 20;
 
 /// For a model that recommends nothing.
 const USUAL_SAMPLING: Sampling = Sampling {
@@ -149,8 +153,13 @@ impl Language {
     /// The tokens of `text`. If it `starts` a document, they begin as the model expects that to.
     ///
     /// # Errors
-    /// If the tokenizer fails.
+    /// If it is longer than 8 MiB, or the tokenizer fails.
     pub fn encode(&self, text: &str, starts: bool) -> Result<Vec<i32>> {
+        ensure!(
+            text.len() <= LONGEST_TEXT,
+            "the text has {} bytes, which is too long for the context; the limit is {LONGEST_TEXT}",
+            text.len()
+        );
         let encoding = self
             .tokenizer
             .encode_fast(text, starts)

@@ -7,6 +7,7 @@ use xpu_codegen::{DataType, Device};
 use xpu_tests::{Case, Result, cases};
 
 use crate::tiny::{self, Model};
+use crate::vocabulary::Vocabulary;
 
 fn start(device: &Device, context: usize, is_raw: bool) -> Result<(Chat, Engine, Language)> {
     let folder = tempfile::tempdir()?;
@@ -73,9 +74,37 @@ fn a_full_context_ends_an_answer_and_refuses_a_prompt(device: &Device) -> Result
     Ok(())
 }
 
+/// SentencePiece spells the crab as four bytes, and decodes a run of bytes as a whole.
+fn raw_text_goes_on_after_a_character_of_several_tokens(device: &Device) -> Result<()> {
+    let (file, mut gguf) = (
+        tempfile::NamedTempFile::new()?,
+        Model::named("llama").gguf(),
+    );
+    gguf.metadata
+        .retain(|name, _| !name.starts_with("tokenizer"));
+    Vocabulary::new("spm").add_to(&mut gguf);
+    gguf.write(file.path())?;
+    let (checkpoint, options) = (Checkpoint::open(file.path())?, tiny::options(DataType::F32));
+    let engine = Engine::load(&checkpoint, slice::from_ref(device), &options, |_, _| {})?;
+    let mut chat = Chat::new(engine, Language::of(&checkpoint)?, true);
+    let mut checked = 0;
+    for number in 0..40 {
+        chat.clear();
+        let reply = reply(&mut chat, &format!("{number} 🦀"), 1)?;
+        // The bytes follow four special tokens.
+        if let Ok(byte @ ..128) = u8::try_from(reply.tokens[0] - 4) {
+            assert_eq!(reply.text, char::from(byte).to_string());
+            checked += 1;
+        }
+    }
+    assert!(checked > 0, "the model never went on with an ASCII byte");
+    Ok(())
+}
+
 pub(crate) fn cases() -> Vec<Case> {
     cases![
         the_cache_is_kept_between_turns.large(),
         a_full_context_ends_an_answer_and_refuses_a_prompt.large(),
+        raw_text_goes_on_after_a_character_of_several_tokens.large(),
     ]
 }

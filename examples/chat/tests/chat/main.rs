@@ -8,6 +8,7 @@ mod conversation;
 mod engine;
 mod families;
 mod gguf;
+mod hub;
 mod mistakes;
 mod reference;
 mod sampling;
@@ -24,6 +25,8 @@ use xpu_tests::{CountingHeap, Result};
 
 #[global_allocator]
 static ALLOCATOR: CountingHeap = CountingHeap;
+
+const PROGRAM: &str = env!("CARGO_BIN_EXE_xpu-chat");
 
 fn write_models(folder: &Path) -> Result<()> {
     for model in tiny::ALL.map(tiny::Model::named) {
@@ -50,6 +53,7 @@ fn main() -> Result<ExitCode> {
         conversation::cases(),
         engine::cases(),
         families::cases(),
+        hub::cases(),
         mistakes::cases(),
         sampling::cases(),
         smol::cases(),

@@ -2,6 +2,7 @@
 
 use std::fmt::Debug;
 use std::path::Path;
+use std::process::Command;
 use std::{fs, slice};
 
 use serde_json::{Value, json};
@@ -9,8 +10,9 @@ use xpu_chat::{
     Checkpoint, Config, Engine, Language, Message, Options, RandomWeights, Sampling, find_model,
 };
 use xpu_codegen::{DataType, Device};
-use xpu_tests::{Case, Result, cases};
+use xpu_tests::{Case, Result, cases, heap_peak, output_of};
 
+use crate::PROGRAM;
 use crate::gguf::Gguf;
 use crate::tiny::{self, Model};
 
@@ -188,6 +190,42 @@ fn a_missing_or_cut_off_file_is_named(_: &Device) -> Result<()> {
     Ok(())
 }
 
+fn a_damaged_count_takes_no_memory(_: &Device) -> Result<()> {
+    let (folder, model) = (tempfile::tempdir()?, Model::named("llama"));
+    let (folder, file) = (folder.path(), folder.path().join("model.gguf"));
+    model.write_folder(folder)?;
+    let mut config = model.config.clone();
+    config["num_hidden_layers"] = json!(1_000_000);
+    fs::write(folder.join("config.json"), config.to_string())?;
+    let (result, peak) = heap_peak(|| open(folder));
+    assert_fails(result, "has no model.layers.2.");
+    assert!(peak < 32 << 20, "{peak}");
+
+    model.gguf().write(&file)?;
+    let (mut bytes, name) = (fs::read(&file)?, b"tokenizer.ggml.token_type");
+    let start = bytes.windows(name.len()).position(|own| own == name);
+    // After the name come two types of 4 bytes each, and then the count.
+    bytes[start.unwrap() + name.len() + 8 + 4] = 1;
+    fs::write(&file, bytes)?;
+    assert_fails(open(&file), "a list claims 4294967840 items");
+    Ok(())
+}
+
+fn a_prompt_that_cannot_run_is_refused_before_loading(_: &Device) -> Result<()> {
+    let file = tempfile::NamedTempFile::new()?;
+    Model::named("llama").gguf().write(file.path())?;
+    for (length, phrase) in [(0, "has no tokens"), (9, "9 tokens do not fit in 8")] {
+        let mut command = Command::new(PROGRAM);
+        command.args(["--raw", "--context", "8", "--model"]);
+        let output = output_of(command.arg(file.path()).arg("q".repeat(length)));
+        let log = output.unwrap_err().to_string();
+        assert!(log.contains(phrase) && !log.contains("Loading"), "{log}");
+    }
+    let language = Language::of(&Checkpoint::open(file.path())?)?;
+    assert_fails(language.encode(&"q".repeat(9 << 20), true), "too long");
+    Ok(())
+}
+
 fn a_template_that_fails_or_is_missing_points_to_raw(_: &Device) -> Result<()> {
     let folder = tempfile::tempdir()?;
     Model::named("llama").write_folder(folder.path())?;
@@ -244,6 +282,8 @@ pub(crate) fn cases() -> Vec<Case> {
         settings_that_are_not_supported_are_named,
         gguf_that_is_not_supported_is_named,
         a_missing_or_cut_off_file_is_named,
+        a_damaged_count_takes_no_memory,
+        a_prompt_that_cannot_run_is_refused_before_loading,
         a_template_that_fails_or_is_missing_points_to_raw,
         bad_rows_are_refused_and_change_nothing.large(),
         logits_that_are_nan_are_no_token.large(),

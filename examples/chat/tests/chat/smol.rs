@@ -8,10 +8,9 @@ use xpu_chat::{Checkpoint, DEFAULT_MODEL, Source, find_model};
 use xpu_codegen::{DataType, Device};
 use xpu_tests::{Case, Result, cases, heap_peak, output_of};
 
+use crate::PROGRAM;
 use crate::reference::reference;
 use crate::tiny::Model;
-
-const PROGRAM: &str = env!("CARGO_BIN_EXE_xpu-chat");
 
 #[derive(Debug, Deserialize, PartialEq)]
 #[serde(deny_unknown_fields)]
@@ -70,7 +69,7 @@ fn each_line_of_input_is_a_turn(_: &Device) -> Result<()> {
     Model::named("llama").gguf().write(model.path())?;
     write!(
         input,
-        "\u{feff}qq\r\n\nqqq\n/clear\nq\n{}\nq\n",
+        "\u{feff}qq\r\n\n qq\n /Clear\nq\n{}\nq\n",
         "q".repeat(2000)
     )?;
     input.rewind()?;
