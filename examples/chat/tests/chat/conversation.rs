@@ -6,8 +6,8 @@ use xpu_chat::{Chat, Checkpoint, Ending, Engine, Language, Options, Reply};
 use xpu_codegen::{DataType, Device};
 use xpu_tests::{Case, Result, cases};
 
+use crate::text::model_with;
 use crate::tiny::{self, Model};
-use crate::vocabulary::Vocabulary;
 
 fn start(device: &Device, context: usize, is_raw: bool) -> Result<(Chat, Engine, Language)> {
     let folder = tempfile::tempdir()?;
@@ -76,14 +76,8 @@ fn a_full_context_ends_an_answer_and_refuses_a_prompt(device: &Device) -> Result
 
 /// SentencePiece spells the crab as four bytes, and decodes a run of bytes as a whole.
 fn raw_text_goes_on_after_a_character_of_several_tokens(device: &Device) -> Result<()> {
-    let (file, mut gguf) = (
-        tempfile::NamedTempFile::new()?,
-        Model::named("llama").gguf(),
-    );
-    gguf.metadata
-        .retain(|name, _| !name.starts_with("tokenizer"));
-    Vocabulary::new("spm").add_to(&mut gguf);
-    gguf.write(file.path())?;
+    let file = tempfile::NamedTempFile::new()?;
+    model_with("spm").write(file.path())?;
     let (checkpoint, options) = (Checkpoint::open(file.path())?, tiny::options(DataType::F32));
     let engine = Engine::load(&checkpoint, slice::from_ref(device), &options, |_, _| {})?;
     let mut chat = Chat::new(engine, Language::of(&checkpoint)?, true);

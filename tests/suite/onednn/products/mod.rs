@@ -8,6 +8,7 @@ mod decoding;
 mod edges;
 mod extreme_attention;
 mod instructions;
+mod kv_cache;
 mod long_sums;
 mod matmul;
 mod mixed_types;
