@@ -48,6 +48,7 @@ impl IrBuilder {
             Unary::Neg if dtype.is_float() => return self.negate(x),
             Unary::Abs if dtype.is_float() => return self.math(Math::fabs, x),
             Unary::Relu => return self.binary(Binary::Max, x, zero, dtype),
+            Unary::Sign => return self.sign(x, dtype),
             Unary::Floor => return self.math(Math::floor, x),
             Unary::Ceil => return self.math(Math::ceil, x),
             Unary::Round => return self.math(Math::rint, x),
@@ -64,12 +65,32 @@ impl IrBuilder {
             Unary::Sqrt => self.math(Math::sqrt, x),
             Unary::Rsqrt => self.math(Math::rsqrt, x),
             Unary::Exp => self.math(Math::exp, x),
+            Unary::Expm1 => self.math(Math::expm1, x),
             Unary::Log => self.math(Math::log, x),
+            Unary::Log1p => self.math(Math::log1p, x),
             Unary::Sin => self.trigonometric(Math::sin, x),
             Unary::Cos => self.trigonometric(Math::cos, x),
+            Unary::Tan => self.trigonometric(Math::tan, x),
+            Unary::Asin => self.math(Math::asin, x),
+            Unary::Acos => self.math(Math::acos, x),
+            Unary::Atan => self.math(Math::atan, x),
+            Unary::Sinh => self.math(Math::sinh, x),
+            Unary::Cosh => self.math(Math::cosh, x),
             Unary::Tanh => self.math(Math::tanh, x),
+            Unary::Asinh => self.math(Math::asinh, x),
+            Unary::Acosh => self.math(Math::acosh, x),
+            Unary::Atanh => self.math(Math::atanh, x),
             Unary::Erf => self.math(Math::erf, x),
             Unary::Sigmoid => self.logistic(x),
+            Unary::Softplus => {
+                // `max(x, 0) + log(1 + exp(-|x|))`, in which the exponential cannot overflow.
+                let magnitude = self.math(Math::fabs, x);
+                let negated = self.negate(magnitude);
+                let exp = self.math(Math::exp, negated);
+                let excess = self.math(Math::log1p, exp);
+                let ramp = self.binary(Binary::Max, x, zero, dtype);
+                self.op(IrOp::Add, ramp, excess)
+            }
             Unary::Silu => {
                 let gate = self.logistic(x);
                 self.op(IrOp::Mul, x, gate)
@@ -94,6 +115,15 @@ impl IrBuilder {
             }
         };
         self.narrow(unrounded, dtype)
+    }
+
+    fn sign(&mut self, x: InstId, dtype: DataType) -> InstId {
+        let [zero, one, minus_one] =
+            [0, 1, -1].map(|value| self.literal(Literal::Int(value).cast(dtype), dtype));
+        let is_positive = self.relation(Compare::Lt, zero, x, dtype);
+        let is_negative = self.relation(Compare::Lt, x, zero, dtype);
+        let otherwise = self.select(is_negative, minus_one, x);
+        self.select(is_positive, one, otherwise)
     }
 
     /// `1 / (1 + exp(-x))`. Callers multiply by it, since an exact reciprocal is cheaper than any

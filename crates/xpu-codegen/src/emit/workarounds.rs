@@ -151,7 +151,7 @@ impl IrBuilder {
         }
     }
 
-    /// `sin` or `cos`, one lane at a time if the lanes of a vector would disturb each other.
+    /// `sin`, `cos` or `tan`, one lane at a time if the lanes of a vector would disturb each other.
     pub(super) fn trigonometric(&mut self, function: Math, x: InstId) -> InstId {
         let lanes = self.ty(x).lanes;
         if lanes == 1 || !self.quirks.has(Quirk::VectorTrigonometry) {

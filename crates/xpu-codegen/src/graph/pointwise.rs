@@ -76,6 +76,8 @@ impl<'g> Tensor<'g> {
     unary! {
         /// The magnitude of a float or an integer. That of `MIN` is `MIN`.
         abs Abs
+        /// 1 for a float or an integer above zero, and -1 for one below. 0, -0 and NaN stay.
+        sign Sign
         /// `maximum(0)` of a float or an integer, so NaN stays NaN.
         relu Relu
         /// Rounds down.
@@ -90,18 +92,42 @@ impl<'g> Tensor<'g> {
         rsqrt Rsqrt
         /// `e` to the power of `x`.
         exp Exp
+        /// `exp(x) - 1`, accurate near zero too.
+        expm1 Expm1
         /// The natural logarithm; minus infinity at zero and NaN below.
         log Log
+        /// `log(1 + x)`, accurate near zero too.
+        log1p Log1p
         /// The sine of radians.
         sin Sin
         /// The cosine of radians.
         cos Cos
+        /// The tangent of radians.
+        tan Tan
+        /// The inverse sine, from `-pi / 2` to `pi / 2`; NaN outside -1 to 1.
+        asin Asin
+        /// The inverse cosine, from 0 to `pi`; NaN outside -1 to 1.
+        acos Acos
+        /// The inverse tangent, from `-pi / 2` to `pi / 2`.
+        atan Atan
+        /// The hyperbolic sine.
+        sinh Sinh
+        /// The hyperbolic cosine.
+        cosh Cosh
         /// The hyperbolic tangent.
         tanh Tanh
+        /// The inverse hyperbolic sine.
+        asinh Asinh
+        /// The inverse hyperbolic cosine; NaN below 1.
+        acosh Acosh
+        /// The inverse hyperbolic tangent; infinite at -1 and 1, and NaN outside them.
+        atanh Atanh
         /// The error function.
         erf Erf
         /// `1 / (1 + exp(-x))`.
         sigmoid Sigmoid
+        /// `log(1 + exp(x))`, which is finite wherever `x` is.
+        softplus Softplus
         /// `x / (1 + exp(-x))`, which is NaN at minus infinity.
         silu Silu
         /// `x / 2 * (1 + erf(x / sqrt(2)))`, which is NaN at minus infinity.
@@ -135,6 +161,16 @@ impl<'g> Tensor<'g> {
     #[track_caller]
     pub fn is_nan(self) -> Self {
         self.ne(self)
+    }
+
+    /// Whether it is plus or minus infinity, as `Bool`, for any type. Only a float can be.
+    #[track_caller]
+    pub fn is_infinite(self) -> Self {
+        if self.data_type().is_float() {
+            self.abs().eq(f32::INFINITY)
+        } else {
+            self.ne(self)
+        }
     }
 
     /// `self * self`, of a float or an integer.
