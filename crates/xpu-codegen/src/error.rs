@@ -82,6 +82,12 @@ impl Error {
         self.kind
     }
 
+    /// What went wrong, without the [line](Self::location). That suits a graph that is not written by
+    /// hand.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
     /// The line that wrote the operation at fault, if one is.
     pub fn location(&self) -> Option<&'static Location<'static>> {
         self.location

@@ -52,6 +52,7 @@ pub use graph::{
     AttentionOptions, Axes, ConvOptions, Dim, Graph, MAX_ELEMENTS, MAX_OPERATIONS, MAX_RANK,
     Operand, PoolOptions, Quantized, Shape, Tensor,
 };
+pub use graph::{Formula, Integer};
 pub use half::{self, bf16, f16};
 pub use plan::Schedule;
 pub use routine::QuantizedType;

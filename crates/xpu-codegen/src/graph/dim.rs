@@ -32,6 +32,15 @@ enum Repr<'g> {
 }
 
 impl<'g> Dim<'g> {
+    pub(super) const INVALID: Self = Self(Repr::Invalid);
+
+    pub(super) fn symbolic(self) -> Option<(&'g Recorder, SizeId)> {
+        match self.0 {
+            Repr::Symbolic(recorder, id) => Some((recorder, id)),
+            Repr::Fixed(_) | Repr::Invalid => None,
+        }
+    }
+
     /// The size, if it depends on no symbol.
     pub fn fixed(self) -> Option<usize> {
         match self.0 {
@@ -116,10 +125,7 @@ impl fmt::Display for Dim<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let text = match self.0 {
             Repr::Fixed(size) => size.to_string(),
-            Repr::Symbolic(recorder, id) => {
-                let state = recorder.lock();
-                state.recording.symbols.show(&state.sizes[id])
-            }
+            Repr::Symbolic(recorder, id) => recorder.show(id),
             Repr::Invalid => "invalid".into(),
         };
         f.pad(&text)

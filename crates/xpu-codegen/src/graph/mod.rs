@@ -6,6 +6,7 @@ mod calls;
 pub(crate) mod constant;
 mod dim;
 mod indexing;
+mod integer;
 pub(crate) mod node;
 mod order;
 mod padding;
@@ -23,6 +24,7 @@ mod windows;
 
 pub use builder::Graph;
 pub use dim::{Axes, Dim, Shape};
+pub use integer::{Formula, Integer};
 pub use products::AttentionOptions;
 pub use quantized::Quantized;
 pub use recorder::{MAX_ELEMENTS, MAX_OPERATIONS, MAX_RANK};

@@ -45,6 +45,11 @@ impl Recorder {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    pub(super) fn show(&self, id: SizeId) -> String {
+        let state = self.lock();
+        state.recording.symbols.show(&state.sizes[id])
+    }
+
     /// Runs `record`, unless the graph has already failed. `None` if it has, or now does.
     #[track_caller]
     pub(super) fn edit<T>(

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::dim::Dim;
+use super::integer::Integer;
 use super::node::GraphOp;
 use super::recorder::{Edit, Recorder, resolve_axis};
 use crate::dtype::{DataType, Literal};
@@ -171,6 +172,7 @@ pub struct Operand<'g>(OperandKind<'g>);
 enum OperandKind<'g> {
     Tensor(Tensor<'g>),
     Dim(Dim<'g>),
+    Integer(Integer<'g>),
     Float(f64),
     Int(i64),
 }
@@ -179,7 +181,8 @@ impl<'g> Operand<'g> {
     pub(super) fn tensor(self) -> Option<Tensor<'g>> {
         match self.0 {
             OperandKind::Tensor(tensor) => Some(tensor),
-            OperandKind::Dim(_) | OperandKind::Float(_) | OperandKind::Int(_) => None,
+            OperandKind::Dim(_) | OperandKind::Integer(_) => None,
+            OperandKind::Float(_) | OperandKind::Int(_) => None,
         }
     }
 
@@ -208,6 +211,10 @@ impl<'g> Operand<'g> {
                 let size = dim.size(edit)?;
                 size.as_fixed().map_or(Ok(GraphOp::Size(size)), exact)?
             }
+            OperandKind::Integer(integer) => {
+                let size = integer.size(edit)?;
+                size.as_fixed().map_or(Ok(GraphOp::Size(size)), exact)?
+            }
             OperandKind::Int(value) => exact(value)?,
             OperandKind::Float(value) if dtype.is_float() => {
                 GraphOp::Fill(Literal::float(value as f32).cast(dtype))
@@ -233,6 +240,7 @@ macro_rules! operands {
     )*};
 }
 operands!(
-    Tensor<'g> => Tensor, Dim<'g> => Dim, usize => Dim, f32 => Float, f64 => Float,
+    Tensor<'g> => Tensor, Dim<'g> => Dim, usize => Dim, Integer<'g> => Integer,
+    f32 => Float, f64 => Float,
     i8 => Int, i32 => Int, i64 => Int, u8 => Int, u32 => Int, bool => Int
 );
