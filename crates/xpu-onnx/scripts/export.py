@@ -1,0 +1,392 @@
+"""Writes real networks as ONNX files, each with two data sets and ONNX Runtime's outputs for them.
+
+    export.py FOLDER [NAME..] [--random] [--exporter torchscript|dynamo] [--opset N]
+
+FOLDER/NAME has ONNX's test layout, which `xpu-onnx test` reads. Without a name, it writes every
+network. It needs `pip install torch transformers timm onnx onnxscript onnxruntime`.
+"""
+
+import argparse
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+import torch
+import transformers
+from huggingface_hub import hf_hub_download
+
+Arrays = dict[str, np.ndarray]
+# For each tensor, the names of its dynamic axes.
+Axes = dict[str, dict[int, str]]
+
+BATCH = {0: "batch"}
+SEQUENCES = {0: "batch", 1: "tokens"}
+IMAGES = {0: "batch", 2: "height", 3: "width"}
+
+
+@dataclass
+class Network:
+    """A PyTorch model, and what its ONNX file takes and gives."""
+
+    model: Any
+    # Maps the inputs, in the order of a data set, to the outputs.
+    forward: Callable[..., tuple[torch.Tensor, ...]]
+    inputs: Axes
+    outputs: Axes
+    # The first one is traced. An exporter would fix an axis that has size 1 there.
+    data_sets: list[Arrays]
+
+
+class Traced(torch.nn.Module):
+    """A network with tensors alone as its arguments and results."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.model = network.model
+        self.compute = network.forward
+
+    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return self.compute(*tensors)
+
+
+def normal(*shape: int) -> np.ndarray:
+    return torch.randn(shape).numpy()
+
+
+def integers(end: int, *shape: int) -> np.ndarray:
+    return torch.randint(1, end, shape).numpy()
+
+
+def sentences(batch: int, tokens: int) -> Arrays:
+    """BERT's inputs. Each sentence has two more tokens of padding than the one before."""
+    lengths = tokens - 2 * np.arange(batch)[:, None]
+    return {
+        "input_ids": integers(30000, batch, tokens),
+        "attention_mask": (np.arange(tokens) < lengths).astype(np.int64),
+        "token_type_ids": integers(3, batch, tokens) - 1,
+    }
+
+
+def load(kind: Any, repository: str, random: bool, **settings: Any) -> Any:
+    """With `random`, `settings` are where the network differs from its class's defaults."""
+    if random:
+        return kind(kind.config_class(**settings)).eval()
+    return kind.from_pretrained(repository).eval()
+
+
+def resnet50(random: bool) -> Network:
+    kind = transformers.ResNetForImageClassification
+    model = load(kind, "microsoft/resnet-50", random, num_labels=1000)
+    return Network(
+        model,
+        lambda pixels: (model(pixels).logits,),
+        {"pixel_values": IMAGES},
+        {"logits": BATCH},
+        [
+            {"pixel_values": normal(*shape)}
+            for shape in [(2, 3, 96, 128), (1, 3, 150, 110)]
+        ],
+    )
+
+
+def vit(random: bool) -> Network:
+    kind = transformers.ViTForImageClassification
+    model = load(kind, "google/vit-base-patch16-224", random, num_labels=1000)
+    return Network(
+        model,
+        lambda pixels: (model(pixels).logits,),
+        {"pixel_values": BATCH},
+        {"logits": BATCH},
+        [{"pixel_values": normal(batch, 3, 224, 224)} for batch in [2, 1]],
+    )
+
+
+def bert(random: bool) -> Network:
+    model = load(transformers.BertModel, "google-bert/bert-base-uncased", random)
+
+    def forward(
+        ids: torch.Tensor, mask: torch.Tensor, types: torch.Tensor
+    ) -> tuple[torch.Tensor, ...]:
+        result = model(input_ids=ids, attention_mask=mask, token_type_ids=types)
+        return result.last_hidden_state, result.pooler_output
+
+    data_sets = [sentences(2, 9), sentences(3, 20)]
+    return Network(
+        model,
+        forward,
+        dict.fromkeys(data_sets[0], SEQUENCES),
+        {"last_hidden_state": SEQUENCES, "pooler_output": BATCH},
+        data_sets,
+    )
+
+
+def gpt2(random: bool) -> Network:
+    model = load(transformers.GPT2LMHeadModel, "openai-community/gpt2", random)
+    config = model.config
+    parts = [
+        f"{layer}.{part}"
+        for layer in range(config.n_layer)
+        for part in ["key", "value"]
+    ]
+
+    def forward(
+        ids: torch.Tensor,
+        mask: torch.Tensor,
+        positions: torch.Tensor,
+        *past: torch.Tensor,
+    ) -> tuple[torch.Tensor, ...]:
+        cache = transformers.DynamicCache()
+        for layer in range(config.n_layer):
+            cache.update(past[2 * layer], past[2 * layer + 1], layer)
+        result = model(
+            input_ids=ids,
+            attention_mask=mask,
+            position_ids=positions,
+            past_key_values=cache,
+            use_cache=True,
+        )
+        present = [
+            tensor for layer in cache.layers for tensor in (layer.keys, layer.values)
+        ]
+        return (result.logits, *present)
+
+    def step(batch: int, past: int, tokens: int) -> Arrays:
+        cached = (batch, config.n_head, past, config.n_embd // config.n_head)
+        return {
+            "input_ids": integers(config.vocab_size, batch, tokens),
+            "attention_mask": np.ones((batch, past + tokens), np.int64),
+            "position_ids": np.tile(np.arange(past, past + tokens), (batch, 1)),
+            **{f"past_key_values.{part}": normal(*cached) for part in parts},
+        }
+
+    return Network(
+        model,
+        forward,
+        {
+            "input_ids": SEQUENCES,
+            "attention_mask": {0: "batch", 1: "total"},
+            "position_ids": SEQUENCES,
+            **{f"past_key_values.{part}": {0: "batch", 2: "past"} for part in parts},
+        },
+        {
+            "logits": SEQUENCES,
+            **{f"present.{part}": {0: "batch", 2: "total"} for part in parts},
+        },
+        [step(2, 3, 5), step(1, 11, 1)],
+    )
+
+
+def whisper(random: bool) -> Any:
+    return load(
+        transformers.WhisperForConditionalGeneration, "openai/whisper-tiny", random
+    )
+
+
+def whisper_encoder(random: bool) -> Network:
+    model = whisper(random).get_encoder()
+    features = (model.config.num_mel_bins, 2 * model.config.max_source_positions)
+    return Network(
+        model,
+        lambda features: (model(features).last_hidden_state,),
+        {"input_features": BATCH},
+        {"last_hidden_state": BATCH},
+        [{"input_features": normal(batch, *features)} for batch in [2, 1]],
+    )
+
+
+def whisper_decoder(random: bool) -> Network:
+    model = whisper(random)
+
+    def forward(ids: torch.Tensor, encoded: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        # Without a mask, transformers calls `diff`, which TorchScript's exporter lacks.
+        result = model.get_decoder()(
+            input_ids=ids,
+            attention_mask=torch.ones_like(ids),
+            encoder_hidden_states=encoded,
+            use_cache=False,
+        )
+        return (model.proj_out(result.last_hidden_state),)
+
+    def step(batch: int, tokens: int, frames: int) -> Arrays:
+        return {
+            "input_ids": integers(model.config.vocab_size, batch, tokens),
+            "encoder_hidden_states": normal(batch, frames, model.config.d_model),
+        }
+
+    return Network(
+        model,
+        forward,
+        {"input_ids": SEQUENCES, "encoder_hidden_states": {0: "batch", 1: "frames"}},
+        {"logits": SEQUENCES},
+        [step(2, 5, 40), step(1, 9, 100)],
+    )
+
+
+def detr(random: bool) -> Network:
+    # Before version 5, transformers downloads the backbone's weights unless it is told not to.
+    is_old = int(transformers.__version__.split(".")[0]) < 5
+    settings = {"use_pretrained_backbone": False} if is_old else {}
+    kind = transformers.DetrForObjectDetection
+    model = load(kind, "facebook/detr-resnet-50", random, num_labels=91, **settings)
+
+    def forward(pixels: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        result = model(pixels)
+        return result.logits, result.pred_boxes
+
+    return Network(
+        model,
+        forward,
+        {"pixel_values": IMAGES},
+        {"logits": BATCH, "pred_boxes": BATCH},
+        [
+            {"pixel_values": normal(*shape)}
+            for shape in [(2, 3, 96, 128), (1, 3, 200, 150)]
+        ],
+    )
+
+
+def minilm_data() -> list[Arrays]:
+    return [sentences(2, 9), sentences(3, 20)]
+
+
+def piper_data() -> list[Arrays]:
+    """The first and the last scale are those of the noise. Without noise, runs can be compared."""
+    return [
+        {
+            "input": integers(130, 1, phonemes),
+            "input_lengths": np.array([phonemes], np.int64),
+            "scales": np.array([0, 1, 0], np.float32),
+        }
+        for phonemes in [9, 20]
+    ]
+
+
+def kokoro_data() -> list[Arrays]:
+    """Token 0 starts and ends a sentence."""
+    return [
+        {
+            "input_ids": np.pad(integers(150, 1, phonemes), [(0, 0), (1, 1)]),
+            "style": 0.1 * normal(1, 256),
+            "speed": np.ones(1, np.float32),
+        }
+        for phonemes in [5, 12]
+    ]
+
+
+EXPORTED: dict[str, Callable[[bool], Network]] = {
+    "resnet50": resnet50,
+    "vit": vit,
+    "bert": bert,
+    "gpt2": gpt2,
+    "whisper-encoder": whisper_encoder,
+    "whisper-decoder": whisper_decoder,
+    "detr": detr,
+}
+# Each one's repository, file and data sets.
+DOWNLOADED: dict[str, tuple[str, str, Callable[[], list[Arrays]]]] = {
+    "minilm": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx", minilm_data),
+    "minilm-quantized": (
+        "Xenova/all-MiniLM-L6-v2",
+        "onnx/model_quantized.onnx",
+        minilm_data,
+    ),
+    "piper": (
+        "rhasspy/piper-voices",
+        "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx",
+        piper_data,
+    ),
+    "kokoro": ("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx", kokoro_data),
+}
+
+
+def export(network: Network, path: Path, exporter: str, opset: int | None) -> None:
+    example = network.data_sets[0]
+    settings: dict[str, Any]
+    if exporter == "dynamo":
+        # `Traced.forward` has one argument, which is the tuple of all tensors.
+        settings = {
+            "dynamo": True,
+            "dynamic_shapes": (tuple(network.inputs[name] for name in example),),
+        }
+    else:
+        settings = {"dynamo": False, "dynamic_axes": network.inputs | network.outputs}
+    with torch.no_grad():
+        torch.onnx.export(
+            Traced(network).eval(),
+            tuple(torch.from_numpy(array) for array in example.values()),
+            str(path),
+            input_names=list(example),
+            output_names=list(network.outputs),
+            opset_version=opset,
+            **settings,
+        )
+
+
+def write_data_sets(path: Path, data_sets: list[Arrays]) -> None:
+    session = onnxruntime.InferenceSession(
+        str(path), providers=["CPUExecutionProvider"]
+    )
+    input_names = [port.name for port in session.get_inputs()]
+    output_names = [port.name for port in session.get_outputs()]
+    for number, data_set in enumerate(data_sets):
+        folder = path.parent / f"test_data_set_{number}"
+        folder.mkdir(exist_ok=True)
+        inputs = {name: data_set[name] for name in input_names}
+        outputs = dict(zip(output_names, session.run(None, inputs)))
+        for prefix, arrays in [("input", inputs), ("output", outputs)]:
+            for position, (name, array) in enumerate(arrays.items()):
+                tensor = onnx.numpy_helper.from_array(array, name)
+                onnx.save_tensor(tensor, str(folder / f"{prefix}_{position}.pb"))
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("folder", metavar="FOLDER", type=Path)
+    parser.add_argument(
+        "names", metavar="NAME", nargs="*", help=", ".join([*EXPORTED, *DOWNLOADED])
+    )
+    parser.add_argument(
+        "--random", action="store_true", help="seeded random weights, and no download"
+    )
+    parser.add_argument(
+        "--exporter", choices=["torchscript", "dynamo"], default="torchscript"
+    )
+    parser.add_argument(
+        "--opset", metavar="N", type=int, help="the default is the exporter's"
+    )
+    arguments = parser.parse_intermixed_args()
+    known = [*EXPORTED] if arguments.random else [*EXPORTED, *DOWNLOADED]
+    for name in arguments.names:
+        if name not in known:
+            parser.error(f"cannot write {name}; the choices are {', '.join(known)}")
+    arguments.names = arguments.names or known
+    return arguments
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    for name in arguments.names:
+        torch.manual_seed(0)
+        path = arguments.folder / name / "model.onnx"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if name in EXPORTED:
+            network = EXPORTED[name](arguments.random)
+            export(network, path, arguments.exporter, arguments.opset)
+            data_sets = network.data_sets
+        else:
+            repository, file, make_data_sets = DOWNLOADED[name]
+            shutil.copyfile(hf_hub_download(repository, file), path)
+            data_sets = make_data_sets()
+        write_data_sets(path, data_sets)
+        print(f"wrote {path.parent}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
