@@ -50,7 +50,7 @@ pub use emit::Emitter;
 pub use error::{Error, ErrorKind, Result};
 pub use graph::{
     AttentionOptions, Axes, ConvOptions, Dim, Graph, MAX_ELEMENTS, MAX_OPERATIONS, MAX_RANK,
-    Operand, PoolOptions, Quantized, Shape, Tensor,
+    Operand, PoolOptions, Quantized, Recurrent, RecurrentOptions, Shape, Tensor,
 };
 pub use graph::{Formula, Integer};
 pub use half::{self, bf16, f16};
@@ -59,4 +59,4 @@ pub use routine::QuantizedType;
 pub use run::{CompileOptions, Compiled, Destinations, Explanation, Inputs, Outputs};
 pub use wrapper::{Artifacts, Wrapper};
 pub use xpu_core::{self, AsView, Buffer, Device, Stream};
-pub use xpu_onednn::{self, Causal};
+pub use xpu_onednn::{self, Causal, Cell, Direction};

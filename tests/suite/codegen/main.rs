@@ -13,6 +13,7 @@ mod names;
 mod numerics;
 mod operations;
 mod peaks;
+mod recurrent;
 mod running;
 mod sizes;
 mod small_products;
@@ -36,6 +37,7 @@ fn main() -> std::process::ExitCode {
         names::cases(),
         numerics::cases(),
         peaks::cases(),
+        recurrent::cases(),
         running::cases(),
         sizes::cases(),
         variance::cases(),

@@ -18,6 +18,7 @@ mod reduction;
 mod refusals;
 mod reorder;
 mod reuse;
+mod rnn;
 mod rows;
 mod stream;
 mod support;
@@ -49,6 +50,7 @@ fn main() -> ExitCode {
         refusals::cases(),
         reorder::cases(),
         reuse::cases(),
+        rnn::cases(),
         rows::cases(),
         stream::cases(),
         views::cases(),

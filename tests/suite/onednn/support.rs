@@ -180,7 +180,8 @@ impl Placement {
             .with_context(|| format!("{primitive:?}"))
     }
 
-    fn unpack(&self, desc: &MemoryDesc, mut bytes: Vec<u8>) -> Result<Vec<f32>> {
+    /// The logical values in a buffer from [`upload`](Self::upload), whose other bytes must be intact.
+    pub(crate) fn unpack(&self, desc: &MemoryDesc, mut bytes: Vec<u8>) -> Result<Vec<f32>> {
         let mut values = Vec::new();
         for index in indices(desc.padded_dims()) {
             let element = &mut bytes[self.bytes_of(desc, &index)?];

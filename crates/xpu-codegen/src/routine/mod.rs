@@ -11,6 +11,7 @@ mod cumsum;
 mod matmul;
 mod onednn;
 mod quantized;
+mod recurrent;
 mod signature;
 mod source;
 #[cfg(test)]
@@ -27,6 +28,7 @@ pub(crate) use matmul::Matmul;
 pub(crate) use onednn::{Executable, library_type};
 pub(crate) use quantized::QuantizedMatmul;
 pub use quantized::QuantizedType;
+pub(crate) use recurrent::RecurrentLayer;
 pub(crate) use signature::{Absorbs, BiasAxis, OperandSpec, Signature, TypeRule};
 pub(crate) use source::{RustPrimitive, TorchSetting};
 pub(crate) use xpu_onednn::Arg;
@@ -72,6 +74,8 @@ routines! {
     Conv: Conv,
     Attention: Attention,
     CachedAttention: CachedAttention,
+    Recurrent: RecurrentLayer<false>,
+    Lstm: RecurrentLayer<true>,
     Argsort: Argsort,
     Cumsum: Cumsum,
     #[cfg(test)]

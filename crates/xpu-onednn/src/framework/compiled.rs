@@ -102,6 +102,15 @@ impl Compiled {
         for (arg, desc) in &self.operands.inputs {
             self.check_operand(args, *arg, desc)?;
         }
+        for (arg, memory) in args.extra_outputs() {
+            let mut outputs = self.operands.extra_outputs.iter();
+            let Some((_, desc)) = outputs.find(|(role, _)| *role == arg) else {
+                ensure!(memory.is_none(), "it has no {arg} output");
+                continue;
+            };
+            let memory = self.check_operand(args, arg, desc)?;
+            ensure!(memory.is_writable(), "{arg} is borrowed read-only");
+        }
         let passed = args.inputs.len() + usize::from(args.in_place);
         if passed == self.operands.inputs.len() {
             return Ok(());

@@ -3,7 +3,7 @@
 
 use super::compiled::{Chosen, Compiled, ErasedProblem};
 use super::padding;
-use super::plan::{Alignment, Plan};
+use super::plan::{Alignment, Plan, Tensor};
 use super::problem::Problem;
 use super::refusal::Refusal;
 use super::target::Target;
@@ -19,19 +19,19 @@ pub(super) fn compile<P: Problem>(problem: &P, engine: &Engine) -> Result<Compil
     for (arg, desc) in &operands.inputs {
         ensure!(!desc.is_any(), "{arg} needs a layout, not `any`");
     }
-    let dst = &operands.dst;
-    let inputs = operands.inputs.iter().map(|(arg, desc)| (*arg, desc));
-    for (arg, desc) in inputs.chain([(Arg::Dst, dst)]) {
+    for (arg, desc) in operands.all() {
         ensure!(
             !desc.data_type().is_packed() || P::takes_packed(arg),
             "{arg} is {desc}, but only reorder and a matmul's weights take 4-bit types"
         );
     }
-    ensure!(!dst.is_any(), "dst needs a layout, not `any`");
-    ensure!(
-        !dst.repeats_elements(),
-        "dst is {dst}: a stride of 0 would write one element twice"
-    );
+    for (arg, desc) in operands.outputs() {
+        ensure!(!desc.is_any(), "{arg} needs a layout, not `any`");
+        ensure!(
+            !desc.repeats_elements(),
+            "{arg} is {desc}: a stride of 0 would write one element twice"
+        );
+    }
     Ok(Compiled {
         kind: P::KIND,
         engine: engine.clone(),
@@ -43,11 +43,38 @@ pub(super) fn compile<P: Problem>(problem: &P, engine: &Engine) -> Result<Compil
     })
 }
 
+/// Appends the best plan for `problem` to that of another primitive. `bound` has the tensor that
+/// stands for each operand.
+///
+/// # Safety
+/// The tensors of the outputs must be writable and overlap no input, and the inputs must have been
+/// written. The problem's plans must have no loop.
+pub(crate) unsafe fn embed<P: Problem>(
+    plan: &mut Plan,
+    target: &Target,
+    problem: &P,
+    bound: &[(Arg, &Tensor)],
+) -> Result<()> {
+    let problem = problem.resolve()?;
+    for (arg, desc) in problem.operands().all() {
+        ensure!(
+            (bound.iter().find(|(role, _)| *role == arg))
+                .is_some_and(|(_, tensor)| tensor.desc == *desc),
+            "an inner {} has no tensor for its {arg}, {desc}",
+            P::KIND
+        );
+    }
+    let chosen = problem.choose(&target.engine, target.aligned.of_args)?;
+    // SAFETY: every operand has a tensor of its descriptor, and the caller vouches for the rest.
+    unsafe { plan.embed(chosen.plan, bound) };
+    Ok(())
+}
+
 impl<P: Problem> ErasedProblem for P {
     fn choose(&self, engine: &Engine, args_aligned_to: usize) -> Result<Chosen> {
         let target = Target::new(engine, args_aligned_to)?;
         let operands = self.operands();
-        if operands.dst.is_empty() {
+        if operands.outputs().all(|(_, desc)| desc.is_empty()) {
             return Ok(Chosen {
                 name: "empty",
                 plan: Plan::new(),
@@ -63,7 +90,9 @@ impl<P: Problem> ErasedProblem for P {
         for implementation in &P::IMPLEMENTATIONS[first..] {
             match (implementation.plan)(self, &target) {
                 Ok(mut plan) => {
-                    padding::clear(&mut plan, &target, &operands.dst)?;
+                    for (arg, desc) in operands.outputs() {
+                        padding::clear(&mut plan, &target, &Tensor::new(arg, desc))?;
+                    }
                     plan.label(&verbose_line::summary(self));
                     return Ok(Chosen {
                         name: implementation.name,

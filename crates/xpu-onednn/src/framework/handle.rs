@@ -65,12 +65,8 @@ impl Primitive {
     /// The descriptor that the memory passed as `arg` must have, with `any` resolved. `None` if
     /// the primitive takes no such memory.
     pub fn desc(&self, arg: Arg) -> Option<&MemoryDesc> {
-        let input = self.0.operands.inputs.iter().find(|(role, _)| *role == arg);
-        if arg == Arg::Dst {
-            Some(self.dst_desc())
-        } else {
-            input.map(|(_, desc)| desc)
-        }
+        let operand = self.0.operands.all().find(|(role, _)| *role == arg);
+        operand.map(|(_, desc)| desc)
     }
 
     /// The destination's descriptor, with `any` resolved.

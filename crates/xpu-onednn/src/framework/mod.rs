@@ -20,6 +20,7 @@ mod target;
 mod verbose_line;
 
 pub use cache::{primitive_cache_capacity, primitive_cache_len, set_primitive_cache_capacity};
+pub(crate) use create::embed;
 pub(crate) use declare::primitive;
 pub use handle::Primitive;
 pub(crate) use plan::{Alignment, Launch, Plan, Tensor};

@@ -7,9 +7,8 @@ use bytemuck::{Pod, Zeroable};
 use super::plan::{Launch, Plan, Tensor};
 use super::target::Target;
 use crate::cl::{self, Layout, Shape};
-use crate::desc::{Dims, MemoryDesc};
+use crate::desc::Dims;
 use crate::error::Result;
-use crate::runtime::args::Arg;
 use crate::runtime::program::{Defines, Source};
 
 const SOURCE: Source = Source {
@@ -28,8 +27,9 @@ struct PaddingParams {
     width: u64,
 }
 
-/// Appends a launch for each axis of `dst` that is padded.
-pub(super) fn clear(plan: &mut Plan, target: &Target, dst: &MemoryDesc) -> Result<()> {
+/// Appends a launch for each axis of `output` that is padded.
+pub(super) fn clear(plan: &mut Plan, target: &Target, output: &Tensor) -> Result<()> {
+    let dst = &output.desc;
     for (axis, (&dim, &padded)) in dst.dims().iter().zip(dst.padded_dims()).enumerate() {
         if dim == padded {
             continue;
@@ -46,13 +46,7 @@ pub(super) fn clear(plan: &mut Plan, target: &Target, dst: &MemoryDesc) -> Resul
             width: (padded - dim) as u64,
         };
         // SAFETY: each item writes its own element, inside the padded dimensions.
-        unsafe {
-            plan.push(
-                Launch::new(kernel, grid)
-                    .write(&Tensor::new(Arg::Dst, dst))
-                    .value(padding),
-            )
-        };
+        unsafe { plan.push(Launch::new(kernel, grid).write(output).value(padding)) };
     }
     Ok(())
 }

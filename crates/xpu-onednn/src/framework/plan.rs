@@ -1,6 +1,8 @@
 //! A plan: the kernel launches, their arguments and the scratch memory of one primitive. It is
 //! worked out at creation, so that an execution only fills in the memories and launches.
 
+use std::ops::Range;
+
 use bytemuck::Pod;
 use smallvec::SmallVec;
 use xpu_core::{Access, ArgList, AsView, Buffer, Grid, Kernel, View};
@@ -83,6 +85,7 @@ enum Parameter {
     /// An optional memory that was not given. The kernel must not access it.
     Absent,
     Counters,
+    Iteration,
     Value(Box<[u8]>),
 }
 
@@ -126,6 +129,12 @@ impl Launch {
         self
     }
 
+    /// Appends a `uint` that counts from 0 in a [loop](Plan::repeat), and is 0 outside one.
+    pub(crate) fn iteration(mut self) -> Self {
+        self.parameters.push(Parameter::Iteration);
+        self
+    }
+
     /// Appends a scalar or a `#[repr(C)]` struct. Each parameter costs a driver call at every
     /// launch, so prefer one struct to several scalars.
     pub(crate) fn value(mut self, value: impl Pod) -> Self {
@@ -144,12 +153,93 @@ impl Launch {
         );
         self
     }
+
+    /// # Safety
+    /// As for [`Plan::run`], of the plan that this launch is in. `scratch` must be that plan's.
+    unsafe fn queue(
+        &self,
+        stream: &xpu_core::Stream,
+        args: &Args<'_>,
+        scratch: &[Buffer<u8>],
+        iteration: u32,
+    ) -> Result<()> {
+        let counters = match self.counters {
+            0 => None,
+            count => Some(Counters::borrow(stream, count)?),
+        };
+        let mut list = ArgList::new();
+        for parameter in &self.parameters {
+            match *parameter {
+                Parameter::Memory {
+                    slot,
+                    start,
+                    access,
+                } => {
+                    let view = match slot {
+                        MemorySlot::Arg(arg) => device_view(args, arg)?,
+                        MemorySlot::Scratch(index) => scratch[index].as_view(),
+                    };
+                    list.push_based(
+                        if start == 0 {
+                            view
+                        } else {
+                            view.slice(start..)?
+                        },
+                        access,
+                    );
+                }
+                Parameter::Absent => {
+                    // Any empty view is passed as null, and dst is always there to cut one
+                    // from.
+                    list.push_based(device_view(args, Arg::Dst)?.slice(..0)?, Access::Read);
+                }
+                Parameter::Counters => {
+                    if let Some(counters) = &counters {
+                        list.push_based(counters.view(), Access::Write);
+                    }
+                }
+                Parameter::Iteration => {
+                    list.push_bytes(&iteration.to_ne_bytes());
+                }
+                Parameter::Value(ref value) => {
+                    list.push_bytes(value);
+                }
+            }
+        }
+        // SAFETY: by `push`'s contract the kernel is sound on any memories that fit their
+        // descriptors, and by this function's contract these do.
+        unsafe { stream.launch(&self.kernel, self.grid, &list)? };
+        drop(list);
+        if let Some(counters) = counters {
+            counters.give_back(stream);
+        }
+        Ok(())
+    }
+
+    /// Whether it has inputs, and all of them are in the memory of `tensor`.
+    fn reads_only(&self, tensor: &Tensor) -> bool {
+        let reads = self
+            .parameters
+            .iter()
+            .filter_map(|parameter| match parameter {
+                Parameter::Memory {
+                    slot,
+                    access: Access::Read,
+                    ..
+                } => Some(*slot),
+                _ => None,
+            });
+        let mut reads = reads.peekable();
+        reads.peek().is_some() && reads.all(|slot| slot == tensor.slot)
+    }
 }
 
 /// Launches that run in order.
 #[derive(Default)]
 pub(crate) struct Plan {
     launches: Vec<Launch>,
+    /// Those of the launches that run several times, and how often.
+    repeated: Option<(Range<usize>, u32)>,
     /// The size of each scratch buffer, in bytes.
     scratch: Vec<usize>,
     /// The arguments that must start at a multiple of so many bytes for this plan to run.
@@ -197,8 +287,69 @@ impl Plan {
         self.launches.push(launch);
     }
 
+    /// Appends the launches of `other`, with each of its arguments in the memory of a tensor.
+    ///
+    /// # Safety
+    /// `other` must have no loop, and `bound` must list each of its operands, with the descriptor that
+    /// it was planned for. Its outputs must be writable, overlap no input, and its inputs be written.
+    pub(super) unsafe fn embed(&mut self, mut other: Self, bound: &[(Arg, &Tensor)]) {
+        let first_scratch = self.scratch.len();
+        let moved = |slot| match slot {
+            MemorySlot::Scratch(index) => MemorySlot::Scratch(first_scratch + index),
+            MemorySlot::Arg(arg) => (bound.iter().find(|(role, _)| *role == arg))
+                .map_or(slot, |(_, tensor)| tensor.slot),
+        };
+        for parameter in (other.launches.iter_mut()).flat_map(|launch| &mut launch.parameters) {
+            if let Parameter::Memory { slot, .. } = parameter {
+                *slot = moved(*slot);
+            }
+        }
+        for (arg, bytes) in other.aligned {
+            if let MemorySlot::Arg(arg) = moved(MemorySlot::Arg(arg)) {
+                self.aligned.push((arg, bytes));
+            }
+        }
+        self.launches.append(&mut other.launches);
+        self.scratch.append(&mut other.scratch);
+    }
+
+    /// Runs the launches that `body` appends `times` times over. A plan can have one such loop.
+    ///
+    /// A launch that reads nothing but `constant`, such as a copy of weights to a faster layout, is
+    /// moved before the loop. So no other launch may write what that one reads or writes.
+    pub(crate) fn repeat<E>(
+        &mut self,
+        times: u32,
+        constant: &Tensor,
+        body: impl FnOnce(&mut Self) -> Result<(), E>,
+    ) -> Result<(), E> {
+        debug_assert!(self.repeated.is_none());
+        let first = self.launches.len();
+        body(self)?;
+        let (once, looped): (Vec<_>, Vec<_>) =
+            (self.launches.drain(first..)).partition(|launch| launch.reads_only(constant));
+        self.launches.extend(once);
+        let start = self.launches.len();
+        self.launches.extend(looped);
+        self.repeated = Some((start..self.launches.len(), times));
+        Ok(())
+    }
+
+    /// The launches before, in and after the loop, each with how often they run.
+    fn stretches(&self) -> [(&[Launch], u32); 3] {
+        let (looped, times) = self.repeated.clone().unwrap_or_default();
+        [
+            (&self.launches[..looped.start], 1),
+            (&self.launches[looped.clone()], times),
+            (&self.launches[looped.end..], 1),
+        ]
+    }
+
     pub(super) fn launch_count(&self) -> usize {
-        self.launches.len()
+        let counts = self
+            .stretches()
+            .map(|(launches, times)| launches.len() * times as usize);
+        counts.iter().sum()
     }
 
     /// Names each launch in profiles: `primitive`, and then its kernel.
@@ -222,7 +373,7 @@ impl Plan {
     ///
     /// # Safety
     /// `args` must hold a memory of the planned descriptor for every operand, on the stream's
-    /// device, with a writable destination, and the plan must [fit](Self::fits) them.
+    /// device, with writable outputs, and the plan must [fit](Self::fits) them.
     pub(super) unsafe fn run(&self, stream: &xpu_core::Stream, args: &Args<'_>) -> Result<()> {
         let mut scratch = SmallVec::<[Buffer<u8>; 4]>::new();
         for &bytes in &self.scratch {
@@ -236,53 +387,12 @@ impl Plan {
                 }
             });
         }
-        for launch in &self.launches {
-            let counters = match launch.counters {
-                0 => None,
-                count => Some(Counters::borrow(stream, count)?),
-            };
-            let mut list = ArgList::new();
-            for parameter in &launch.parameters {
-                match *parameter {
-                    Parameter::Memory {
-                        slot,
-                        start,
-                        access,
-                    } => {
-                        let view = match slot {
-                            MemorySlot::Arg(arg) => device_view(args, arg)?,
-                            MemorySlot::Scratch(index) => scratch[index].as_view(),
-                        };
-                        list.push_based(
-                            if start == 0 {
-                                view
-                            } else {
-                                view.slice(start..)?
-                            },
-                            access,
-                        );
-                    }
-                    Parameter::Absent => {
-                        // Any empty view is passed as null, and dst is always there to cut one
-                        // from.
-                        list.push_based(device_view(args, Arg::Dst)?.slice(..0)?, Access::Read);
-                    }
-                    Parameter::Counters => {
-                        if let Some(counters) = &counters {
-                            list.push_based(counters.view(), Access::Write);
-                        }
-                    }
-                    Parameter::Value(ref value) => {
-                        list.push_bytes(value);
-                    }
+        for (launches, times) in self.stretches() {
+            for iteration in 0..times {
+                for launch in launches {
+                    // SAFETY: this function has the same contract, and has allocated the scratch.
+                    unsafe { launch.queue(stream, args, &scratch, iteration)? };
                 }
-            }
-            // SAFETY: by `push`'s contract the kernel is sound on any memories that fit their
-            // descriptors, and by this function's contract these do.
-            unsafe { stream.launch(&launch.kernel, launch.grid, &list)? };
-            drop(list);
-            if let Some(counters) = counters {
-                counters.give_back(stream);
             }
         }
         Ok(())

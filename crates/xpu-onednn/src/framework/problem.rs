@@ -43,7 +43,7 @@ pub(crate) trait Problem: Clone + Eq + Hash + Send + Sync + 'static {
 pub(crate) struct Implementation<P> {
     /// Shown in verbose lines. The general implementation is always `ocl:ref`.
     pub name: &'static str,
-    /// Never called with an empty destination, nor with `any`. It need not write the destination's
+    /// Never called if every output is empty, nor with `any`. It need not write an output's
     /// padding, which the framework zeroes afterwards.
     pub plan: fn(&P, &Target) -> Planned,
 }
@@ -53,6 +53,8 @@ pub(crate) struct Implementation<P> {
 pub(crate) struct Operands {
     pub inputs: Vec<(Arg, MemoryDesc)>,
     pub dst: MemoryDesc,
+    /// Results beside `dst`, such as a recurrent layer's final states.
+    pub extra_outputs: Vec<(Arg, MemoryDesc)>,
 }
 
 impl Operands {
@@ -60,7 +62,26 @@ impl Operands {
         Self {
             inputs: Vec::new(),
             dst: dst.clone(),
+            extra_outputs: Vec::new(),
         }
+    }
+
+    /// Adds a result beside `dst`, unless `desc` is `None`. `Args::extra_outputs` lists the roles.
+    pub(crate) fn output(mut self, arg: Arg, desc: &Option<MemoryDesc>) -> Self {
+        (self.extra_outputs).extend(desc.clone().map(|desc| (arg, desc)));
+        self
+    }
+
+    /// `dst`, and then the other results.
+    pub(super) fn outputs(&self) -> impl Iterator<Item = (Arg, &MemoryDesc)> {
+        let extra = self.extra_outputs.iter().map(|(arg, desc)| (*arg, desc));
+        [(Arg::Dst, &self.dst)].into_iter().chain(extra)
+    }
+
+    /// The inputs, and then the outputs.
+    pub(super) fn all(&self) -> impl Iterator<Item = (Arg, &MemoryDesc)> {
+        let inputs = self.inputs.iter().map(|(arg, desc)| (*arg, desc));
+        inputs.chain(self.outputs())
     }
 
     /// Adds an input. `desc` may be an `Option`, and `None` adds nothing.

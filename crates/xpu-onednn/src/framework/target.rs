@@ -20,6 +20,7 @@ const CPU_GROUP_SIZE: usize = 8;
 static SELF_CHECKS: LazyLock<bool> =
     LazyLock::new(|| environment::switch("XPU_SELF_CHECK").unwrap_or(true));
 
+#[derive(Clone)]
 pub(crate) struct Target {
     pub device: &'static Device,
     pub architecture: Architecture,
@@ -27,6 +28,7 @@ pub(crate) struct Target {
     /// For `Plan::assume_aligned`. A problem is first planned for aligned memories. If an execution
     /// then passes a misaligned one, it is planned again for less alignment.
     pub aligned: Alignment,
+    pub(super) engine: Engine,
     programs: &'static ProgramCache,
 }
 
@@ -67,6 +69,7 @@ impl Target {
                 bytes: architecture.gpu_vector_bytes,
                 of_args: args_aligned_to,
             },
+            engine: engine.clone(),
             programs,
         })
     }
@@ -81,12 +84,12 @@ impl Target {
     pub(crate) fn never_cpu_on_gpu(&self) -> Self {
         let properties = self.device.properties();
         if properties.device_type != DeviceType::Gpu || self.is_gpu() {
-            return Self { ..*self };
+            return self.clone();
         }
         Self {
             architecture: Architecture::of(properties, Processor::Gpu),
             dispatch: Dispatch::Gpu,
-            ..*self
+            ..self.clone()
         }
     }
 

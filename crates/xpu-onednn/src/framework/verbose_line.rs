@@ -1,15 +1,15 @@
 //! Describes a problem in the fields of oneDNN's verbose lines, and in short for profiles.
 
-use super::problem::{Description, Operands, Problem};
+use super::problem::{Description, Problem};
 use crate::runtime::args::Arg;
 
 /// `gpu,KIND,IMPLEMENTATION,PROPAGATION,DESCRIPTORS,ATTRIBUTES,AUXILIARY,PROBLEM`
 pub(super) fn fields<P: Problem>(problem: &P, implementation: &str) -> String {
-    let Operands { inputs, dst } = problem.operands();
-    let inputs = inputs
-        .iter()
-        .filter_map(|(arg, desc)| Some(format!("{}:{} ", label(*arg)?, desc.verbose())));
-    let descs = inputs.collect::<String>() + "dst:" + &dst.verbose();
+    let operands = problem.operands();
+    let descs = operands
+        .all()
+        .filter_map(|(arg, desc)| Some(format!("{}:{}", label(arg)?, desc.verbose())));
+    let descs = Vec::from_iter(descs).join(" ");
     let Description {
         attributes,
         auxiliary,
@@ -21,9 +21,8 @@ pub(super) fn fields<P: Problem>(problem: &P, implementation: &str) -> String {
 
 /// `KIND TYPES PROBLEM`, such as `matmul bf16:f32 1x4096:4096x1024`. Each type is listed once.
 pub(super) fn summary<P: Problem>(problem: &P) -> String {
-    let Operands { inputs, dst } = problem.operands();
     let mut types = Vec::new();
-    for desc in inputs.iter().map(|(_, desc)| desc).chain([&dst]) {
+    for (_, desc) in problem.operands().all() {
         let name = desc.data_type().to_string();
         if !types.contains(&name) {
             types.push(name);
@@ -57,6 +56,13 @@ fn label(arg: Arg) -> Option<String> {
         | Arg::Mask
         | Arg::Lengths
         | Arg::PageTable
+        | Arg::RecurrentWeights
+        | Arg::RecurrentBias
+        | Arg::Peepholes
+        | Arg::InitialHidden
+        | Arg::InitialCell
+        | Arg::FinalHidden
+        | Arg::FinalCell
         | Arg::Dst => Some(arg.to_string()),
     }
 }

@@ -14,4 +14,5 @@ pub(crate) mod norm;
 pub(crate) mod pooling;
 pub(crate) mod reduction;
 pub(crate) mod reorder;
+pub(crate) mod rnn;
 pub(crate) mod softmax;

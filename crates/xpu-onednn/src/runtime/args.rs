@@ -10,9 +10,9 @@ use crate::runtime::memory::Memory;
 pub enum Arg {
     /// The source with this index. Most primitives have only `Src(0)`.
     Src(usize),
-    /// The weights of a matmul or a convolution.
+    /// The weights of a matmul, a convolution or a recurrent layer.
     Weights,
-    /// The bias of a matmul or a convolution.
+    /// The bias of a matmul, a convolution or a recurrent layer.
     Bias,
     /// The scale of a normalisation.
     Scale,
@@ -40,10 +40,24 @@ pub enum Arg {
     WeightsScales,
     /// What is subtracted from each group of a matmul's quantised weights, before the scale.
     WeightsZeroPoints,
-    /// How many keys each of attention's sequences has.
+    /// How many keys each of attention's sequences has, or how many steps in a recurrent layer.
     Lengths,
     /// The pages that hold the keys and values of each of attention's sequences.
     PageTable,
+    /// What a recurrent layer multiplies its hidden state by.
+    RecurrentWeights,
+    /// What a recurrent layer adds to the product of its hidden state.
+    RecurrentBias,
+    /// The weights with which an LSTM's gates see its cell state.
+    Peepholes,
+    /// A recurrent layer's hidden state before the first step.
+    InitialHidden,
+    /// An LSTM's cell state before the first step.
+    InitialCell,
+    /// An output: a recurrent layer's hidden state after the last step.
+    FinalHidden,
+    /// An output: an LSTM's cell state after the last step.
+    FinalCell,
 }
 
 impl fmt::Display for Arg {
@@ -68,6 +82,13 @@ impl fmt::Display for Arg {
             Self::WeightsZeroPoints => "weights_zero_points",
             Self::Lengths => "lengths",
             Self::PageTable => "page_table",
+            Self::RecurrentWeights => "recurrent_weights",
+            Self::RecurrentBias => "recurrent_bias",
+            Self::Peepholes => "peepholes",
+            Self::InitialHidden => "initial_hidden",
+            Self::InitialCell => "initial_cell",
+            Self::FinalHidden => "final_hidden",
+            Self::FinalCell => "final_cell",
         })
     }
 }
@@ -93,6 +114,9 @@ pub struct Args<'a> {
     /// only ever made from a `&'a mut`, so nothing else can use the memory meanwhile.
     pub(crate) dst: Option<&'a Memory<'a>>,
     pub(crate) in_place: bool,
+    /// Like `dst`, these are only ever made from a `&'a mut`.
+    final_hidden: Option<&'a Memory<'a>>,
+    final_cell: Option<&'a Memory<'a>>,
 }
 
 const INLINE_INPUTS: usize = 8;
@@ -177,13 +201,29 @@ impl<'a> Args<'a> {
         src_scales => SrcScales, dst_scales => DstScales, condition => Condition,
         query => Query, key => Key, value => Value, mask => Mask,
         weights_scales => WeightsScales, weights_zero_points => WeightsZeroPoints,
-        lengths => Lengths, page_table => PageTable
+        lengths => Lengths, page_table => PageTable,
+        recurrent_weights => RecurrentWeights, recurrent_bias => RecurrentBias,
+        peepholes => Peepholes, initial_hidden => InitialHidden, initial_cell => InitialCell
     );
 
     /// Passes the destination.
     #[inline]
     pub fn dst(mut self, memory: &'a mut Memory<'_>) -> Self {
         self.dst = Some(memory);
+        self
+    }
+
+    /// Passes the output [`Arg::FinalHidden`].
+    #[inline]
+    pub fn final_hidden(mut self, memory: &'a mut Memory<'_>) -> Self {
+        self.final_hidden = Some(memory);
+        self
+    }
+
+    /// Passes the output [`Arg::FinalCell`].
+    #[inline]
+    pub fn final_cell(mut self, memory: &'a mut Memory<'_>) -> Self {
+        self.final_cell = Some(memory);
         self
     }
 
@@ -196,10 +236,23 @@ impl<'a> Args<'a> {
         self
     }
 
+    /// Each role of an output other than the destination, and its memory if one was passed.
+    #[inline]
+    pub(crate) fn extra_outputs(&self) -> [(Arg, Option<&'a Memory<'a>>); 2] {
+        [
+            (Arg::FinalHidden, self.final_hidden),
+            (Arg::FinalCell, self.final_cell),
+        ]
+    }
+
     /// The memory passed as `arg`. In place, the first source is the destination.
     pub(crate) fn get(&self, arg: Arg) -> Option<&'a Memory<'a>> {
         if arg == Arg::Dst || (self.in_place && arg == Arg::Src(0)) {
             return self.dst;
+        }
+        // An output is never taken from the inputs, which are not borrowed mutably.
+        if let Some((_, output)) = self.extra_outputs().iter().find(|(role, _)| *role == arg) {
+            return *output;
         }
         self.inputs
             .iter()

@@ -37,7 +37,7 @@ type KernelPlanner = fn(&mut Plan, &Target, &Pointwise) -> Planned<()>;
 /// The plan of a whole problem, as one launch of `planner`'s kernel.
 fn plan_with(problem: &impl PointwiseProblem, target: &Target, planner: KernelPlanner) -> Planned {
     let mut plan = Plan::new();
-    let Operands { inputs, dst } = problem.operands();
+    let Operands { inputs, dst, .. } = problem.operands();
     let inputs: Vec<_> = inputs
         .iter()
         .map(|(arg, desc)| Tensor::new(*arg, desc))

@@ -6,7 +6,7 @@ use crate::desc::post_ops::PostOps;
 use crate::desc::{MemoryDesc, shape_text};
 use crate::error::Result;
 use crate::framework::{
-    Description, Implementation, Operands, Plan, Planned, Problem, Target, primitive,
+    Description, Implementation, Operands, Plan, Planned, Problem, Target, Tensor, embed, primitive,
 };
 use crate::kernels::gemm::{self, Family, Format, GemmProblem, Implementations, Loader};
 use crate::runtime::args::Arg;
@@ -130,6 +130,26 @@ impl MatmulBuilder {
         self.0.forced_tiling = Some(name.to_owned());
         self
     }
+}
+
+/// Appends `dst = src * weights + bias` to the plan of another primitive.
+///
+/// # Safety
+/// `dst` must be writable and overlap no other tensor, and those must have been written.
+pub(super) unsafe fn append(
+    plan: &mut Plan,
+    target: &Target,
+    [src, weights, dst]: [&Tensor; 3],
+    bias: Option<&Tensor>,
+) -> Result<()> {
+    let mut builder = Matmul::builder(&src.desc, &weights.desc, &dst.desc);
+    let mut bound = vec![(Arg::Src(0), src), (Arg::Weights, weights), (Arg::Dst, dst)];
+    if let Some(bias) = bias {
+        builder = builder.bias(&bias.desc);
+        bound.push((Arg::Bias, bias));
+    }
+    // SAFETY: a matmul has no loop, and the caller vouches for the tensors.
+    unsafe { embed(plan, target, &builder.0, &bound) }
 }
 
 const IMPLEMENTATIONS: Implementations<MatmulProblem> = Implementations::new();
