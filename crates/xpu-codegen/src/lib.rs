@@ -48,6 +48,7 @@ pub use device_tensor::DeviceTensor;
 pub use dtype::{DataType, Element};
 pub use emit::Emitter;
 pub use error::{Error, ErrorKind, Result};
+pub use graph::Combine;
 pub use graph::{
     AttentionOptions, Axes, ConvOptions, Dim, Graph, MAX_ELEMENTS, MAX_OPERATIONS, MAX_RANK,
     Operand, PoolOptions, Quantized, Recurrent, RecurrentOptions, Shape, Tensor,

@@ -288,6 +288,7 @@ impl Pointwise {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Reduction {
     Sum,
+    Product,
     Min,
     Max,
     /// The first element. A slice would give the same, but as a reduction it fuses wherever the
@@ -300,6 +301,7 @@ impl Reduction {
     pub(crate) fn combiner(self) -> Binary {
         match self {
             Self::Sum | Self::First => Binary::Add,
+            Self::Product => Binary::Mul,
             Self::Min => Binary::Min,
             Self::Max => Binary::Max,
         }
@@ -309,6 +311,7 @@ impl Reduction {
     pub(crate) fn identity(self, dtype: DataType) -> Literal {
         match (self, dtype) {
             (Self::Sum | Self::First, _) | (Self::Max, DataType::Bool) => Literal::zero(dtype),
+            (Self::Product, _) => Literal::Int(1).cast(dtype),
             (Self::Min, _) => Literal::float(f32::INFINITY).cast(dtype),
             (Self::Max, _) => Literal::float(f32::NEG_INFINITY).cast(dtype),
         }
@@ -319,8 +322,8 @@ impl Reduction {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Slide {
     pub stride: usize,
-    /// Added at both ends.
-    pub padding: usize,
+    /// Added before the first element, and after the last.
+    pub padding: [usize; 2],
     /// The distance between a window's elements: 1 is dense.
     pub dilation: usize,
 }

@@ -32,7 +32,7 @@ struct Compensated {
     excess: InstId,
 }
 
-/// Whether the order of the terms changes the result.
+/// Whether it is a sum whose result depends on the order of the terms.
 pub(super) fn rounds(op: Reduction, dtype: DataType) -> bool {
     op == Reduction::Sum && dtype.is_float()
 }

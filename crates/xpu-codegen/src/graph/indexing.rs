@@ -1,12 +1,31 @@
-//! Look-ups and additions at the positions that a tensor gives, made of `gather` and `scatter`.
+//! Look-ups at the positions that a tensor gives, made of `gather` on flattened axes.
 
 use super::dim::Dim;
-use super::order::require_i32_positions;
-use super::recorder::resolve_axis;
-use super::tensor::{Tensor, product};
+use super::recorder::{Edit, resolve_axis};
+use super::tensor::{Operand, Tensor, product};
 use crate::dtype::DataType;
-use crate::error::ensure;
-use crate::size::Size;
+use crate::error::{Error, Result, ensure};
+use crate::size::{Size, Sizes};
+
+/// The shape of `indices`, which must be integers.
+pub(super) fn shape_of_indices(edit: &Edit<'_>, indices: Tensor<'_>) -> Result<Sizes> {
+    let indices = indices.node(edit)?;
+    let dtype = edit.dtype(indices);
+    ensure!(dtype.is_integer(), "the indices are {dtype}, not integers");
+    Ok(edit.shape(indices))
+}
+
+/// The size of the last axis of `indices`, which holds a position on each of up to `axes` axes.
+pub(super) fn coordinate_count(edit: &Edit<'_>, indices: &[Size], axes: usize) -> Result<usize> {
+    let count = indices.last().and_then(Size::as_fixed);
+    let count = count.filter(|count| (1..=axes as i64).contains(count));
+    count.map(|count| count as usize).ok_or_else(|| {
+        Error::graph(format!(
+            "the indices are {}, but their last axis needs a fixed size in 1..={axes}",
+            edit.show_shape(indices)
+        ))
+    })
+}
 
 impl<'g> Tensor<'g> {
     /// Looks positions up along an axis, with separate indices for each position on the others, as
@@ -19,10 +38,7 @@ impl<'g> Tensor<'g> {
     pub fn take_along_axis(self, axis: isize, indices: Self) -> Self {
         let mut along = None;
         let x = self.derive("take_along_axis", |edit, x| {
-            let indices = indices.node(edit)?;
-            let dtype = edit.dtype(indices);
-            ensure!(dtype.is_integer(), "the indices are {dtype}, not integers");
-            let (own, theirs) = (edit.shape(x), edit.shape(indices));
+            let (own, theirs) = (edit.shape(x), shape_of_indices(edit, indices)?);
             let axis = resolve_axis(axis, own.len())?;
             let mut others = own.to_vec();
             others[axis] = Size::ONE;
@@ -36,92 +52,106 @@ impl<'g> Tensor<'g> {
             Ok(x)
         });
         let Some(axis) = along else { return x };
-        let (shape, indices) = (x.shape(), indices.cast(DataType::I64));
-        let mut flat = indices * product(&shape[axis + 1..]);
-        for other in (0..shape.len()).filter(|&other| other != axis) {
-            let positions = x.positions(shape[other]).on_axis(other, shape.len());
-            flat = flat + positions * product(&shape[other + 1..]);
-        }
-        let flat = indices.is_position_below(shape[axis]).select(flat, -1);
+        let shape = x.shape();
+        let flat = indices.flatten_along(axis, &shape, &shape);
         x.reshape([product(&shape)]).gather(0, flat)
     }
 
-    /// [`scatter`](Self::scatter) that adds `values` to the elements, for floats and integers. All
-    /// values with equal indices are added, and an index that is negative or past the end adds
-    /// nothing. On a [state](crate::Graph::update) it happens in place.
+    /// Looks positions up on several axes at once. The last axis of the integers in `indices` has a
+    /// fixed size, and holds a position on that many axes of this tensor: in a matrix, `[[0, 1]]` finds
+    /// the element `self[0][1]`, and `[[1]]` the row `self[1]`.
     ///
-    /// The values for one element add up as in [`cumsum`](Self::cumsum), in the row-major order of
-    /// their indices. Their sum is added to the element, which is rounded once. There are no atomics,
-    /// so every run gives the same bits. The axis and the indices have fewer than 2^31 elements.
+    /// Those axes follow the first `batch_axes`, which both tensors have and which broadcast. The
+    /// result has the axes of `indices` but the last, and then this tensor's remaining ones. A position
+    /// that is negative or past the end of its axis reads nothing and gives zero (or false).
     ///
     /// ```
     /// # use xpu_codegen::{DataType, Graph};
     /// let graph = Graph::new();
-    /// let tokens = graph.input("tokens", DataType::I32, [graph.symbol("count")]);
-    /// let (zeros, one) = (graph.full(0, DataType::I32, [256]), graph.full(1, DataType::I32, ()));
-    /// graph.output("histogram", zeros.scatter_add(0, tokens, one));
-    /// graph.check()?;
-    /// # Ok::<(), xpu_codegen::Error>(())
+    /// let images = graph.input("images", DataType::F32, [8, 480, 640, 3]);
+    /// let points = graph.input("points", DataType::I32, [8, 17, 2]);
+    /// let colours = images.gather_nd(points, 1);
+    /// assert_eq!(colours.shape(), [8.into(), 17.into(), 3.into()]);
     /// ```
     #[track_caller]
-    pub fn scatter_add(self, axis: isize, indices: Self, values: Self) -> Self {
-        const NAME: &str = "scatter_add";
-        let mut along = None;
-        let x = self.derive(NAME, |edit, x| {
-            let (indices, values) = (indices.node(edit)?, values.node(edit)?);
-            let dtype = edit.dtype(indices);
-            ensure!(dtype.is_integer(), "the indices are {dtype}, not integers");
-            let (dtype, whole) = (edit.common_dtype(&[x, values])?, edit.shape(x));
+    pub fn gather_nd(self, indices: Self, batch_axes: usize) -> Self {
+        let mut indexed = None;
+        let x = self.derive("gather_nd", |edit, x| {
+            let (own, theirs) = (edit.shape(x), shape_of_indices(edit, indices)?);
             ensure!(
-                dtype != DataType::Bool,
-                "is not defined for bool; cast first"
+                batch_axes < own.len().min(theirs.len())
+                    && (edit.broadcast(&own[..batch_axes], &theirs[..batch_axes])).is_ok(),
+                "shapes {} and {} do not both have more than {batch_axes} axes, or do not broadcast \
+                 on that many",
+                edit.show_shape(&own),
+                edit.show_shape(&theirs)
             );
-            let axis = resolve_axis(axis, whole.len())?;
-            require_i32_positions(edit, &whole[axis])?;
-            let region = [&whole[..axis], &edit.shape(indices), &whole[axis + 1..]].concat();
-            edit.check_expands(&edit.shape(values), &region)?;
-            along = Some(axis);
+            indexed = Some(batch_axes + coordinate_count(edit, &theirs, own.len() - batch_axes)?);
             Ok(x)
         });
-        let Some(along) = along else { return x };
-        let (whole, own) = (x.shape(), indices.shape());
-        let region = |indices: &[Dim<'g>]| [&whole[..along], indices, &whole[along + 1..]].concat();
-        let count = product(&own);
-        let values = values.expand(region(&own)).reshape(region(&[count]));
-        let indices = indices.reshape([count]);
-        if count.fixed() == Some(1) {
-            return x.scatter(axis, indices, x.gather(axis, indices) + values);
-        }
-        let indices = indices.cast(DataType::I64);
-        let indices = indices.is_position_below(whole[along]).select(indices, -1);
-        let indices = indices.cast(DataType::I32);
+        let Some(indexed) = indexed else { return x };
+        let flat = indices.flatten_coordinates(batch_axes, &x.shape()[..indexed]);
+        x.merge_leading_axes(indexed).gather(0, flat)
+    }
 
-        // Sorted, equal indices form a segment. The last of its running sums is its total, and that
-        // is the one that a scatter lets win.
-        let order = indices.first_in_order(NAME, 0, None);
-        let sorted = indices.gather(0, order);
-        let restarts = sorted.ne(sorted.gather(0, x.positions(count) - 1));
-        let restarts = restarts.on_axis(along, whole.len());
-        let dtype = x.data_type();
-        let wide = if dtype.is_float() {
-            DataType::F32
-        } else {
-            dtype
-        };
-        let terms = values.gather(axis, order).cast(wide);
-        let sums = terms.segmented_cumsum(NAME, axis, Some(restarts));
-        let totals = x.gather(axis, sorted).cast(wide) + sums;
-        x.scatter(axis, sorted, totals.cast(dtype))
+    /// These indices into one axis of `shape` as row-major positions in all of it, or -1 where they
+    /// are out of range. The other axes count up to their `extents`.
+    #[track_caller]
+    pub(super) fn flatten_along(self, axis: usize, shape: &[Dim<'g>], extents: &[Dim<'g>]) -> Self {
+        let indices = self.cast(DataType::I64);
+        let mut flat = indices * product(&shape[axis + 1..]);
+        for other in (0..shape.len()).filter(|&other| other != axis) {
+            let positions = self.positions(extents[other]).on_axis(other, shape.len());
+            flat = flat + positions * product(&shape[other + 1..]);
+        }
+        indices.is_position_below(shape[axis]).select(flat, -1)
+    }
+
+    /// The row-major positions in `shape` that these indices give, or -1 where one is out of range.
+    /// Their last axis has a coordinate for each axis after the first `batch_axes`.
+    #[track_caller]
+    pub(super) fn flatten_coordinates(self, batch_axes: usize, shape: &[Dim<'g>]) -> Self {
+        let (indices, rank) = (self.cast(DataType::I64), self.rank() - 1);
+        let mut flat = self.number(0, DataType::I64);
+        let mut is_inside = self.number(true, DataType::Bool);
+        for (axis, &size) in shape.iter().enumerate() {
+            let positions = match axis.checked_sub(batch_axes) {
+                None => self.positions(size).on_axis(axis, rank),
+                Some(column) => {
+                    let positions = indices.slice(-1, column, column + 1).squeeze(-1);
+                    is_inside = is_inside & positions.is_position_below(size);
+                    positions
+                }
+            };
+            flat = flat * size + positions;
+        }
+        is_inside.select(flat, -1)
+    }
+
+    /// The first `count` axes as one.
+    #[track_caller]
+    pub(super) fn merge_leading_axes(self, count: usize) -> Self {
+        let shape = self.shape();
+        // The result of a failed operation has no axes.
+        let (merged, rest) = shape.split_at(count.min(shape.len()));
+        self.reshape([&[product(merged)], rest].concat())
+    }
+
+    /// A scalar in this tensor's graph.
+    #[track_caller]
+    pub(super) fn number(self, value: impl Into<Operand<'g>>, dtype: DataType) -> Self {
+        let value = value.into();
+        Self::record(self.recorder, "full", |edit| value.node(edit, dtype))
     }
 
     #[track_caller]
-    fn is_position_below(self, size: Dim<'g>) -> Self {
+    pub(super) fn is_position_below(self, size: Dim<'g>) -> Self {
         self.ge(0) & self.lt(size)
     }
 
     /// A vector as a tensor of `rank` axes, all of size 1 but `axis`.
     #[track_caller]
-    fn on_axis(self, axis: usize, rank: usize) -> Self {
+    pub(super) fn on_axis(self, axis: usize, rank: usize) -> Self {
         let mut shape = vec![Dim::from(1); rank];
         shape[axis] = self.dim(0);
         self.reshape(shape)

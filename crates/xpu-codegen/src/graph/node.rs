@@ -95,10 +95,15 @@ pub(crate) struct GraphCall {
     pub extra_results: Vec<(DataType, Sizes)>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum PoolKind {
     Max,
-    Average { count_padding: bool },
+    /// Where the first maximum lies among the spatial axes, in row-major order.
+    MaxPosition,
+    Average {
+        /// How much of the padding before and after each spatial axis counts as elements.
+        counted_padding: Vec<[usize; 2]>,
+    },
 }
 
 #[derive(Clone, Debug)]

@@ -1,11 +1,11 @@
-//! Operations that depend on the order along an axis: sorts and running sums.
+//! Sorts along an axis.
 
 use super::dim::Dim;
 use super::recorder::{Edit, resolve_axis};
 use super::tensor::Tensor;
 use crate::dtype::DataType;
-use crate::error::{Result, ensure};
-use crate::routine::{Argsort, Cumsum, Routine};
+use crate::error::Result;
+use crate::routine::{Argsort, Routine};
 use crate::size::Size;
 
 /// Requires that positions along an axis of this size fit an `I32`.
@@ -15,7 +15,7 @@ pub(super) fn require_i32_positions(edit: &mut Edit<'_>, size: &Size) -> Result<
     })
 }
 
-/// Sorts and running sums. Each is a library call, along an axis of fewer than 2^31 elements.
+/// Sorts. Each is a library call, along an axis of fewer than 2^31 elements.
 impl<'g> Tensor<'g> {
     /// The positions along an axis that put its elements in ascending order, as `I64`, for any type.
     ///
@@ -63,17 +63,17 @@ impl<'g> Tensor<'g> {
         axis: isize,
         largest: Option<Dim<'g>>,
     ) -> Self {
-        // The library has no `U32`. Flipping the top bit gives an `I32` in the same order.
-        let signed = |x: Self| x.cast(DataType::I32) ^ i32::MIN;
         let descending = largest.is_some();
         let keys = match self.data_type() {
             DataType::F32 | DataType::F16 | DataType::Bf16 => self,
             DataType::I32 | DataType::I8 | DataType::U8 => self,
             DataType::Bool => self.cast(DataType::U8),
-            DataType::U32 => signed(self),
+            DataType::U32 => self.low_word_as_signed(),
             DataType::I64 => {
                 // The sort by the upper halves is stable, so it keeps the order of the lower ones.
-                let by_low = signed(self).call_argsort(name, axis, descending, None);
+                let by_low = self
+                    .low_word_as_signed()
+                    .call_argsort(name, axis, descending, None);
                 let high = (self >> 32)
                     .cast(DataType::I32)
                     .take_along_axis(axis, by_low);
@@ -83,6 +83,13 @@ impl<'g> Tensor<'g> {
         };
         keys.call_argsort(name, axis, descending, largest)
             .cast(DataType::I64)
+    }
+
+    /// The low 32 bits as an `I32` that is ordered as they are without a sign, since the library has
+    /// no `U32`. It differs from them in the top bit.
+    #[track_caller]
+    pub(super) fn low_word_as_signed(self) -> Self {
+        self.cast(DataType::I32) ^ i32::MIN
     }
 
     #[track_caller]
@@ -109,60 +116,6 @@ impl<'g> Tensor<'g> {
             let routine = Routine::Argsort(Argsort { axis, descending });
             let [positions] = edit.call(routine, operands, [(DataType::I32, shape)])?;
             Ok(positions)
-        })
-    }
-
-    /// Running sums along an axis, in the same type: each result is the sum of the elements up to
-    /// its own position, that one included. Integers wrap.
-    ///
-    /// Floats add up in `f32`, in an order that is the same on every device, and each sum is rounded
-    /// once. One of `n` terms errs by at most `min(n, 200) * 2^-24` of the sum of their magnitudes.
-    /// It is not always the last sum plus one term, so within that error it may differ from the last
-    /// even where the term is 0.
-    #[track_caller]
-    pub fn cumsum(self, axis: isize) -> Self {
-        self.segmented_cumsum("cumsum", axis, None)
-    }
-
-    /// With `restarts`, which has this tensor's rank and broadcasts to its shape, a new sum starts
-    /// wherever that is true.
-    #[track_caller]
-    pub(super) fn segmented_cumsum(
-        self,
-        name: &'static str,
-        axis: isize,
-        restarts: Option<Self>,
-    ) -> Self {
-        use DataType::{Bf16, Bool, F16, F32, I8, I32, I64, U8, U32};
-        match self.data_type() {
-            F32 | F16 | Bf16 | I32 | Bool => self.call_cumsum(name, axis, restarts),
-            dtype @ (I8 | U8 | U32) => {
-                (self.cast(I32).call_cumsum(name, axis, restarts)).cast(dtype)
-            }
-            I64 => {
-                // In halves. A lower sum has carried wherever it ends up below the term just added.
-                let low = self.cast(I32).call_cumsum(name, axis, restarts).cast(U32);
-                let carries = low.lt(self.cast(U32)).cast(I32);
-                let high = ((self >> 32).cast(I32) + carries).call_cumsum(name, axis, restarts);
-                (high.cast(I64) << 32) | low.cast(I64)
-            }
-        }
-    }
-
-    #[track_caller]
-    fn call_cumsum(self, name: &'static str, axis: isize, restarts: Option<Self>) -> Self {
-        self.derive(name, |edit, x| {
-            let (dtype, shape) = (edit.dtype(x), edit.shape(x).to_vec());
-            ensure!(
-                dtype != DataType::Bool,
-                "is not defined for bool; cast first"
-            );
-            let axis = resolve_axis(axis, shape.len())?;
-            require_i32_positions(edit, &shape[axis])?;
-            let restarts = restarts.map(|restarts| restarts.node(edit)).transpose()?;
-            let operands = edit.call_operands(&Cumsum::SIGNATURE, &[Some(x), restarts])?;
-            let [sums] = edit.call(Routine::Cumsum(Cumsum { axis }), operands, [(dtype, shape)])?;
-            Ok(sums)
         })
     }
 }

@@ -31,7 +31,7 @@ fn reduce(
     axes.sort_unstable();
     let shape = reduced(&shape, &axes, keep);
     ensure!(
-        op != Some(Reduction::Sum) || dtype != DataType::Bool,
+        !matches!(op, Some(Reduction::Sum | Reduction::Product)) || dtype != DataType::Bool,
         "is not defined for bool; cast first"
     );
     let op = match op {
@@ -69,6 +69,12 @@ impl<'g> Tensor<'g> {
         /// For `n` floats, the error is at most `min(n, 160) * 2^-24`, which is below 1e-5, of the
         /// sum of their magnitudes. That holds up to 2^32 terms, unless that sum overflows.
         sum sum_keepdim Some(Reduction::Sum);
+        /// The product, in the same type: floats multiply in `f32`, and integers wrap. Over no
+        /// elements, 1.
+        ///
+        /// For `n` floats, the error is at most `n * 2^-24` of the result, unless the product of
+        /// some of them overflows or underflows. Their order is unspecified.
+        prod prod_keepdim Some(Reduction::Product);
         /// The `f32` sum of floats divided by their count. NaN over no elements.
         mean mean_keepdim None;
         /// The smallest element, for any type; NaN if any is. Over no elements, the type's

@@ -3,6 +3,7 @@
 use super::node::{GraphOp, PoolKind};
 use super::recorder::Edit;
 use super::tensor::Tensor;
+use crate::dtype::DataType;
 use crate::error::{Result, ensure};
 use crate::id::GraphNodeId;
 use crate::ops::Slide;
@@ -16,8 +17,11 @@ const MAX_SETTING: usize = 1 << 20;
 #[derive(Clone, Debug, Default)]
 struct Sliding {
     stride: Vec<usize>,
-    padding: Vec<usize>,
+    /// Before the first element, and after the last.
+    padding: [Vec<usize>; 2],
     dilation: Vec<usize>,
+    /// Whether the number of places is rounded up. Only a pool, whose window is fixed, sets it.
+    ceil_mode: bool,
 }
 
 impl Sliding {
@@ -50,14 +54,18 @@ impl Sliding {
         let (mut slides, mut places) = (Vec::new(), Vec::new());
         for (axis, (size, window)) in input[2..].iter().zip(window).enumerate() {
             let stride = setting("stride", &self.stride, 1, axis)?;
-            let padding = setting("padding", &self.padding, 0, axis)?;
+            let before = setting("padding", &self.padding[0], 0, axis)?;
+            let mut after = setting("padding", &self.padding[1], 0, axis)?;
             let dilation = setting("dilation", &self.dilation, 1, axis)?;
             edit.require(&Size::ONE, window, |_| "the window is empty".into())?;
             edit.require(&Size::ONE, size, |_| {
                 format!("spatial axis {axis} is empty")
             })?;
             let span = &(&(window - &Size::ONE) * &dilation.into()) + &Size::ONE;
-            let padded = size + &(2 * padding).into();
+            if self.ceil_mode {
+                after = end_padding_that_rounds_up(size, &span, stride, [before, after]);
+            }
+            let padded = size + &(before + after).into();
             edit.require(&span, &padded, |edit| {
                 let (span, padded) = (edit.show(&span), edit.show(&padded));
                 format!(
@@ -67,12 +75,38 @@ impl Sliding {
             places.push(&edit.quotient(&(&padded - &span), stride)? + &Size::ONE);
             slides.push(Slide {
                 stride,
-                padding,
+                padding: [before, after],
                 dilation,
             });
         }
         Ok((slides, places))
     }
+}
+
+/// The padding after an axis with which rounding down gives as many places as ceil mode does.
+///
+/// `stride - 1` more would round up. With `span - 1` in all, the last window starts on the last
+/// element at the latest. Padding that is longer already loses one element, and so one window at most.
+fn end_padding_that_rounds_up(
+    size: &Size,
+    span: &Size,
+    stride: usize,
+    [before, after]: [usize; 2],
+) -> usize {
+    let Some(span) = span.as_fixed() else {
+        return after;
+    };
+    let (stride, own) = (stride as i64, after as i64);
+    let most = (span - 1).clamp(own - 1, own + stride - 1);
+    // What no window reaches is left out, so that a pool whose windows fit needs no padding.
+    let unreached = match size
+        .as_fixed()
+        .map(|size| size + before as i64 + most - span)
+    {
+        Some(slack @ 0..) => slack % stride,
+        Some(_) | None => 0,
+    };
+    (most - unreached).max(own.min(most)) as usize
 }
 
 macro_rules! sliding_settings {
@@ -86,8 +120,20 @@ macro_rules! sliding_settings {
 
         /// The elements added at both ends of each spatial axis. The default is none.
         #[must_use]
-        pub fn padding(mut self, padding: impl Into<Vec<usize>>) -> Self {
-            self.sliding.padding = padding.into();
+        pub fn padding(self, padding: impl Into<Vec<usize>>) -> Self {
+            let padding = padding.into();
+            self.padding_ends(padding.clone(), padding)
+        }
+
+        /// [`padding`](Self::padding) that differs between the ends: the elements added before
+        /// each spatial axis, and after it.
+        #[must_use]
+        pub fn padding_ends(
+            mut self,
+            before: impl Into<Vec<usize>>,
+            after: impl Into<Vec<usize>>,
+        ) -> Self {
+            self.sliding.padding = [before.into(), after.into()];
             self
         }
 
@@ -133,7 +179,7 @@ impl ConvOptions {
     }
 }
 
-/// The options of [`Tensor::max_pool`] and [`Tensor::avg_pool`].
+/// The options of [`Tensor::max_pool`], [`Tensor::max_pool_indices`] and [`Tensor::avg_pool`].
 ///
 /// ```
 /// # use xpu_codegen::{DataType, Graph, PoolOptions};
@@ -173,8 +219,37 @@ impl PoolOptions {
         self
     }
 
-    fn record(&self, edit: &mut Edit<'_>, x: GraphNodeId, kind: PoolKind) -> Result<GraphNodeId> {
-        let (dtype, input) = (edit.common_float(&[x])?, edit.shape(x));
+    /// Whether the number of windows along an axis is rounded up, as in PyTorch. By default it is
+    /// not.
+    ///
+    /// The last window may then reach past the padding, and what lies there never counts. If it
+    /// would start after the last element, it is left out.
+    #[must_use]
+    pub fn ceil_mode(mut self, ceil: bool) -> Self {
+        self.sliding.ceil_mode = ceil;
+        self
+    }
+
+    /// The padding that an average counts. That of `slides` may have been changed by ceil mode.
+    fn counted_padding(&self, slides: &[Slide]) -> Vec<[usize; 2]> {
+        let counted = |(axis, slide): (usize, &Slide)| {
+            [0, 1].map(|end| match self.sliding.padding[end].get(axis) {
+                Some(&asked) if self.count_padding => asked.min(slide.padding[end]),
+                Some(_) | None => 0,
+            })
+        };
+        slides.iter().enumerate().map(counted).collect()
+    }
+
+    /// Records a pooling of `x` whose result has type `dtype`.
+    fn record(
+        &self,
+        edit: &mut Edit<'_>,
+        x: GraphNodeId,
+        dtype: DataType,
+        kind: impl FnOnce(&[Slide]) -> PoolKind,
+    ) -> Result<GraphNodeId> {
+        let input = edit.shape(x);
         let window: Vec<Size> = self.window.iter().map(|&size| size.into()).collect();
         edit.check_shape(&window)?;
         let (slides, places) = self.sliding.resolve(edit, &input, &window)?;
@@ -183,12 +258,12 @@ impl PoolOptions {
         let padded = input[2..]
             .iter()
             .zip(&slides)
-            .map(|(size, slide)| size + &(2 * slide.padding).into());
+            .map(|(size, slide)| size + &(slide.padding[0] + slide.padding[1]).into());
         edit.check_shape(&input[..2].iter().cloned().chain(padded).collect::<Vec<_>>())?;
         edit.check_shape(&[&shape[..], &window].concat())?;
         edit.push(
             GraphOp::Pool {
-                kind,
+                kind: kind(&slides),
                 window: self.window.clone(),
                 slides,
             },
@@ -199,12 +274,13 @@ impl PoolOptions {
     }
 }
 
-/// Sliding windows over floats of shape `[batch, channels, spatial..]`, with 1 to 3 spatial axes.
+/// Sliding windows over a tensor of shape `[batch, channels, spatial..]`, with 1 to 3 spatial axes.
 ///
-/// Along an axis the result has `(size + 2 * padding - span) / stride + 1` elements, rounded down,
-/// where `span = (window - 1) * dilation + 1`. The span must fit, and no spatial axis may be empty.
+/// Along an axis the result has `(before + size + after - span) / stride + 1` elements, rounded down
+/// unless in [ceil mode](PoolOptions::ceil_mode), where `before` and `after` are the padding and
+/// `span = (window - 1) * dilation + 1`. The span must fit, and no spatial axis may be empty.
 impl Tensor<'_> {
-    /// Cross-correlates with `weights` of shape `[outputs, channels / groups, window..]`, padding
+    /// Cross-correlates floats with `weights` of shape `[outputs, channels / groups, window..]`, padding
     /// with zeros and adding up in `f32`. Add a bias with `+`: it joins the same launch.
     ///
     /// Whether padding times an infinite or NaN weight counts is unspecified.
@@ -231,19 +307,36 @@ impl Tensor<'_> {
         })
     }
 
-    /// The [`max`](Self::max) of each window, padding with minus infinity.
+    /// The [`max`](Self::max) of each window, for any type. The padding is the type's smallest
+    /// value: minus infinity, `MIN` or false.
     #[track_caller]
     pub fn max_pool(self, options: &PoolOptions) -> Self {
-        self.derive("max_pool", |edit, x| options.record(edit, x, PoolKind::Max))
+        self.derive("max_pool", |edit, x| {
+            options.record(edit, x, edit.dtype(x), |_| PoolKind::Max)
+        })
     }
 
-    /// The [`mean`](Self::mean) of each window. Where padding is not
+    /// Where [`max_pool`](Self::max_pool) finds each maximum, as `I64`: its row-major position among
+    /// the spatial axes, without padding. In an image that is `row * width + column`, in every channel.
+    ///
+    /// As in [`argmax`](Self::argmax), the first of equals wins, and the first NaN beats every number.
+    /// Padding never wins, and a window of nothing else gives -1.
+    #[track_caller]
+    pub fn max_pool_indices(self, options: &PoolOptions) -> Self {
+        self.derive("max_pool_indices", |edit, x| {
+            options.record(edit, x, DataType::I64, |_| PoolKind::MaxPosition)
+        })
+    }
+
+    /// The [`mean`](Self::mean) of each window of floats. Where padding is not
     /// [counted](PoolOptions::count_padding), a window of nothing else gives NaN.
     #[track_caller]
     pub fn avg_pool(self, options: &PoolOptions) -> Self {
-        let kind = PoolKind::Average {
-            count_padding: options.count_padding,
-        };
-        self.derive("avg_pool", |edit, x| options.record(edit, x, kind))
+        self.derive("avg_pool", |edit, x| {
+            let kind = |slides: &[Slide]| PoolKind::Average {
+                counted_padding: options.counted_padding(slides),
+            };
+            options.record(edit, x, edit.common_float(&[x])?, kind)
+        })
     }
 }

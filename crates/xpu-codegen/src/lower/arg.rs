@@ -55,7 +55,7 @@ impl NodeBuilder {
     }
 
     /// `0..count`, in the narrowest type that a kernel is quick with.
-    fn positions(&mut self, count: &Size) -> NodeId {
+    pub(super) fn positions(&mut self, count: &Size) -> NodeId {
         let positions = self.push(Op::Arange, &[], DataType::I64, [count.clone()]);
         match count.is_at_most(&Size::fixed(i32::MAX.into())) {
             true => self.cast(positions, DataType::I32),
@@ -64,7 +64,7 @@ impl NodeBuilder {
     }
 
     /// `positions` where `x` is `best`, and elsewhere a number above them all.
-    fn positions_of(&mut self, best: NodeId, x: NodeId, positions: NodeId) -> NodeId {
+    pub(super) fn positions_of(&mut self, best: NodeId, x: NodeId, positions: NodeId) -> NodeId {
         let (shape, dtype) = (self.shape(x), self.dtype(positions));
         let mut hit = self.compare(Compare::Eq, x, best, &shape);
         if self.dtype(x).is_float() {

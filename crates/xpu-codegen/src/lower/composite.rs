@@ -1,11 +1,10 @@
-//! Writes softmax, norms, pooling and the like as primitive operations, which fusion then combines.
+//! Writes softmax, norms, gathers and the like as primitive operations, which fusion then combines.
 
 use super::builder::NodeBuilder;
 use super::node::{AxisMap, Op, ViewMap};
 use crate::dtype::{DataType, Literal};
-use crate::graph::node::PoolKind;
 use crate::id::NodeId;
-use crate::ops::{Binary, Compare, Pointwise, Reduction, Slide, Unary};
+use crate::ops::{Binary, Compare, Pointwise, Reduction, Unary};
 use crate::size::{Size, Sizes};
 
 /// Into how many pieces to split a reduction that has too few results to occupy a device. One
@@ -185,61 +184,5 @@ impl NodeBuilder {
         let valid = self.view(ViewMap::Affine(maps), valid, shape.clone());
         let zero = self.fill(Literal::Int(0), dtype, []);
         self.pointwise(Pointwise::Select, &[valid, found, zero], dtype, shape)
-    }
-
-    pub(super) fn pool(
-        &mut self,
-        x: NodeId,
-        kind: PoolKind,
-        window: &[usize],
-        slides: &[Slide],
-        shape: &[Size],
-    ) -> NodeId {
-        let PoolKind::Average { count_padding } = kind else {
-            return self.reduce_windows(Reduction::Max, x, window, slides, shape);
-        };
-        let sum = self.reduce_windows(Reduction::Sum, x, window, slides, shape);
-        let count = if count_padding || slides.iter().all(|slide| slide.padding == 0) {
-            self.size(&window.iter().product::<usize>().into(), DataType::F32)
-        } else {
-            let ones = self.fill(Literal::Int(1), DataType::F32, self.shape(x));
-            self.reduce_windows(Reduction::Sum, ones, window, slides, shape)
-        };
-        self.binary(Binary::Div, sum, count)
-    }
-
-    /// Pads `x`, views it as `[shape.., window..]` and reduces the window's axes.
-    fn reduce_windows(
-        &mut self,
-        op: Reduction,
-        mut x: NodeId,
-        window: &[usize],
-        slides: &[Slide],
-        shape: &[Size],
-    ) -> NodeId {
-        let dtype = self.dtype(x);
-        let mut maps = vec![AxisMap::axis(0), AxisMap::axis(1)];
-        for (axis, slide) in (2..).zip(slides) {
-            let mut border = self.shape(x).to_vec();
-            border[axis] = slide.padding.into();
-            let border = self.fill(op.identity(dtype), dtype, border);
-            x = self.concat(&[border, x, border], axis);
-            let steps = vec![(axis, slide.stride), (axis + window.len(), slide.dilation)];
-            maps.push(AxisMap {
-                start: Size::ZERO,
-                steps,
-            });
-        }
-        let windows: Vec<Size> = shape
-            .iter()
-            .cloned()
-            .chain(window.iter().map(|&size| size.into()))
-            .collect();
-        let axes: Vec<usize> = (shape.len()..windows.len()).collect();
-        // Fusion must see how the windows overlap.
-        let windows = self.single_view(ViewMap::Affine(maps), x, windows.into());
-        let windows = self.cast(windows, DataType::F32);
-        let reduced = self.reduce_once(op, windows, &axes);
-        self.reshape(reduced, shape)
     }
 }

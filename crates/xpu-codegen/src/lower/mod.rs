@@ -10,6 +10,7 @@ mod composite;
 mod fold;
 mod in_place;
 pub(crate) mod node;
+mod pool;
 mod stacks;
 mod update;
 
@@ -159,7 +160,7 @@ impl Lowering {
                 kind,
                 window,
                 slides,
-            } => b.pool(operands[0], *kind, window, slides, shape),
+            } => b.pool(operands[0], kind, window, slides, shape),
             GraphOp::Call(call) => {
                 let results = b.call(
                     call,

@@ -34,13 +34,14 @@ impl Conv {
         self.slides.iter().map(setting).collect()
     }
 
-    /// The strides, the dilations and the padding. oneDNN's dilation counts the gaps between a
-    /// window's elements, so a dense window has 0 where the graph says 1.
-    fn library_settings(&self) -> [Vec<usize>; 3] {
+    /// The strides, the dilations, and the padding before and after. oneDNN's dilation counts the
+    /// gaps between a window's elements, so a dense window has 0 where the graph says 1.
+    fn library_settings(&self) -> [Vec<usize>; 4] {
         [
             self.each_axis(|slide| slide.stride),
             self.each_axis(|slide| slide.dilation - 1),
-            self.each_axis(|slide| slide.padding),
+            self.each_axis(|slide| slide.padding[0]),
+            self.each_axis(|slide| slide.padding[1]),
         ]
     }
 }
@@ -52,11 +53,11 @@ impl Definition for Conv {
         engine: &Engine,
     ) -> Result<Box<dyn Executable>> {
         let (src, weights) = (&descs[Arg::Src(0)], &descs[Arg::Weights]);
-        let [strides, dilations, padding] = self.library_settings();
+        let [strides, dilations, before, after] = self.library_settings();
         let mut builder = Convolution::builder(src, weights, &descs.results[0])
             .strides(strides)
             .dilations(dilations)
-            .padding(&padding, &padding)
+            .padding(&before, &after)
             .groups(self.groups)
             .post_ops(descs.library_post_ops());
         if let Some(bias) = descs.get(Arg::Bias) {
@@ -66,11 +67,11 @@ impl Definition for Conv {
     }
 
     fn rust_source(&self, variables: &Arguments<String>) -> Vec<RustPrimitive> {
-        let ([strides, dilations, padding], groups) = (self.library_settings(), self.groups);
+        let ([strides, dilations, before, after], groups) = (self.library_settings(), self.groups);
         let mut primitive = variables.rust_primitive("Convolution", &[Arg::Src(0), Arg::Weights]);
         primitive.settings.push(format!(
             ".strides(&{strides:?}).dilations(&{dilations:?})\
-             .padding(&{padding:?}, &{padding:?}).groups({groups})"
+             .padding(&{before:?}, &{after:?}).groups({groups})"
         ));
         vec![primitive]
     }
@@ -79,10 +80,15 @@ impl Definition for Conv {
         vec![(0, &[Arg::Src(0)])]
     }
 
+    fn setting_that_torch_lacks(&self) -> Option<&'static str> {
+        let is_uneven = |slide: &Slide| slide.padding[0] != slide.padding[1];
+        (self.slides.iter().any(is_uneven)).then_some("padding that differs between the ends")
+    }
+
     fn torch_settings(&self) -> Vec<TorchSetting> {
         vec![
             TorchSetting::Counts(self.each_axis(|slide| slide.stride)),
-            TorchSetting::Counts(self.each_axis(|slide| slide.padding)),
+            TorchSetting::Counts(self.each_axis(|slide| slide.padding[0])),
             TorchSetting::Counts(self.each_axis(|slide| slide.dilation)),
             TorchSetting::Count(self.groups),
         ]

@@ -1,6 +1,6 @@
-//! Running sums.
+//! Running sums, products, minima and maxima.
 
-use xpu_onednn::{Arg, Engine, MemoryDesc, Primitive};
+use xpu_onednn::{Arg, BinaryOp, Engine, MemoryDesc, Primitive};
 
 use super::{
     Absorbs, Arguments, Definition, Executable, OperandSpec, RustPrimitive, Signature,
@@ -13,6 +13,8 @@ use crate::error::Result;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Cumsum {
     pub axis: usize,
+    /// `Add`, `Mul`, `Min` or `Max`.
+    pub op: BinaryOp,
 }
 
 const SUMMED: TypeRule = TypeRule::OneOf(&[F32, F16, Bf16, I32]);
@@ -46,7 +48,7 @@ impl Definition for Cumsum {
         engine: &Engine,
     ) -> Result<Box<dyn Executable>> {
         let (src, dst) = (&descs[Arg::Src(0)], &descs.results[0]);
-        let mut builder = xpu_onednn::Cumsum::builder(src, dst, self.axis);
+        let mut builder = xpu_onednn::Cumsum::builder(src, dst, self.axis).operation(self.op);
         if let Some(condition) = descs.get(Arg::Condition) {
             builder = builder.restarts(condition);
         }
@@ -55,6 +57,9 @@ impl Definition for Cumsum {
 
     fn rust_source(&self, variables: &Arguments<String>) -> Vec<RustPrimitive> {
         let mut primitive = variables.rust_primitive_along("Cumsum", self.axis);
+        if self.op != BinaryOp::Add {
+            (primitive.settings).push(format!(".operation(dnn::BinaryOp::{:?})", self.op));
+        }
         (primitive.settings).extend(variables.rust_optional("restarts", Arg::Condition));
         vec![primitive]
     }

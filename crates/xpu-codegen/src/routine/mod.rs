@@ -101,6 +101,11 @@ pub(crate) trait Definition: fmt::Debug {
     /// [function there](Signature::has_torch_function).
     fn torch_settings(&self) -> Vec<TorchSetting>;
 
+    /// Describes a setting of this call that the routine's function in those wrappers does not take.
+    fn setting_that_torch_lacks(&self) -> Option<&'static str> {
+        None
+    }
+
     /// How many leading axes of a tensor of this rank are a batch: each position is a problem of its
     /// own, and an operand of size 1 there is broadcast. They are the same for operands and results.
     fn broadcast_rank(&self, _rank: usize) -> usize {

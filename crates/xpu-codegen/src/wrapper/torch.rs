@@ -70,12 +70,16 @@ impl<'p> Torch<'p> {
         let (name, plan, overrides) = (script.name, script.plan, overrides::get(device)?);
         names::check("device", device)?;
         for step in plan.setup.iter().chain(&plan.steps) {
-            if let Work::Call(call) = &step.work
-                && !call.routine.signature().has_torch_function
-            {
+            let Work::Call(call) = &step.work else {
+                continue;
+            };
+            let signature = call.routine.signature();
+            let lacking = call.routine.definition().setting_that_torch_lacks();
+            if !signature.has_torch_function || lacking.is_some() {
                 let message = format!(
-                    "the C++ and Python wrappers cannot call {}; use the Rust wrapper, or `Graph::compile`",
-                    call.routine.signature().name
+                    "the C++ and Python wrappers cannot call {}{}; use the Rust wrapper, or `Graph::compile`",
+                    signature.name,
+                    lacking.map_or(String::new(), |setting| format!(" with {setting}"))
                 );
                 return Err(Error::new(ErrorKind::Unsupported, message));
             }

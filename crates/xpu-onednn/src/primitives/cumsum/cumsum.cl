@@ -8,14 +8,35 @@
 // Needs types.cl, layout.cl and loops.cl. Defines, beside a WIDTH of 4:
 // - BLOCK_BITS: the binary logarithm of BLOCK.
 // - INTEGERS: the floats hold the bits of 32-bit integers, which are added as such.
+// - MULTIPLY, MINIMUM or MAXIMUM: that operation takes the place of every addition.
 // - SEGMENTS: a sum starts afresh at each element whose flag is not 0.
 
 #define BLOCK (1u << BLOCK_BITS)
 #define MAX_HEIGHT ((31 + BLOCK_BITS - 1) / BLOCK_BITS)
 
-#if INTEGERS
+// PLUS is the operation, and NOTHING the value that it leaves every other unchanged with.
+#if INTEGERS && MULTIPLY
+#define PLUS(a, b) as_float(as_uint(a) * as_uint(b))
+#define NOTHING as_float(1u)
+#elif INTEGERS && MINIMUM
+#define PLUS(a, b) as_float(min(as_int(a), as_int(b)))
+#define NOTHING as_float(INT_MAX)
+#elif INTEGERS && MAXIMUM
+#define PLUS(a, b) as_float(max(as_int(a), as_int(b)))
+#define NOTHING as_float(INT_MIN)
+#elif INTEGERS
 #define PLUS(a, b) as_float(as_uint(a) + as_uint(b))
 #define NOTHING 0.0f
+#elif MULTIPLY
+#define PLUS(a, b) ((a) * (b))
+#define NOTHING 1.0f
+#elif MINIMUM
+// `fmin` and `fmax` would drop a NaN.
+#define PLUS(a, b) ((a) < (b) || isnan(a) ? (a) : (b))
+#define NOTHING INFINITY
+#elif MAXIMUM
+#define PLUS(a, b) ((a) > (b) || isnan(a) ? (a) : (b))
+#define NOTHING (-INFINITY)
 #else
 #define PLUS(a, b) ((a) + (b))
 // Adding 0.0 would turn -0.0 into 0.0.

@@ -5,6 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use crate::cl::{self, Loops};
 use crate::desc::MemoryDesc;
 use crate::desc::data_type::DataType;
+use crate::desc::ops::BinaryOp;
 use crate::framework::{Launch, Plan, Planned, Target};
 use crate::primitives::lines::Lines;
 use crate::runtime::program::Source;
@@ -37,7 +38,7 @@ struct CumsumParams {
 }
 
 /// The inputs of `lines` are the source, and perhaps the flags that start segments.
-pub(super) fn plan(plan: &mut Plan, target: &Target, lines: &Lines) -> Planned<()> {
+pub(super) fn plan(plan: &mut Plan, target: &Target, lines: &Lines, op: BinaryOp) -> Planned<()> {
     let (dst, src, flags) = (&lines.dst, &lines.inputs[0], lines.inputs.get(1));
     let length = lines.length(src);
     let level_above = |&entries: &usize| (entries > BLOCK).then(|| entries.div_ceil(BLOCK));
@@ -66,6 +67,9 @@ pub(super) fn plan(plan: &mut Plan, target: &Target, lines: &Lines) -> Planned<(
     let defines = (target.defines_for_width(WIDTH))
         .set("BLOCK_BITS", BLOCK.ilog2())
         .flag("INTEGERS", integers)
+        .flag("MULTIPLY", op == BinaryOp::Mul)
+        .flag("MINIMUM", op == BinaryOp::Min)
+        .flag("MAXIMUM", op == BinaryOp::Max)
         .flag("SEGMENTS", flags.is_some());
     let launch = |name: &str, blocks: usize| -> Planned<Launch> {
         let kernel = target.kernel(&SOURCE, name, &defines)?;

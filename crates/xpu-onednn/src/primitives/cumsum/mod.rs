@@ -1,10 +1,11 @@
-//! Running sums along one axis.
+//! Running sums, products, minima and maxima along one axis.
 
 mod kernel;
 
 use super::lines::{Lines, check_lines};
+use crate::desc::ops::BinaryOp;
 use crate::desc::{MemoryDesc, shape_text};
-use crate::error::Result;
+use crate::error::{Result, ensure};
 use crate::framework::{
     Description, Implementation, Operands, Plan, Planned, Problem, Target, Tensor, dst_like,
     primitive,
@@ -13,7 +14,7 @@ use crate::runtime::args::Arg;
 
 primitive! {
     /// Running sums along one axis: each result is the sum of the elements up to its own position,
-    /// that one included. It can run in place.
+    /// that one included. It can run in place, and with [another operation](CumsumBuilder::operation).
     ///
     /// From `I32` to `I32` the sums are exact, and wrap. Other types add up in `f32`, in an order
     /// that is the same on every device. A sum of `n` terms errs by at most `min(n, 200) * 2^-24` of
@@ -40,12 +41,23 @@ impl Cumsum {
             src: src.clone(),
             dst: dst.clone(),
             axis,
+            op: BinaryOp::Add,
             restarts: None,
         })
     }
 }
 
 impl CumsumBuilder {
+    /// How elements are combined: with `Add`, which is the default, or with `Mul`, `Min` or `Max`
+    /// for running products, minima or maxima. Any other is refused.
+    ///
+    /// From `I32` to `I32` all are exact, and products wrap. A product of `n` floats errs by at most
+    /// `n * 2^-24` of the result, unless that of some neighbours overflows or underflows.
+    pub fn operation(mut self, op: BinaryOp) -> Self {
+        self.0.op = op;
+        self
+    }
+
     /// Makes it a segmented scan: a new sum starts at each element where this tensor is not 0. It
     /// broadcasts to `src`, and is passed as [`Arg::Condition`].
     pub fn restarts(mut self, condition: &MemoryDesc) -> Self {
@@ -59,6 +71,7 @@ struct CumsumProblem {
     src: MemoryDesc,
     dst: MemoryDesc,
     axis: usize,
+    op: BinaryOp,
     restarts: Option<MemoryDesc>,
 }
 
@@ -71,7 +84,7 @@ impl CumsumProblem {
         }
         let mut plan = Plan::new();
         let lines = Lines::new(&mut plan, target, &self.dst, inputs, self.axis)?;
-        kernel::plan(&mut plan, target, &lines)?;
+        kernel::plan(&mut plan, target, &lines, self.op)?;
         lines.finish(plan, target)
     }
 }
@@ -87,6 +100,14 @@ impl Problem for CumsumProblem {
 
     fn resolve(&self) -> Result<Self> {
         check_lines(&self.src, self.axis)?;
+        ensure!(
+            matches!(
+                self.op,
+                BinaryOp::Add | BinaryOp::Mul | BinaryOp::Min | BinaryOp::Max
+            ),
+            "the operation is {:?}, but must be Add, Mul, Min or Max",
+            self.op
+        );
         if let Some(restarts) = &self.restarts {
             restarts.broadcast(self.src.dims())?;
         }
@@ -104,7 +125,10 @@ impl Problem for CumsumProblem {
 
     fn describe(&self) -> Description {
         Description {
-            auxiliary: format!("axis:{}", self.axis),
+            auxiliary: match self.op {
+                BinaryOp::Add => format!("axis:{}", self.axis),
+                op => format!("alg:{op} axis:{}", self.axis),
+            },
             problem: shape_text(self.src.dims()),
             ..Description::default()
         }
