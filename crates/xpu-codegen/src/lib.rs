@@ -48,10 +48,12 @@ pub use device_tensor::DeviceTensor;
 pub use dtype::{DataType, Element};
 pub use emit::Emitter;
 pub use error::{Error, ErrorKind, Result};
-pub use graph::Combine;
 pub use graph::{
     AttentionOptions, Axes, ConvOptions, Dim, Graph, MAX_ELEMENTS, MAX_OPERATIONS, MAX_RANK,
     Operand, PoolOptions, Quantized, Recurrent, RecurrentOptions, Shape, Tensor,
+};
+pub use graph::{
+    Border, Combine, Coordinates, GridSampleOptions, Interpolation, ResizeOptions, Rounding,
 };
 pub use graph::{Formula, Integer};
 pub use half::{self, bf16, f16};

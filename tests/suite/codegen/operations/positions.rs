@@ -2,9 +2,10 @@
 
 use anyhow::{Context, ensure};
 use xpu_codegen::DataType::{Bool, F16, F32, I32, I64, U8, U32};
-use xpu_codegen::{Destinations, Device, Graph, Inputs, Tensor, f16};
+use xpu_codegen::{Destinations, Device, Graph, Inputs, f16};
 use xpu_tests::{Case, Result, cases};
 
+use super::refusals::expect_refusals;
 use crate::support::{close, fetch, run};
 
 fn floats_sort_stably_with_nan_greatest(device: &Device) -> Result<()> {
@@ -185,8 +186,7 @@ fn the_last_of_many_equal_indices_wins(device: &Device) -> Result<()> {
 }
 
 fn misuse_is_reported_at_its_line(_: &Device) -> Result<()> {
-    type Misuse = (for<'g> fn(Tensor<'g>) -> Tensor<'g>, &'static str);
-    let misuses: [Misuse; 12] = [
+    expect_refusals(&[
         (|x| x << 1, "shl: is not defined for f32"),
         (|x| x.bitcast(Bool), "bitcast: is not defined for bool"),
         (
@@ -217,17 +217,7 @@ fn misuse_is_reported_at_its_line(_: &Device) -> Result<()> {
             "random_bits: the seed is i32",
         ),
         (|x| x.cast(I64).fold_in(x), "fold_in: the data are f32"),
-    ];
-    for (misuse, expected) in misuses {
-        let graph = Graph::new();
-        misuse(graph.input("x", F32, [2, 3]));
-        let error = graph.check().err().context(expected)?.to_string();
-        ensure!(
-            error.starts_with(expected) && error.contains(file!()),
-            "{error}"
-        );
-    }
-    Ok(())
+    ])
 }
 
 pub(super) fn cases() -> Vec<Case> {
