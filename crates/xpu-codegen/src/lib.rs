@@ -49,8 +49,9 @@ pub use dtype::{DataType, Element};
 pub use emit::Emitter;
 pub use error::{Error, ErrorKind, Result};
 pub use graph::{
-    AttentionOptions, Axes, ConvOptions, Dim, Graph, MAX_ELEMENTS, MAX_OPERATIONS, MAX_RANK,
-    Operand, PoolOptions, Quantized, Recurrent, RecurrentOptions, Shape, Tensor,
+    AttentionOptions, Axes, ConvOptions, ConvTransposeOptions, Dim, Graph, MAX_ELEMENTS,
+    MAX_OPERATIONS, MAX_RANK, Operand, PoolOptions, Quantized, Recurrent, RecurrentOptions, Shape,
+    Tensor,
 };
 pub use graph::{
     Border, Combine, Coordinates, GridSampleOptions, Interpolation, ResizeOptions, Rounding,

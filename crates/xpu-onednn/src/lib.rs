@@ -63,7 +63,9 @@ pub use primitives::argsort::{Argsort, ArgsortBuilder};
 pub use primitives::attention::{Attention, AttentionBuilder, Causal};
 pub use primitives::binary::{Binary, BinaryBuilder, Select, SelectBuilder};
 pub use primitives::concat::{Concat, ConcatBuilder};
-pub use primitives::convolution::{Convolution, ConvolutionBuilder};
+pub use primitives::convolution::{
+    Convolution, ConvolutionBuilder, Deconvolution, DeconvolutionBuilder,
+};
 pub use primitives::cumsum::{Cumsum, CumsumBuilder};
 pub use primitives::eltwise::{Eltwise, EltwiseBuilder};
 pub use primitives::matmul::{Matmul, MatmulBuilder};

@@ -2,10 +2,12 @@
 
 mod accuracy;
 mod builds;
+mod conv_transpose;
 mod decoding;
 mod footprint;
 #[path = "../../../crates/xpu-codegen/tests/compiler/graphs.rs"]
 mod graphs;
+mod integer_products;
 mod layers;
 mod library;
 mod miscompiles;
@@ -31,6 +33,8 @@ fn main() -> std::process::ExitCode {
         accuracy::cases(),
         builds::cases(),
         footprint::cases(),
+        conv_transpose::cases(),
+        integer_products::cases(),
         layers::cases(),
         library::cases(),
         miscompiles::cases(),

@@ -150,6 +150,23 @@ impl<'g> AttentionOptions<'g> {
     }
 }
 
+impl Edit<'_> {
+    /// The shape of the matrix product of two nodes.
+    pub(super) fn matmul_shape(&self, a: GraphNodeId, b: GraphNodeId) -> Result<Vec<Size>> {
+        let (left, right) = (self.shape(a), self.shape(b));
+        ensure!(
+            matches!((&*left, &*right), ([.., _, k], [.., depth, _]) if k == depth),
+            "shapes {} and {} are not [.., m, k] and [.., k, n]",
+            self.show_shape(&left),
+            self.show_shape(&right)
+        );
+        let (m, n) = (left.len() - 2, right.len() - 1);
+        let mut shape = self.broadcast(&left[..m], &right[..n - 1])?;
+        shape.extend([left[m].clone(), right[n].clone()]);
+        Ok(shape)
+    }
+}
+
 /// Products of floats of one type, which add up in `f32`. They run as `xpu-onednn` primitives.
 impl<'g> Tensor<'g> {
     /// `[.., m, k]` times `[.., k, n]`, where the leading axes broadcast. Zeros if `k` is 0.
@@ -161,16 +178,7 @@ impl<'g> Tensor<'g> {
         self.derive("matmul", |edit, a| {
             let b = other.node(edit)?;
             let operands = edit.call_operands(&Matmul::SIGNATURE, &[Some(a), Some(b)])?;
-            let (left, right) = (edit.shape(a), edit.shape(b));
-            ensure!(
-                matches!((&*left, &*right), ([.., _, k], [.., depth, _]) if k == depth),
-                "shapes {} and {} are not [.., m, k] and [.., k, n]",
-                edit.show_shape(&left),
-                edit.show_shape(&right)
-            );
-            let (m, n) = (left.len() - 2, right.len() - 1);
-            let mut shape = edit.broadcast(&left[..m], &right[..n - 1])?;
-            shape.extend([left[m].clone(), right[n].clone()]);
+            let shape = edit.matmul_shape(a, b)?;
             let [y] = edit.call(Routine::Matmul(Matmul), operands, [(edit.dtype(a), shape)])?;
             Ok(y)
         })

@@ -15,11 +15,11 @@ const MAX_SETTING: usize = 1 << 20;
 
 /// Settings with a value for each spatial axis, or none for the default.
 #[derive(Clone, Debug, Default)]
-struct Sliding {
-    stride: Vec<usize>,
+pub(super) struct Sliding {
+    pub stride: Vec<usize>,
     /// Before the first element, and after the last.
-    padding: [Vec<usize>; 2],
-    dilation: Vec<usize>,
+    pub padding: [Vec<usize>; 2],
+    pub dilation: Vec<usize>,
     /// Whether the number of places is rounded up. Only a pool, whose window is fixed, sets it.
     ceil_mode: bool,
 }
@@ -32,55 +32,83 @@ impl Sliding {
         input: &[Size],
         window: &[Size],
     ) -> Result<(Vec<Slide>, Vec<Size>)> {
-        let rank = window.len();
-        ensure!(
-            (1..=3).contains(&rank) && input.len() == rank + 2,
-            "needs [batch, channels] and 1 to 3 spatial axes, as many as the window {} has, not {}",
-            edit.show_shape(window),
-            edit.show_shape(input)
-        );
-        let setting = |name: &str, values: &[usize], least: usize, axis: usize| {
-            ensure!(
-                values.is_empty() || values.len() == rank,
-                "{name} {values:?} needs {rank} values"
-            );
-            let value = values.get(axis).copied().unwrap_or(least);
-            ensure!(
-                (least..=MAX_SETTING).contains(&value),
-                "{name} {value} is not in {least}..={MAX_SETTING}"
-            );
-            Ok(value)
-        };
+        let rank = spatial_rank(edit, input, window)?;
         let (mut slides, mut places) = (Vec::new(), Vec::new());
         for (axis, (size, window)) in input[2..].iter().zip(window).enumerate() {
-            let stride = setting("stride", &self.stride, 1, axis)?;
-            let before = setting("padding", &self.padding[0], 0, axis)?;
-            let mut after = setting("padding", &self.padding[1], 0, axis)?;
-            let dilation = setting("dilation", &self.dilation, 1, axis)?;
-            edit.require(&Size::ONE, window, |_| "the window is empty".into())?;
-            edit.require(&Size::ONE, size, |_| {
-                format!("spatial axis {axis} is empty")
-            })?;
-            let span = &(&(window - &Size::ONE) * &dilation.into()) + &Size::ONE;
+            let (mut slide, span) = self.along(edit, [axis, rank], size, window)?;
             if self.ceil_mode {
-                after = end_padding_that_rounds_up(size, &span, stride, [before, after]);
+                slide.padding[1] =
+                    end_padding_that_rounds_up(size, &span, slide.stride, slide.padding);
             }
-            let padded = size + &(before + after).into();
+            let padded = size + &(slide.padding[0] + slide.padding[1]).into();
             edit.require(&span, &padded, |edit| {
                 let (span, padded) = (edit.show(&span), edit.show(&padded));
                 format!(
                     "the window spans {span}, but spatial axis {axis} only {padded} with padding"
                 )
             })?;
-            places.push(&edit.quotient(&(&padded - &span), stride)? + &Size::ONE);
-            slides.push(Slide {
-                stride,
-                padding: [before, after],
-                dilation,
-            });
+            places.push(&edit.quotient(&(&padded - &span), slide.stride)? + &Size::ONE);
+            slides.push(slide);
         }
         Ok((slides, places))
     }
+
+    /// The settings of spatial axis `axis` of `rank`, and the span of the window there. Neither the
+    /// axis nor the window may be empty.
+    pub(super) fn along(
+        &self,
+        edit: &mut Edit<'_>,
+        [axis, rank]: [usize; 2],
+        size: &Size,
+        window: &Size,
+    ) -> Result<(Slide, Size)> {
+        let setting = |name, values, least| setting(name, values, least, [axis, rank]);
+        let slide = Slide {
+            stride: setting("stride", &self.stride, 1)?,
+            padding: [
+                setting("padding", &self.padding[0], 0)?,
+                setting("padding", &self.padding[1], 0)?,
+            ],
+            dilation: setting("dilation", &self.dilation, 1)?,
+        };
+        edit.require(&Size::ONE, window, |_| "the window is empty".into())?;
+        edit.require(&Size::ONE, size, |_| {
+            format!("spatial axis {axis} is empty")
+        })?;
+        let span = &(&(window - &Size::ONE) * &slide.dilation.into()) + &Size::ONE;
+        Ok((slide, span))
+    }
+}
+
+/// The number of spatial axes, on which `input` and `window` must agree.
+pub(super) fn spatial_rank(edit: &Edit<'_>, input: &[Size], window: &[Size]) -> Result<usize> {
+    let rank = window.len();
+    ensure!(
+        (1..=3).contains(&rank) && input.len() == rank + 2,
+        "needs [batch, channels] and 1 to 3 spatial axes, as many as the window {} has, not {}",
+        edit.show_shape(window),
+        edit.show_shape(input)
+    );
+    Ok(rank)
+}
+
+/// A setting's value for spatial axis `axis` of `rank`. It is at least `least`, which is the default.
+pub(super) fn setting(
+    name: &str,
+    values: &[usize],
+    least: usize,
+    [axis, rank]: [usize; 2],
+) -> Result<usize> {
+    ensure!(
+        values.is_empty() || values.len() == rank,
+        "{name} {values:?} needs {rank} values"
+    );
+    let value = values.get(axis).copied().unwrap_or(least);
+    ensure!(
+        (least..=MAX_SETTING).contains(&value),
+        "{name} {value} is not in {least}..={MAX_SETTING}"
+    );
+    Ok(value)
 }
 
 /// The padding after an axis with which rounding down gives as many places as ceil mode does.
@@ -176,6 +204,27 @@ impl ConvOptions {
     pub fn groups(mut self, groups: usize) -> Self {
         self.groups = Some(groups);
         self
+    }
+
+    /// The routine for input `x` and weights `w`, and the shape of its result.
+    pub(super) fn resolve(
+        &self,
+        edit: &mut Edit<'_>,
+        x: GraphNodeId,
+        w: GraphNodeId,
+    ) -> Result<(Conv, Vec<Size>)> {
+        let (input, filters) = (edit.shape(x), edit.shape(w));
+        let window = filters.get(2..).unwrap_or_default();
+        let (slides, places) = self.sliding.resolve(edit, &input, window)?;
+        let groups = self.groups.unwrap_or(1);
+        ensure!(
+            filters[0].divide(&groups.into()).is_some() && &filters[1] * &groups.into() == input[1],
+            "weights {} in {groups} groups do not fit input {}",
+            edit.show_shape(&filters),
+            edit.show_shape(&input)
+        );
+        let shape = [&[input[0].clone(), filters[0].clone()], &places[..]].concat();
+        Ok((Conv { slides, groups }, shape))
     }
 }
 
@@ -289,20 +338,8 @@ impl Tensor<'_> {
         self.derive("conv", |edit, x| {
             let w = weights.node(edit)?;
             let operands = edit.call_operands(&Conv::SIGNATURE, &[Some(x), Some(w)])?;
-            let (input, filters) = (edit.shape(x), edit.shape(w));
-            let window = filters.get(2..).unwrap_or_default();
-            let (slides, places) = options.sliding.resolve(edit, &input, window)?;
-            let groups = options.groups.unwrap_or(1);
-            ensure!(
-                filters[0].divide(&groups.into()).is_some()
-                    && &filters[1] * &groups.into() == input[1],
-                "weights {} in {groups} groups do not fit input {}",
-                edit.show_shape(&filters),
-                edit.show_shape(&input)
-            );
-            let shape = [&[input[0].clone(), filters[0].clone()], &places[..]].concat();
-            let routine = Routine::Conv(Conv { slides, groups });
-            let [y] = edit.call(routine, operands, [(edit.dtype(x), shape)])?;
+            let (conv, shape) = options.resolve(edit, x, w)?;
+            let [y] = edit.call(Routine::Conv(conv), operands, [(edit.dtype(x), shape)])?;
             Ok(y)
         })
     }

@@ -1,6 +1,6 @@
 //! Convolution.
 
-use xpu_onednn::{Arg, Convolution, Engine, MemoryDesc, Primitive};
+use xpu_onednn::{Arg, Convolution, ConvolutionBuilder, Engine, MemoryDesc, Primitive};
 
 use super::{
     Absorbs, Arguments, BiasAxis, Definition, Executable, OperandSpec, RustPrimitive, Signature,
@@ -36,7 +36,7 @@ impl Conv {
 
     /// The strides, the dilations, and the padding before and after. oneDNN's dilation counts the
     /// gaps between a window's elements, so a dense window has 0 where the graph says 1.
-    fn library_settings(&self) -> [Vec<usize>; 4] {
+    pub(super) fn library_settings(&self) -> [Vec<usize>; 4] {
         [
             self.each_axis(|slide| slide.stride),
             self.each_axis(|slide| slide.dilation - 1),
@@ -44,14 +44,9 @@ impl Conv {
             self.each_axis(|slide| slide.padding[1]),
         ]
     }
-}
 
-impl Definition for Conv {
-    fn create(
-        &self,
-        descs: &Arguments<MemoryDesc>,
-        engine: &Engine,
-    ) -> Result<Box<dyn Executable>> {
+    /// The convolution of the source and the weights, with the call's bias and post-ops.
+    pub(super) fn builder(&self, descs: &Arguments<MemoryDesc>) -> ConvolutionBuilder {
         let (src, weights) = (&descs[Arg::Src(0)], &descs[Arg::Weights]);
         let [strides, dilations, before, after] = self.library_settings();
         let mut builder = Convolution::builder(src, weights, &descs.results[0])
@@ -63,16 +58,33 @@ impl Definition for Conv {
         if let Some(bias) = descs.get(Arg::Bias) {
             builder = builder.bias(bias);
         }
-        Ok(Box::new(Primitive::from(builder.build(engine)?)))
+        builder
+    }
+
+    /// The calls on a builder that give it the window and the groups, as source code.
+    pub(super) fn rust_settings(&self) -> String {
+        let ([strides, dilations, before, after], groups) = (self.library_settings(), self.groups);
+        format!(
+            ".strides(&{strides:?}).dilations(&{dilations:?})\
+             .padding(&{before:?}, &{after:?}).groups({groups})"
+        )
+    }
+}
+
+impl Definition for Conv {
+    fn create(
+        &self,
+        descs: &Arguments<MemoryDesc>,
+        engine: &Engine,
+    ) -> Result<Box<dyn Executable>> {
+        Ok(Box::new(Primitive::from(
+            self.builder(descs).build(engine)?,
+        )))
     }
 
     fn rust_source(&self, variables: &Arguments<String>) -> Vec<RustPrimitive> {
-        let ([strides, dilations, before, after], groups) = (self.library_settings(), self.groups);
         let mut primitive = variables.rust_primitive("Convolution", &[Arg::Src(0), Arg::Weights]);
-        primitive.settings.push(format!(
-            ".strides(&{strides:?}).dilations(&{dilations:?})\
-             .padding(&{before:?}, &{after:?}).groups({groups})"
-        ));
+        primitive.settings.push(self.rust_settings());
         vec![primitive]
     }
 

@@ -1,6 +1,6 @@
 //! Matrix multiplication.
 
-use xpu_onednn::{Arg, Engine, MemoryDesc, Primitive};
+use xpu_onednn::{Arg, Engine, MatmulBuilder, MemoryDesc, Primitive};
 
 use super::{
     Absorbs, Arguments, BiasAxis, Definition, Executable, OperandSpec, RustPrimitive, Signature,
@@ -26,6 +26,17 @@ impl Matmul {
         empty_operand_gives_zeros: true,
         has_torch_function: true,
     };
+
+    /// The product of the source and the weights, with the call's bias and post-ops.
+    pub(super) fn builder(descs: &Arguments<MemoryDesc>) -> MatmulBuilder {
+        let (src, weights) = (&descs[Arg::Src(0)], &descs[Arg::Weights]);
+        let builder = xpu_onednn::Matmul::builder(src, weights, &descs.results[0])
+            .post_ops(descs.library_post_ops());
+        match descs.get(Arg::Bias) {
+            Some(bias) => builder.bias(bias),
+            None => builder,
+        }
+    }
 }
 
 impl Definition for Matmul {
@@ -34,13 +45,9 @@ impl Definition for Matmul {
         descs: &Arguments<MemoryDesc>,
         engine: &Engine,
     ) -> Result<Box<dyn Executable>> {
-        let (src, weights) = (&descs[Arg::Src(0)], &descs[Arg::Weights]);
-        let mut builder = xpu_onednn::Matmul::builder(src, weights, &descs.results[0])
-            .post_ops(descs.library_post_ops());
-        if let Some(bias) = descs.get(Arg::Bias) {
-            builder = builder.bias(bias);
-        }
-        Ok(Box::new(Primitive::from(builder.build(engine)?)))
+        Ok(Box::new(Primitive::from(
+            Self::builder(descs).build(engine)?,
+        )))
     }
 
     fn rust_source(&self, variables: &Arguments<String>) -> Vec<RustPrimitive> {

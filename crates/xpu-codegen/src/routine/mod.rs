@@ -7,7 +7,9 @@ mod argsort;
 mod arguments;
 mod attention;
 mod conv;
+mod conv_transpose;
 mod cumsum;
+mod integer;
 mod matmul;
 mod onednn;
 mod quantized;
@@ -23,7 +25,9 @@ pub(crate) use argsort::Argsort;
 pub(crate) use arguments::{Arguments, PostOp};
 pub(crate) use attention::{Attention, CachedAttention};
 pub(crate) use conv::Conv;
+pub(crate) use conv_transpose::ConvTranspose;
 pub(crate) use cumsum::Cumsum;
+pub(crate) use integer::{IntegerConv, IntegerMatmul};
 pub(crate) use matmul::Matmul;
 pub(crate) use onednn::{Executable, library_type};
 pub(crate) use quantized::QuantizedMatmul;
@@ -72,6 +76,9 @@ routines! {
     Matmul: Matmul,
     QuantizedMatmul: QuantizedMatmul,
     Conv: Conv,
+    ConvTranspose: ConvTranspose,
+    IntegerMatmul: IntegerMatmul,
+    IntegerConv: IntegerConv,
     Attention: Attention,
     CachedAttention: CachedAttention,
     Recurrent: RecurrentLayer<false>,

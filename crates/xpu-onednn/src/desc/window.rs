@@ -30,44 +30,10 @@ impl Window {
         dst: &MemoryDesc,
         kernel: &[usize],
     ) -> Result<Self> {
-        ensure!(
-            (3..=5).contains(&src.rank()) && dst.rank() == src.rank(),
-            "src is {src} and dst is {dst}: both need a batch, channels, and the same 1 to 3 spatial axes"
-        );
-        let axes = src.rank() - 2;
-        let setting = |name: &str, values: &[usize], least: usize| -> Result<Dims> {
-            ensure!(
-                values.len() == axes,
-                "{name} {values:?} must have a value for each of {axes} spatial axes"
-            );
-            let in_range = values
-                .iter()
-                .all(|value| (least..=MAX_SETTING).contains(value));
-            ensure!(
-                in_range,
-                "{name} {values:?} must be from {least} to {MAX_SETTING}"
-            );
-            Ok(values.into())
-        };
-        let optional = |name: &str, values: &[usize], least: usize| match values {
-            [] => Ok(Dims::from_elem(least, axes)),
-            values => setting(name, values, least),
-        };
-        setting("the kernel", kernel, 1)?;
-        let window = Self {
-            strides: optional("the strides", &self.strides, 1)?,
-            dilations: optional("the dilations", &self.dilations, 0)?,
-            before: optional("the padding", &self.before, 0)?,
-            after: optional("the padding", &self.after, 0)?,
-        };
-        let positions = |axis: usize| {
-            let padded = src.dims()[2 + axis] + window.before[axis] + window.after[axis];
-            let span = (kernel[axis] - 1) * (window.dilations[axis] + 1) + 1;
-            padded
-                .checked_sub(span)
-                .map_or(0, |room| room / window.strides[axis] + 1)
-        };
-        let expected: Dims = (0..axes).map(positions).collect();
+        let window = self.with_defaults(src, dst, kernel)?;
+        let expected: Dims = (0..kernel.len())
+            .map(|axis| window.positions(axis, src.dims()[2 + axis], kernel))
+            .collect();
         ensure!(
             dst.dims()[2..] == *expected,
             "dst is {dst}, but its spatial axes must be {expected:?}: the positions in src {src} of \
@@ -78,6 +44,61 @@ impl Window {
             window.after
         );
         Ok(window)
+    }
+
+    /// [`resolve`](Self::resolve) for a transposed convolution, whose window slides over `dst`. The
+    /// last `output_padding` elements of each axis of `dst` do not count.
+    pub(crate) fn resolve_transposed(
+        &self,
+        src: &MemoryDesc,
+        dst: &MemoryDesc,
+        kernel: &[usize],
+        output_padding: &[usize],
+    ) -> Result<Self> {
+        let window = self.with_defaults(src, dst, kernel)?;
+        let extra = optional_setting("the output padding", output_padding, 0, kernel.len())?;
+        for (axis, (&input, &output)) in src.dims()[2..].iter().zip(&dst.dims()[2..]).enumerate() {
+            let (stride, span) = (window.strides[axis], window.span(axis, kernel));
+            let cut = window.before[axis] + window.after[axis];
+            let least = (input as i128 - 1) * stride as i128 + (span + extra[axis]) as i128;
+            let least = least - cut as i128;
+            ensure!(
+                (least..least + stride as i128).contains(&(output as i128)),
+                "dst is {dst}, but its spatial axis {axis} must have {least} elements, or less than \
+                 a stride more: src is {src}, the window spans {span}, the stride is {stride}, the \
+                 padding {cut} and the output padding {}",
+                extra[axis]
+            );
+        }
+        Ok(window)
+    }
+
+    /// From the window's first tap to its last, both included.
+    fn span(&self, axis: usize, kernel: &[usize]) -> usize {
+        (kernel[axis] - 1) * (self.dilations[axis] + 1) + 1
+    }
+
+    /// How many places the window has along an axis of `size` elements.
+    fn positions(&self, axis: usize, size: usize, kernel: &[usize]) -> usize {
+        (size + self.before[axis] + self.after[axis])
+            .checked_sub(self.span(axis, kernel))
+            .map_or(0, |room| room / self.strides[axis] + 1)
+    }
+
+    /// Checks the ranks and each setting's range, and fills in the defaults.
+    fn with_defaults(&self, src: &MemoryDesc, dst: &MemoryDesc, kernel: &[usize]) -> Result<Self> {
+        ensure!(
+            (3..=5).contains(&src.rank()) && dst.rank() == src.rank(),
+            "src is {src} and dst is {dst}: both need a batch, channels, and the same 1 to 3 spatial axes"
+        );
+        let axes = src.rank() - 2;
+        setting("the kernel", kernel, 1, axes)?;
+        Ok(Self {
+            strides: optional_setting("the strides", &self.strides, 1, axes)?,
+            dilations: optional_setting("the dilations", &self.dilations, 0, axes)?,
+            before: optional_setting("the padding", &self.before, 0, axes)?,
+            after: optional_setting("the padding", &self.after, 0, axes)?,
+        })
     }
 
     /// The spatial part of a benchdnn problem: `_ih8oh8kh3sh1dh0ph1_iw...`.
@@ -102,25 +123,49 @@ impl Window {
     }
 }
 
-/// The builder methods of a primitive whose problem has a `window`.
+/// Checks that a setting has a value of at least `least` for each of the spatial `axes`.
+fn setting(name: &str, values: &[usize], least: usize, axes: usize) -> Result<Dims> {
+    ensure!(
+        values.len() == axes,
+        "{name} {values:?} must have a value for each of {axes} spatial axes"
+    );
+    let in_range = values
+        .iter()
+        .all(|value| (least..=MAX_SETTING).contains(value));
+    ensure!(
+        in_range,
+        "{name} {values:?} must be from {least} to {MAX_SETTING}"
+    );
+    Ok(values.into())
+}
+
+/// The same for a setting that is `least` by default.
+fn optional_setting(name: &str, values: &[usize], least: usize, axes: usize) -> Result<Dims> {
+    match values {
+        [] => Ok(Dims::from_elem(least, axes)),
+        values => setting(name, values, least, axes),
+    }
+}
+
+/// The builder methods of a primitive whose problem has a `window`, itself or in the named field.
 macro_rules! window_settings {
-    () => {
+    ($($field:ident)?) => {
         /// The step along each spatial axis: 1 by default.
         pub fn strides(mut self, strides: impl AsRef<[usize]>) -> Self {
-            self.0.window.strides = strides.as_ref().into();
+            self.0 $(.$field)? .window.strides = strides.as_ref().into();
             self
         }
 
         /// The gap between taps along each spatial axis, as in oneDNN: 0, the default, is dense.
         pub fn dilations(mut self, dilations: impl AsRef<[usize]>) -> Self {
-            self.0.window.dilations = dilations.as_ref().into();
+            self.0 $(.$field)? .window.dilations = dilations.as_ref().into();
             self
         }
 
         /// The padding before and after each spatial axis: none by default.
         pub fn padding(mut self, before: impl AsRef<[usize]>, after: impl AsRef<[usize]>) -> Self {
-            self.0.window.before = before.as_ref().into();
-            self.0.window.after = after.as_ref().into();
+            self.0 $(.$field)? .window.before = before.as_ref().into();
+            self.0 $(.$field)? .window.after = after.as_ref().into();
             self
         }
     };

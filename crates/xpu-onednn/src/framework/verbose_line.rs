@@ -44,6 +44,7 @@ fn label(arg: Arg) -> Option<String> {
         Arg::PostOp(_)
         | Arg::SrcScales
         | Arg::DstScales
+        | Arg::SrcZeroPoints
         | Arg::WeightsScales
         | Arg::WeightsZeroPoints => None,
         Arg::Src(_)

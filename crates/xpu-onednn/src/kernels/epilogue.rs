@@ -106,7 +106,7 @@ impl Epilogue {
 /// `operand`, with one stride for each group of `dst`'s axes. If it has none for some group,
 /// because it is blocked or broadcast along only part of the group, this gives a dense copy
 /// instead.
-fn with_group_strides(
+pub(super) fn with_group_strides(
     plan: &mut Plan,
     target: &Target,
     operand: &Tensor,

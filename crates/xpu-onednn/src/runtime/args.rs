@@ -38,7 +38,7 @@ pub enum Arg {
     Dst,
     /// What each group of a matmul's quantised weights is multiplied by.
     WeightsScales,
-    /// What is subtracted from each group of a matmul's quantised weights, before the scale.
+    /// What is subtracted from integer weights, before any scale.
     WeightsZeroPoints,
     /// How many keys each of attention's sequences has, or how many steps in a recurrent layer.
     Lengths,
@@ -58,6 +58,8 @@ pub enum Arg {
     FinalHidden,
     /// An output: an LSTM's cell state after the last step.
     FinalCell,
+    /// What is subtracted from the source of an integer matmul or convolution.
+    SrcZeroPoints,
 }
 
 impl fmt::Display for Arg {
@@ -89,6 +91,7 @@ impl fmt::Display for Arg {
             Self::InitialCell => "initial_cell",
             Self::FinalHidden => "final_hidden",
             Self::FinalCell => "final_cell",
+            Self::SrcZeroPoints => "src_zero_points",
         })
     }
 }
@@ -203,7 +206,8 @@ impl<'a> Args<'a> {
         weights_scales => WeightsScales, weights_zero_points => WeightsZeroPoints,
         lengths => Lengths, page_table => PageTable,
         recurrent_weights => RecurrentWeights, recurrent_bias => RecurrentBias,
-        peepholes => Peepholes, initial_hidden => InitialHidden, initial_cell => InitialCell
+        peepholes => Peepholes, initial_hidden => InitialHidden, initial_cell => InitialCell,
+        src_zero_points => SrcZeroPoints
     );
 
     /// Passes the destination.

@@ -5,9 +5,11 @@ mod chain;
 mod convolution;
 mod cost;
 mod decoding;
+mod deconvolution;
 mod edges;
 mod extreme_attention;
 mod instructions;
+mod integers;
 mod kv_cache;
 mod long_sums;
 mod matmul;
@@ -31,9 +33,11 @@ pub(crate) fn cases() -> Vec<Case> {
     [
         attention::cases(),
         convolution::cases(),
+        deconvolution::cases(),
         edges::cases(),
         extreme_attention::cases(),
         instructions::cases(),
+        integers::cases(),
         long_sums::cases(),
         matmul::cases(),
         mixed_types::cases(),

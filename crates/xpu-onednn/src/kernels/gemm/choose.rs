@@ -11,8 +11,8 @@ use crate::framework::{Implementation, Plan, Planned, Problem, Refusal, Target, 
 
 /// A primitive that has each family as one of its implementations.
 pub(crate) trait GemmProblem: Problem {
-    /// An implementation to try before the families.
-    const SPECIAL: Option<Implementation<Self>>;
+    /// One or two implementations to try before the families.
+    const SPECIAL: &'static [Implementation<Self>];
     /// The implementation for what they all refuse.
     const GENERAL: Implementation<Self>;
     /// Whether it needs a family that [`convolves`](Family::convolves).

@@ -2,6 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use super::sources::ZERO_POINTS;
+use super::zero_points::IntegerSums;
 use crate::cl::{self, Layout, Shape};
 use crate::desc::{Dims, MemoryDesc};
 use crate::framework::{Launch, Plan, Planned, Target, Tensor};
@@ -18,6 +20,7 @@ const SOURCE: Source = Source {
         cl::MATHS,
         cl::POST_OPS,
         cl::SUM,
+        ZERO_POINTS,
         include_str!("cl/general.cl"),
     ],
 };
@@ -42,16 +45,17 @@ struct Grouped {
 }
 
 /// Appends the product of the `src` and `weights` arguments. `scaling` has the weights' scales and
-/// zero points, as far as they have any.
+/// zero points, as far as they have any. `integers` is there if both factors are integers.
 ///
 /// # Safety
-/// The descriptors must be those of the arguments, and make a matmul. The epilogue must be
-/// for `dst`, in groups of batch, row and column.
+/// The descriptors must be those of the arguments, and make a matmul. The epilogue and
+/// `integers` must be for `dst`, in groups of batch, row and column.
 pub(crate) unsafe fn general(
     plan: &mut Plan,
     target: &Target,
     [src, weights, dst]: [&MemoryDesc; 3],
     scaling: &[Tensor],
+    integers: Option<&IntegerSums>,
     epilogue: &Epilogue,
 ) -> Planned<()> {
     let batch_axes = dst.rank() - 2;
@@ -71,6 +75,7 @@ pub(crate) unsafe fn general(
         k: src.dims()[batch_axes + 1] as u64,
     };
     let defines = Defines::new().set("SCALINGS", scaling.len());
+    let defines = IntegerSums::define(integers, defines);
     let kernel = target.kernel(&SOURCE, "matmul", &epilogue.define(defines))?;
     let grid = target.looping_grid(&kernel, dst.element_count());
     let mut launch = Launch::new(kernel, grid)
@@ -88,6 +93,6 @@ pub(crate) unsafe fn general(
         });
     }
     // SAFETY: each item writes its own result, and reads its row and column by their layouts.
-    unsafe { plan.push(epilogue.bind(launch)) };
+    unsafe { plan.push(epilogue.bind(IntegerSums::bind(integers, launch))) };
     Ok(())
 }

@@ -119,7 +119,7 @@ impl Loader {
     }
 }
 
-/// Refuses integer factors: sums are `f32`, which would not hold their products exactly.
+/// Refuses integer factors where sums are `f32`, which would not hold them exactly.
 pub(crate) fn check_floats<const N: usize>(factors: [(Arg, &MemoryDesc); N]) -> Result<()> {
     for (arg, desc) in factors {
         ensure!(

@@ -50,7 +50,7 @@ pub(crate) struct Destination {
 
 impl Destination {
     /// Rows of `columns` contiguous results, with no post-ops.
-    pub(super) fn row_major(tensor: Tensor, columns: usize) -> Self {
+    pub(crate) fn row_major(tensor: Tensor, columns: usize) -> Self {
         Self {
             tensor,
             row_stride: columns,

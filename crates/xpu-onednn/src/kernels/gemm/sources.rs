@@ -11,6 +11,8 @@ pub(crate) const LOADERS: &str = concat!(
 pub(super) const STRIPS: &str = include_str!("cl/packets_cpu.cl");
 pub(crate) const ASYNC_COPY: &str = include_str!("cl/async_copy.cl");
 pub(crate) const WINDOWS: &str = include_str!("cl/windows.cl");
+/// Integer factors and their sums. It comes before [`OUTPUT`].
+pub(crate) const ZERO_POINTS: &str = include_str!("cl/zero_points.cl");
 pub(crate) const OUTPUT: &str = include_str!("cl/output.cl");
 
 /// The start of the shared main loop. A family's own file follows it, and then a pipeline.

@@ -24,50 +24,20 @@ pub(super) fn implicit_gemm(
     target: &Target,
     family: &Family,
 ) -> Planned {
-    require!(!problem.src.is_empty(), "the source is empty");
     let loaders = problem.loaders()?;
     let variant = gemm::select(target, family, loaders)?;
-    let (groups, chunk) = (problem.groups(), variant.chunk());
-    let (inputs, outputs) = (
-        problem.src.dims()[1] / groups,
-        problem.dst.dims()[1] / groups,
-    );
-    let (taps, channels) = (
-        problem.kernel().iter().product::<usize>(),
-        inputs.next_multiple_of(chunk),
-    );
-    extent_as_u32(taps.saturating_mul(channels))?;
-
+    let chunk = variant.chunk();
     let mut plan = Plan::new();
-    let dims = problem.src.dims();
-    let src = reshaped(
-        &mut plan,
-        target,
-        Arg::Src(0),
-        &problem.src,
-        &[&[dims[0], groups, inputs], &dims[2..]].concat(),
-    )?;
-    let src = gemm::in_chunks(&mut plan, target, &src, 2, chunk)?;
-    let windows = windows(problem, &src.desc, channels)?;
-
-    let extents = [output_pixels(problem), outputs, taps * channels];
+    let (src, windows, extents) = source_matrix(&mut plan, target, problem, chunk)?;
     let weights = weights_matrix(&mut plan, target, problem, chunk)?;
     let lie_along_k = [true, Factor::lies_along_k(&weights.desc, [1, 2])];
     let [_, along_k] = variant.reads_along_k(extents, lie_along_k);
     let b = Factor::new(&mut plan, target, &weights, [1, 2], along_k, chunk)?;
 
     with_destination(problem, target, plan, |plan, dst| {
-        let strides = [
-            src.desc.strides()[1],
-            b.tensor.desc.strides()[0],
-            outputs * dst.column_stride,
-        ];
         let gemm = Gemm {
             extents,
-            batch: Batch::flat(
-                groups,
-                strides.map(|stride| if groups > 1 { stride } else { 0 }),
-            ),
+            batch: batch_of_groups(problem, [&src, &b.tensor], &dst),
             a: Factor {
                 tensor: src,
                 loader: loaders[0],
@@ -85,19 +55,56 @@ pub(super) fn implicit_gemm(
     })
 }
 
+/// The source as A: `[image, group, input, spatial..]` with the inputs in chunks, its windows, and
+/// the product's `[m, n, k]`.
+pub(super) fn source_matrix(
+    plan: &mut Plan,
+    target: &Target,
+    problem: &ConvolutionProblem,
+    chunk: usize,
+) -> Planned<(Tensor, Windows, [usize; 3])> {
+    require!(!problem.src.is_empty(), "the source is empty");
+    let (dims, groups) = (problem.src.dims(), problem.groups());
+    let [inputs, outputs] = problem.group_channels();
+    let channels = inputs.next_multiple_of(chunk);
+    let k = channels.saturating_mul(problem.kernel().iter().product());
+    extent_as_u32(k)?;
+
+    let grouped = [&[dims[0], groups, inputs], &dims[2..]].concat();
+    let src = reshaped(plan, target, Arg::Src(0), &problem.src, &grouped)?;
+    let src = gemm::in_chunks(plan, target, &src, 2, chunk)?;
+    let windows = windows(problem, &src.desc, channels)?;
+    Ok((src, windows, [output_pixels(problem), outputs, k]))
+}
+
+/// The groups as a batch of products of [`source_matrix`] and [`weights_matrix`].
+pub(super) fn batch_of_groups(
+    problem: &ConvolutionProblem,
+    [src, weights]: [&Tensor; 2],
+    dst: &Destination,
+) -> Batch {
+    let (groups, [_, outputs]) = (problem.groups(), problem.group_channels());
+    let strides = [
+        src.desc.strides()[1],
+        weights.desc.strides()[0],
+        outputs * dst.column_stride,
+    ];
+    Batch::flat(
+        groups,
+        strides.map(|stride| if groups > 1 { stride } else { 0 }),
+    )
+}
+
 /// The weights as B: `[group, output, k]`. Each tap's input channels are padded with zeros to whole
 /// chunks, as the source's are.
-fn weights_matrix(
+pub(super) fn weights_matrix(
     plan: &mut Plan,
     target: &Target,
     problem: &ConvolutionProblem,
     chunk: usize,
 ) -> Planned<Tensor> {
     let (groups, taps) = (problem.groups(), problem.kernel().iter().product());
-    let (inputs, outputs) = (
-        problem.src.dims()[1] / groups,
-        problem.dst.dims()[1] / groups,
-    );
+    let [inputs, outputs] = problem.group_channels();
     let data_type = problem.weights.data_type();
     let matrix = [groups, outputs, taps * inputs.next_multiple_of(chunk)];
     let weights = reshaped(
@@ -131,6 +138,7 @@ fn weights_matrix(
 
 pub(super) fn depthwise(problem: &ConvolutionProblem, target: &Target) -> Planned {
     gemm::forced::require_none(problem.forced_tiling())?;
+    require!(!problem.is_integer(), "the factors are integers");
     require!(
         problem.is_depthwise() && !problem.src.is_empty(),
         "a group does not have one input and one output"
@@ -177,12 +185,12 @@ pub(super) fn depthwise(problem: &ConvolutionProblem, target: &Target) -> Planne
 }
 
 /// The output pixels of all images.
-fn output_pixels(problem: &ConvolutionProblem) -> usize {
+pub(super) fn output_pixels(problem: &ConvolutionProblem) -> usize {
     problem.dst.element_count() / problem.dst.dims()[1]
 }
 
 /// An argument with other dimensions and no blocks: a view if its layout allows, else a copy.
-fn reshaped(
+pub(super) fn reshaped(
     plan: &mut Plan,
     target: &Target,
     arg: Arg,
@@ -239,7 +247,7 @@ fn windows(problem: &ConvolutionProblem, src: &MemoryDesc, channels: usize) -> P
 
 /// Finishes `plan` with `write`, which gets a destination whose rows are pixels and whose columns
 /// are channels.
-fn with_destination(
+pub(super) fn with_destination(
     problem: &ConvolutionProblem,
     target: &Target,
     mut plan: Plan,

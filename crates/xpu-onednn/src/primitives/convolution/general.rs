@@ -1,11 +1,12 @@
-//! The convolution that takes every problem.
+//! The convolution, plain or transposed, that takes every problem.
 
 use bytemuck::{Pod, Zeroable};
 
 use super::shapes::ConvolutionProblem;
 use crate::cl::{self, Layout};
 use crate::framework::{Launch, Plan, Planned, Target, Tensor};
-use crate::kernels::gemm::forced;
+use crate::kernels::gemm::sources::ZERO_POINTS;
+use crate::kernels::gemm::{IntegerSums, forced};
 use crate::runtime::args::Arg;
 use crate::runtime::program::{Defines, Source};
 
@@ -17,6 +18,7 @@ const SOURCE: Source = Source {
         cl::MATHS,
         cl::POST_OPS,
         cl::SUM,
+        ZERO_POINTS,
         include_str!("general.cl"),
     ],
 };
@@ -54,13 +56,19 @@ pub(super) fn plan(problem: &ConvolutionProblem, target: &Target) -> Planned {
         group_outputs: (dst.dims()[1] / problem.groups()) as u64,
         group_inputs: (src.dims()[1] / problem.groups()) as u64,
     };
-    let kernel = target.kernel(&SOURCE, "convolution", &epilogue.define(Defines::new()))?;
+    let integers = (problem.is_integer())
+        .then(|| problem.integer_sums(&mut plan, target))
+        .transpose()?;
+    let defines = Defines::new().flag("DECONVOLUTION", problem.is_transposed());
+    let defines = IntegerSums::define(integers.as_ref(), epilogue.define(defines));
+    let kernel = target.kernel(&SOURCE, "convolution", &defines)?;
     let grid = target.looping_grid(&kernel, dst.element_count());
     let launch = Launch::new(kernel, grid)
         .read(&Tensor::new(Arg::Src(0), src))
         .read(&Tensor::new(Arg::Weights, weights))
         .write(&Tensor::new(Arg::Dst, dst))
         .value(parameters);
+    let launch = IntegerSums::bind(integers.as_ref(), launch);
     // SAFETY: each item writes its own result, and reads only the taps that are inside the source.
     unsafe { plan.push(epilogue.bind(launch)) };
     Ok(plan)

@@ -1,17 +1,20 @@
 mod fast;
 mod general;
+mod integer;
 mod shapes;
+mod transposed;
 
 use crate::desc::MemoryDesc;
 use crate::desc::post_ops::PostOps;
-use crate::desc::window::{Window, window_settings};
+use crate::desc::window::window_settings;
 use crate::error::Result;
 use crate::framework::{
-    Description, Implementation, Operands, Planned, Problem, Target, primitive,
+    Description, Implementation, Operands, Planned, Problem, Target, primitive, require,
 };
 use crate::kernels::gemm::{self, Family, GemmProblem, Implementations, Loader};
 use crate::runtime::args::Arg;
 use shapes::ConvolutionProblem;
+pub use transposed::{Deconvolution, DeconvolutionBuilder};
 
 primitive! {
     /// `dst = post_ops(convolve(src, weights) + bias)`, over one to three spatial axes.
@@ -24,7 +27,8 @@ primitive! {
     /// | dst | `[batch, outputs, spatial...]` |
     ///
     /// Along each spatial axis, `dst` has `(input + padding - span) / stride + 1` elements, where
-    /// `span` is `(kernel - 1) * (dilation + 1) + 1`. The factors are `f32`, `f16` or `bf16`.
+    /// `span` is `(kernel - 1) * (dilation + 1) + 1`. The factors are `f32`, `f16` or `bf16`. Or
+    /// both are `u8` or `s8`, and sums are [exact](ConvolutionBuilder::src_zero_points).
     ///
     /// It is fastest with the layouts that `any` resolves to: channels last, and weights that were
     /// reordered once. Others are copied to scratch memory on every execution.
@@ -51,18 +55,7 @@ primitive! {
 impl Convolution {
     /// A convolution with stride 1 and no padding. A `dst` of `any` gets the layout of `src`.
     pub fn builder(src: &MemoryDesc, weights: &MemoryDesc, dst: &MemoryDesc) -> ConvolutionBuilder {
-        let [src, weights, dst] = [src, weights, dst].map(Clone::clone);
-        let (window, post_ops) = (Window::default(), PostOps::new());
-        ConvolutionBuilder(ConvolutionProblem {
-            src,
-            weights,
-            dst,
-            bias: None,
-            groups: None,
-            window,
-            post_ops,
-            forced_tiling: None,
-        })
+        ConvolutionBuilder(ConvolutionProblem::new(src, weights, dst))
     }
 
     /// For this crate's tests: the implementation, name and `[m, n, k]` of every tiling.
@@ -87,6 +80,22 @@ impl ConvolutionBuilder {
         self
     }
 
+    /// Gives an integer source a zero point, passed as [`Arg::SrcZeroPoints`]. It is `[1]`, and
+    /// `u8`, `s8` or `s32`. Padding counts as the zero point, and so adds nothing.
+    ///
+    /// Integer factors are summed as in a [matmul](crate::MatmulBuilder::src_zero_points).
+    pub fn src_zero_points(mut self, zero_points: &MemoryDesc) -> Self {
+        self.0.zero_points.src = Some(zero_points.clone());
+        self
+    }
+
+    /// Gives integer weights zero points, passed as [`Arg::WeightsZeroPoints`]. They are `[1]` or
+    /// `[outputs]`, and `u8`, `s8` or `s32`.
+    pub fn weights_zero_points(mut self, zero_points: &MemoryDesc) -> Self {
+        self.0.zero_points.weights = Some(zero_points.clone());
+        self
+    }
+
     /// Applies a chain of operations to each result, after the bias.
     pub fn post_ops(mut self, post_ops: PostOps) -> Self {
         self.0.post_ops = post_ops;
@@ -104,10 +113,16 @@ impl ConvolutionBuilder {
 const IMPLEMENTATIONS: Implementations<ConvolutionProblem> = Implementations::new();
 
 impl GemmProblem for ConvolutionProblem {
-    const SPECIAL: Option<Implementation<Self>> = Some(Implementation {
-        name: "ocl:depthwise",
-        plan: fast::depthwise,
-    });
+    const SPECIAL: &'static [Implementation<Self>] = &[
+        Implementation {
+            name: "ocl:integer",
+            plan: integer::plan,
+        },
+        Implementation {
+            name: "ocl:depthwise",
+            plan: fast::depthwise,
+        },
+    ];
     const GENERAL: Implementation<Self> = Implementation {
         name: "ocl:ref",
         plan: general::plan,
@@ -123,6 +138,7 @@ impl GemmProblem for ConvolutionProblem {
     }
 
     fn plan_with(&self, target: &Target, family: &Family) -> Planned {
+        require!(!self.is_integer(), "the factors are integers");
         fast::implicit_gemm(self, target, family)
     }
 }
@@ -140,6 +156,8 @@ impl Problem for ConvolutionProblem {
         Operands::new(&self.dst)
             .input(Arg::Src(0), &self.src)
             .input(Arg::Weights, &self.weights)
+            .input(Arg::SrcZeroPoints, &self.zero_points.src)
+            .input(Arg::WeightsZeroPoints, &self.zero_points.weights)
             .input(Arg::Bias, &self.bias)
             .post_ops(&self.post_ops)
     }
@@ -152,8 +170,10 @@ impl Problem for ConvolutionProblem {
             String::new()
         };
         let spatial = self.window.verbose(&self.src, &self.dst, self.kernel());
+        let post_ops = Some(self.post_ops.verbose()).filter(|text| !text.is_empty());
+        let attributes = self.zero_points.verbose().into_iter().chain(post_ops);
         Description {
-            attributes: self.post_ops.verbose(),
+            attributes: Vec::from_iter(attributes).join(" "),
             auxiliary: "alg:convolution_direct".to_owned(),
             problem: format!("{groups}mb{}_ic{}oc{}{spatial}", src[0], src[1], dst[1]),
         }

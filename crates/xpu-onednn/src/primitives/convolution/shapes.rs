@@ -1,12 +1,14 @@
 //! A convolution's descriptors, and the rules that they obey.
 
+use std::ops::Range;
+
 use crate::desc::post_ops::PostOps;
 use crate::desc::window::Window;
 use crate::desc::{Dims, MemoryDesc};
 use crate::error::{Result, ensure};
 use crate::framework::{Plan, Planned, Target, Tensor};
 use crate::kernels::epilogue::Epilogue;
-use crate::kernels::gemm;
+use crate::kernels::gemm::{self, IntegerSums, ZeroPoints};
 use crate::runtime::args::Arg;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -17,6 +19,9 @@ pub(super) struct ConvolutionProblem {
     pub bias: Option<MemoryDesc>,
     pub groups: Option<usize>,
     pub window: Window,
+    /// Only a transposed convolution has this. An empty list stands for none.
+    pub output_padding: Option<Dims>,
+    pub zero_points: ZeroPoints,
     pub post_ops: PostOps,
     /// See [`gemm::forced`].
     pub forced_tiling: Option<String>,
@@ -35,6 +40,21 @@ pub(super) struct Axis {
 }
 
 impl ConvolutionProblem {
+    pub(super) fn new(src: &MemoryDesc, weights: &MemoryDesc, dst: &MemoryDesc) -> Self {
+        Self {
+            src: src.clone(),
+            weights: weights.clone(),
+            dst: dst.clone(),
+            bias: None,
+            groups: None,
+            window: Window::default(),
+            output_padding: None,
+            zero_points: ZeroPoints::default(),
+            post_ops: PostOps::new(),
+            forced_tiling: None,
+        }
+    }
+
     pub(super) fn checked(&self) -> Result<Self> {
         let Self {
             src, weights, dst, ..
@@ -44,8 +64,20 @@ impl ConvolutionProblem {
             "src is {src} and weights is {weights}: both need two dimensions before the same 1 to 3 \
              spatial ones, and the weights may start with their groups"
         );
-        gemm::check_floats([(Arg::Src(0), src), (Arg::Weights, weights)])?;
-        let window = self.window.resolve(src, dst, self.kernel())?;
+        let floats = gemm::check_floats([(Arg::Src(0), src), (Arg::Weights, weights)]);
+        if self.is_transposed() {
+            floats?;
+        } else if !self.is_integer() {
+            floats.map_err(ZeroPoints::or_both_integers)?;
+            ensure!(
+                self.zero_points == ZeroPoints::default(),
+                "src is {src}, but only integer factors have zero points"
+            );
+        }
+        let window = match &self.output_padding {
+            Some(extra) => (self.window).resolve_transposed(src, dst, self.kernel(), extra)?,
+            None => self.window.resolve(src, dst, self.kernel())?,
+        };
         ensure!(
             src.dims()[0] == dst.dims()[0],
             "src is {src} and dst is {dst}: their batches differ"
@@ -71,6 +103,7 @@ impl ConvolutionProblem {
                 "bias is {bias}, but must be [{outputs}]: one value per output channel"
             );
         }
+        self.zero_points.check([&[1], &[outputs]])?;
 
         let src = src.or_tag("axb")?;
         let dst = dst.or_like(&src)?;
@@ -81,6 +114,8 @@ impl ConvolutionProblem {
                 .as_ref()
                 .map(|bias| bias.or_tag("a"))
                 .transpose()?,
+            output_padding: self.output_padding.clone(),
+            zero_points: self.zero_points.try_map(|desc| desc.or_tag("a"))?,
             post_ops: self.post_ops.resolve(&dst)?,
             forced_tiling: self.forced_tiling.clone(),
             groups: Some(groups),
@@ -91,14 +126,25 @@ impl ConvolutionProblem {
     }
 
     /// The layout that `any` weights get. From outer to inner it has the taps, the input channels and
-    /// the output channels, which is a row-major B for implicit GEMM.
+    /// the output channels, which is a row-major B for implicit GEMM. A transposed convolution's B has
+    /// a row for each input channel, so there those come before the taps.
     fn weights_tag(&self) -> String {
         let rank = self.weights.rank();
         match (self.is_grouped(), self.is_depthwise()) {
+            (false, _) if self.is_transposed() => format!("{}a", &"abcdef"[1..rank]),
+            (true, false) if self.is_transposed() => format!("a{}b", &"abcdef"[2..rank]),
             (false, _) => format!("{}ba", &"abcdef"[2..rank]),
             (true, false) => format!("a{}cb", &"abcdef"[3..rank]),
             (true, true) => format!("{}cba", &"abcdef"[3..rank]),
         }
+    }
+
+    pub(super) fn is_transposed(&self) -> bool {
+        self.output_padding.is_some()
+    }
+
+    pub(super) fn is_integer(&self) -> bool {
+        gemm::are_integer_factors(&self.src, &self.weights)
     }
 
     /// Whether the weights start with an axis of groups.
@@ -112,6 +158,11 @@ impl ConvolutionProblem {
         } else {
             1
         })
+    }
+
+    /// The input and the output channels of one group.
+    pub(super) fn group_channels(&self) -> [usize; 2] {
+        [&self.src, &self.dst].map(|desc| desc.dims()[1] / self.groups())
     }
 
     pub(super) fn is_depthwise(&self) -> bool {
@@ -150,19 +201,34 @@ impl ConvolutionProblem {
 
     /// The bias and post-ops, by image, channel and pixel.
     pub(super) fn epilogue(&self, plan: &mut Plan, target: &Target) -> Planned<Epilogue> {
-        let mut dims = Dims::from_elem(1, self.dst.rank());
-        dims[1] = self.dst.dims()[1];
-        let bias = self.bias.as_ref().map(|bias| {
-            bias.reshape(&dims)
-                .map(|desc| Tensor::new(Arg::Bias, &desc))
-        });
+        let bias = self.bias.as_ref().map(|bias| self.along_channels(bias));
+        let bias = bias.transpose()?.map(|desc| Tensor::new(Arg::Bias, &desc));
+        let groups = self.axis_groups();
         Epilogue::new(
             plan,
             target,
-            bias.transpose()?.as_ref(),
+            bias.as_ref(),
             &self.post_ops,
             &self.dst,
-            [0..1, 1..2, 2..dims.len()],
+            groups,
         )
+    }
+
+    /// The zero points of an integer convolution, by image, channel and pixel.
+    pub(super) fn integer_sums(&self, plan: &mut Plan, target: &Target) -> Planned<IntegerSums> {
+        let has_epilogue = self.bias.is_some() || !self.post_ops.is_empty();
+        let zero_points = self.zero_points.try_map(|desc| self.along_channels(desc))?;
+        zero_points.sums(plan, target, &self.dst, &self.axis_groups(), has_epilogue)
+    }
+
+    fn axis_groups(&self) -> [Range<usize>; 3] {
+        [0..1, 1..2, 2..self.dst.rank()]
+    }
+
+    /// A list of values as a tensor that broadcasts to `dst`: `[1, values, 1..]`.
+    fn along_channels(&self, list: &MemoryDesc) -> Result<MemoryDesc> {
+        let mut dims = Dims::from_elem(1, self.dst.rank());
+        dims[1] = list.element_count();
+        list.reshape(&dims)
     }
 }

@@ -4,7 +4,7 @@ use super::shapes::MatmulProblem;
 use crate::desc::post_ops::PostOp;
 use crate::framework::{Plan, Planned, Target, Tensor, require};
 use crate::kernels::gemm::{
-    self, Batch, Destination, Detour, Factor, Family, Gemm, GemmProblem, Loader, Scaling,
+    self, Batch, Destination, Factor, Family, Gemm, GemmProblem, Loader, Scaling,
 };
 use crate::kernels::pointwise;
 use crate::runtime::args::Arg;
@@ -64,10 +64,7 @@ pub(super) fn plan(problem: &MatmulProblem, target: &Target, family: &Family) ->
     };
     let epilogue = problem.epilogue(&mut plan, target, first_row)?;
 
-    let detour = (!problem.dst.is_plain()).then_some(Detour {
-        inner_axis: last_axis,
-        reads_dst: problem.post_ops.has_sum(),
-    });
+    let detour = problem.detour();
     gemm::with_writable_dst(&mut plan, target, &problem.dst, detour, |plan, dst| {
         let dst = as_matrices(dst, [m, n])?;
         let batch = |a: &Factor, b: &Factor| {

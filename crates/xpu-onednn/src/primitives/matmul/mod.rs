@@ -1,4 +1,5 @@
 mod fast;
+mod integer;
 mod quantized;
 mod shapes;
 
@@ -6,7 +7,8 @@ use crate::desc::post_ops::PostOps;
 use crate::desc::{MemoryDesc, shape_text};
 use crate::error::Result;
 use crate::framework::{
-    Description, Implementation, Operands, Plan, Planned, Problem, Target, Tensor, embed, primitive,
+    Description, Implementation, Operands, Plan, Planned, Problem, Target, Tensor, embed,
+    primitive, require,
 };
 use crate::kernels::gemm::{self, Family, Format, GemmProblem, Implementations, Loader};
 use crate::runtime::args::Arg;
@@ -18,7 +20,8 @@ primitive! {
     /// All descriptors have the same rank. The factors' batch dimensions and the bias broadcast
     /// where they are 1. A transposed factor is a matter of strides, such as the tag `ba`. The
     /// factors are `f32`, `f16` or `bf16`, and sums are `f32`. The weights may also be
-    /// [quantised](MatmulBuilder::weights_scales).
+    /// [quantised](MatmulBuilder::weights_scales). Or both factors are `u8` or `s8`, and sums are
+    /// [exact](MatmulBuilder::src_zero_points).
     ///
     /// Matrix instructions need both factors to be `f16`, or both `bf16`. A factor is read in place
     /// if its rows are a multiple of 16 bytes, or of 8 elements on a CPU. Others may be copied to
@@ -56,6 +59,7 @@ impl Matmul {
             dst,
             scales: None,
             zero_points: None,
+            src_zero_points: None,
             bias: None,
             post_ops: PostOps::new(),
             forced_tiling: None,
@@ -113,8 +117,41 @@ impl MatmulBuilder {
     /// Gives quantised weights zero points, passed as [`Arg::WeightsZeroPoints`]. They have any
     /// integer or float type, and a shape that follows the same rule as
     /// [the scales'](Self::weights_scales).
+    ///
+    /// With an [integer source](Self::src_zero_points) they are `u8`, `s8` or `s32`, and broadcast
+    /// to `[.., 1, N]`.
     pub fn weights_zero_points(mut self, zero_points: &MemoryDesc) -> Self {
         self.0.zero_points = Some(zero_points.clone());
+        self
+    }
+
+    /// Gives an integer source zero points, passed as [`Arg::SrcZeroPoints`]. They are `u8`, `s8` or
+    /// `s32`, and broadcast to `[.., M, 1]`.
+    ///
+    /// If both factors are `u8` or `s8`, the product is `(src - its zero point) * (weights - theirs)`,
+    /// in 32-bit integers that wrap. An `s32` destination with no bias and no post-op gets every bit.
+    /// Otherwise each sum is first rounded to `f32`. Apply scales as post-ops.
+    ///
+    /// ```
+    /// use xpu_onednn::{Args, DataType, Matmul, Memory, MemoryDesc, Stream};
+    ///
+    /// let stream = Stream::current()?;
+    /// let matrix = |dims: [usize; 2], data_type| MemoryDesc::contiguous(dims, data_type);
+    /// let x = Memory::from_slice(&stream, &matrix([1, 2], DataType::U8)?, &[130u8, 125])?;
+    /// let zero = Memory::from_slice(&stream, &matrix([1, 1], DataType::U8)?, &[128u8])?;
+    /// let w = Memory::from_slice(&stream, &matrix([2, 1], DataType::I8)?, &[100i8, -10])?;
+    /// let mut y = Memory::zeros(&stream, &matrix([1, 1], DataType::I32)?)?;
+    ///
+    /// let layer = Matmul::builder(x.desc(), w.desc(), y.desc())
+    ///     .src_zero_points(zero.desc())
+    ///     .build(stream.engine())?;
+    /// let args = Args::new().src(&x).src_zero_points(&zero).weights(&w);
+    /// layer.execute(&stream, args.dst(&mut y))?;
+    /// assert_eq!(y.to_vec::<i32>(&stream)?, [230]);
+    /// # Ok::<(), xpu_onednn::Error>(())
+    /// ```
+    pub fn src_zero_points(mut self, zero_points: &MemoryDesc) -> Self {
+        self.0.src_zero_points = Some(zero_points.clone());
         self
     }
 
@@ -155,7 +192,10 @@ pub(super) unsafe fn append(
 const IMPLEMENTATIONS: Implementations<MatmulProblem> = Implementations::new();
 
 impl GemmProblem for MatmulProblem {
-    const SPECIAL: Option<Implementation<Self>> = None;
+    const SPECIAL: &'static [Implementation<Self>] = &[Implementation {
+        name: "ocl:integer",
+        plan: integer::plan,
+    }];
     const GENERAL: Implementation<Self> = Implementation {
         name: "ocl:ref",
         plan: general,
@@ -177,6 +217,7 @@ impl GemmProblem for MatmulProblem {
     }
 
     fn plan_with(&self, target: &Target, family: &Family) -> Planned {
+        require!(!self.is_integer(), "the factors are integers");
         fast::plan(self, target, family)
     }
 }
@@ -200,6 +241,7 @@ impl Problem for MatmulProblem {
             .input(Arg::Weights, &self.weights)
             .input(Arg::WeightsScales, &self.scales)
             .input(Arg::WeightsZeroPoints, &self.zero_points)
+            .input(Arg::SrcZeroPoints, &self.src_zero_points)
             .input(Arg::Bias, &self.bias)
             .post_ops(&self.post_ops)
     }
@@ -210,7 +252,10 @@ impl Problem for MatmulProblem {
         };
         let attributes = [
             grouped("scales", &self.scales),
-            grouped("zero-points", &self.zero_points),
+            match self.is_integer() {
+                true => self.integer_zero_points().verbose(),
+                false => grouped("zero-points", &self.zero_points),
+            },
             Some(self.post_ops.verbose()).filter(|text| !text.is_empty()),
         ];
         Description {
@@ -229,6 +274,9 @@ fn general(problem: &MatmulProblem, target: &Target) -> Planned {
     gemm::forced::require_none(problem.forced_tiling())?;
     let mut plan = Plan::new();
     let epilogue = problem.epilogue(&mut plan, target, problem.row_axis())?;
+    let integers = (problem.is_integer())
+        .then(|| problem.integer_sums(&mut plan, target))
+        .transpose()?;
     // SAFETY: `resolve` has checked that these make a matmul.
     unsafe {
         gemm::general(
@@ -236,6 +284,7 @@ fn general(problem: &MatmulProblem, target: &Target) -> Planned {
             target,
             [&problem.src, &problem.weights, &problem.dst],
             &problem.scaling(),
+            integers.as_ref(),
             &epilogue,
         )?
     };

@@ -1,12 +1,14 @@
 //! A matmul's descriptors, and the rules that they obey.
 
+use std::ops::Range;
+
 use super::quantized;
 use crate::desc::post_ops::PostOps;
 use crate::desc::{Dims, MemoryDesc};
 use crate::error::{Result, ensure};
 use crate::framework::{Plan, Planned, Target, Tensor};
 use crate::kernels::epilogue::Epilogue;
-use crate::kernels::gemm;
+use crate::kernels::gemm::{self, Detour, IntegerSums, ZeroPoints};
 use crate::runtime::args::Arg;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -14,9 +16,10 @@ pub(super) struct MatmulProblem {
     pub src: MemoryDesc,
     pub weights: MemoryDesc,
     pub dst: MemoryDesc,
-    /// Both are `None` for float weights.
+    /// The weights'. Both are `None` for float weights.
     pub scales: Option<MemoryDesc>,
     pub zero_points: Option<MemoryDesc>,
+    pub src_zero_points: Option<MemoryDesc>,
     pub bias: Option<MemoryDesc>,
     pub post_ops: PostOps,
     /// See [`gemm::forced`].
@@ -32,8 +35,20 @@ impl MatmulProblem {
             dst.rank() >= 2 && src.rank() == dst.rank() && weights.rank() == dst.rank(),
             "src ({src}), weights ({weights}) and dst ({dst}) need the same rank, of 2 or more"
         );
-        gemm::check_floats([(Arg::Src(0), src)])?;
-        quantized::check(weights, self.scales.as_ref(), self.zero_points.as_ref())?;
+        if self.is_integer() {
+            ensure!(
+                self.scales.is_none(),
+                "src is {src}, but with scaled weights must be f32, f16 or bf16: scale an integer \
+                 product with a post-op"
+            );
+        } else {
+            gemm::check_floats([(Arg::Src(0), src)]).map_err(ZeroPoints::or_both_integers)?;
+            quantized::check(weights, self.scales.as_ref(), self.zero_points.as_ref())?;
+            ensure!(
+                self.src_zero_points.is_none(),
+                "src is {src}, but only an integer source has zero points"
+            );
+        }
         let row = self.row_axis();
         let (columns, rows) = (src.dims()[row + 1], weights.dims()[row]);
         ensure!(
@@ -54,6 +69,12 @@ impl MatmulProblem {
             "dst is {dst}, but the product is {dims:?}"
         );
 
+        if self.is_integer() {
+            let [mut rows, mut columns] = [dims.clone(), dims.clone()];
+            (rows[row + 1], columns[row]) = (1, 1);
+            self.integer_zero_points().check([&rows, &columns])?;
+        }
+
         let dst = dst.or_tag("abx")?;
         let bias = |bias: &MemoryDesc| {
             bias.broadcast(&dims)
@@ -69,6 +90,7 @@ impl MatmulProblem {
             },
             scales: fast_layout(&self.scales).transpose()?,
             zero_points: fast_layout(&self.zero_points).transpose()?,
+            src_zero_points: fast_layout(&self.src_zero_points).transpose()?,
             bias: self.bias.as_ref().map(bias).transpose()?,
             post_ops: self.post_ops.resolve(&dst)?,
             forced_tiling: self.forced_tiling.clone(),
@@ -76,8 +98,29 @@ impl MatmulProblem {
         })
     }
 
-    /// The weights' scales and then their zero points, as far as they have any.
+    pub(super) fn is_integer(&self) -> bool {
+        gemm::are_integer_factors(&self.src, &self.weights)
+    }
+
+    pub(super) fn integer_zero_points(&self) -> ZeroPoints {
+        ZeroPoints {
+            src: self.src_zero_points.clone(),
+            weights: self.zero_points.clone(),
+        }
+    }
+
+    /// The zero points of an integer product, by batch, row and column.
+    pub(super) fn integer_sums(&self, plan: &mut Plan, target: &Target) -> Planned<IntegerSums> {
+        let has_epilogue = self.bias.is_some() || !self.post_ops.is_empty();
+        let groups = self.axis_groups(self.row_axis());
+        (self.integer_zero_points()).sums(plan, target, &self.dst, &groups, has_epilogue)
+    }
+
+    /// The scales of quantised weights and then their zero points, as far as they have any.
     pub(super) fn scaling(&self) -> Vec<Tensor> {
+        if self.scales.is_none() {
+            return Vec::new();
+        }
         let operands = [
             (Arg::WeightsScales, &self.scales),
             (Arg::WeightsZeroPoints, &self.zero_points),
@@ -92,6 +135,24 @@ impl MatmulProblem {
         self.dst.rank() - 2
     }
 
+    /// The fast kernels write a blocked destination by way of scratch memory.
+    pub(super) fn detour(&self) -> Option<Detour> {
+        (!self.dst.is_plain()).then_some(Detour {
+            inner_axis: self.row_axis() + 1,
+            reads_dst: self.post_ops.has_sum(),
+        })
+    }
+
+    /// The axes of the batch, of the rows and of the columns.
+    fn axis_groups(&self, first_row_axis: usize) -> [Range<usize>; 3] {
+        let column = self.row_axis() + 1;
+        [
+            0..first_row_axis,
+            first_row_axis..column,
+            column..column + 1,
+        ]
+    }
+
     /// The bias and post-ops, for a kernel that treats the axes from `first_row_axis` to M as its rows.
     pub(super) fn epilogue(
         &self,
@@ -99,12 +160,7 @@ impl MatmulProblem {
         target: &Target,
         first_row_axis: usize,
     ) -> Planned<Epilogue> {
-        let column = self.row_axis() + 1;
-        let groups = [
-            0..first_row_axis,
-            first_row_axis..column,
-            column..column + 1,
-        ];
+        let groups = self.axis_groups(first_row_axis);
         let bias = self.bias.as_ref().map(|bias| Tensor::new(Arg::Bias, bias));
         Epilogue::new(
             plan,

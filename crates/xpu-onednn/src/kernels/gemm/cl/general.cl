@@ -1,5 +1,5 @@
-// One work-item per result, on any layouts and types. Needs packed.cl, layout.cl, post_ops.cl and
-// sum.cl. SCALINGS is 0 for float weights, 1 for codes with scales, and 2 if they have zero points too.
+// One work-item per result, on any layouts and types. Needs packed.cl, layout.cl, post_ops.cl, sum.cl
+// and zero_points.cl. SCALINGS is 1 for codes with scales, 2 if they have zero points too, and else 0.
 
 // Mirrors `Parameters`. The factors are broadcast to the destination's batch.
 typedef struct {
@@ -35,7 +35,8 @@ INLINE ulong column_start(const Grouped *grouped, const Shape *shape, ulong batc
     return start;
 }
 
-kernel void matmul(INPUT(src), INPUT(weights), OUTPUT(dst), Parameters p SCALING_PARAMETERS POST_OP_PARAMETERS) {
+kernel void matmul(INPUT(src), INPUT(weights), OUTPUT(dst), Parameters p SCALING_PARAMETERS
+                   ZERO_POINT_PARAMETERS POST_OP_PARAMETERS) {
     uint row_axis = p.shape.rank - 2, column_axis = p.shape.rank - 1;
     FOR_EACH_ITEM(item, p.shape.count) {
         ulong batch = item, column = peel(&batch, p.shape.dims[column_axis]), row = peel(&batch, p.shape.dims[row_axis]);
@@ -52,6 +53,13 @@ kernel void matmul(INPUT(src), INPUT(weights), OUTPUT(dst), Parameters p SCALING
 #if SCALINGS == 2
         ulong zero_points_at = column_start(&zero_points, &p.shape, batch, column);
 #endif
+#if INTEGER_SUMS
+        uint src_zero = SRC_ZERO_POINT(batch, row, column), weights_zero = WEIGHTS_ZERO_POINT(batch, row, column), sum = 0;
+        for (ulong k = 0; k < p.k; k++)
+            sum += (load_integer(p.src.type, START(src), src_at + axis_offset(&p.src, column_axis, k)) - src_zero) *
+                   (load_integer(p.weights.type, START(weights), weights_at + axis_offset(&p.weights, row_axis, k)) - weights_zero);
+        float x = SUM_AS_FLOAT(sum);
+#else
         Sum sum = {0.0f, 0.0f};
         for (ulong k = 0; k < p.k; k++) {
             float weight = load_any(p.weights.type, START(weights), weights_at + axis_offset(&p.weights, row_axis, k));
@@ -64,9 +72,10 @@ kernel void matmul(INPUT(src), INPUT(weights), OUTPUT(dst), Parameters p SCALING
             add_compensated(&sum, load(p.src.type, START(src), src_at + axis_offset(&p.src, column_axis, k)) * weight);
         }
         float x = sum.total;
+#endif
         ulong dst_at = element_offset(&p.dst, &p.shape, item);
         float old = POST_OPS_READ_DST ? load(p.dst.type, START(dst), dst_at) : 0.0f;
         APPLY_POST_OPS(x, old, batch, row, column, 2, 1);
-        store(p.dst.type, START(dst), dst_at, x);
+        store(STORED_TYPE(p.dst.type), START(dst), dst_at, x);
     }
 }

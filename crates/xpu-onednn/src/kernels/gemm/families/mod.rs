@@ -46,9 +46,9 @@ const fn serves<P: GemmProblem>(family: &Family) -> bool {
     family.convolves || !P::IS_CONVOLUTION
 }
 
-/// A primitive's `Problem::IMPLEMENTATIONS`: its special one, the families, and its general one.
+/// A primitive's `Problem::IMPLEMENTATIONS`: its special ones, the families, and its general one.
 pub(crate) struct Implementations<P> {
-    slots: [Implementation<P>; FAMILIES.len() + 2],
+    slots: [Implementation<P>; FAMILIES.len() + 3],
     count: usize,
 }
 
@@ -56,11 +56,12 @@ impl<P: GemmProblem> Implementations<P> {
     pub(crate) const fn new() -> Self {
         // A `const fn` has no `Vec`, so this fills an array. Every slot starts as the general
         // implementation, which therefore follows the last family that is written.
-        let mut slots = [P::GENERAL; FAMILIES.len() + 2];
+        let mut slots = [P::GENERAL; FAMILIES.len() + 3];
         let mut filled = 0;
-        if let Some(special) = P::SPECIAL {
-            slots[0] = special;
-            filled = 1;
+        while filled < P::SPECIAL.len() {
+            let Implementation { name, plan } = P::SPECIAL[filled];
+            slots[filled] = Implementation { name, plan };
+            filled += 1;
         }
         let mut index = 0;
         while index < FAMILIES.len() {
