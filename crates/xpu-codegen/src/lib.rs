@@ -38,6 +38,7 @@ mod lower;
 mod ops;
 pub mod overrides;
 mod plan;
+mod rewrite;
 mod routine;
 mod run;
 mod size;

@@ -123,7 +123,7 @@ pub(crate) struct Port {
 }
 
 /// Everything that was recorded.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Recording {
     /// Operands come before their users.
     pub nodes: IdVec<GraphNodeId, GraphNode>,

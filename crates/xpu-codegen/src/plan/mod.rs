@@ -33,6 +33,7 @@ use crate::index::VarSet;
 use crate::layout::Layout;
 use crate::lower::lower;
 use crate::lower::node::{Lowered, Node, Nodes};
+use crate::rewrite::{self, rewrite};
 use crate::size::Size;
 
 /// What a plan is made for.
@@ -40,6 +41,7 @@ use crate::size::Size;
 pub(crate) struct Target {
     pub architecture: Architecture,
     pub quirks: Quirks,
+    pub graph_rewrites: rewrite::Settings,
     pub rewrites: Rewrites,
 }
 
@@ -48,6 +50,7 @@ impl Target {
     pub(crate) const GPU: Self = Self {
         architecture: Architecture::ANY_GPU,
         quirks: Quirks::ALL,
+        graph_rewrites: rewrite::Settings::DEFAULT,
         rewrites: Rewrites {
             fold_constants: true,
             absorb_into_calls: true,
@@ -59,14 +62,13 @@ impl Target {
 /// Runs every stage up to the plan, and validates that.
 pub(crate) fn plan(graph: &Graph, target: Target) -> Result<Plan> {
     let plan = graph.read(|recording| {
-        let mut lowered = lower(recording);
+        let limits = products::limits(&target.architecture);
+        let recording = rewrite(recording, target.graph_rewrites, limits.max_rows);
+        tracing::trace!("rewritten graph:\n{recording}");
+        let mut lowered = lower(&recording);
         tracing::trace!("lowered graph:\n{lowered}");
-        let groups = fuse(
-            &mut lowered,
-            target.rewrites,
-            &products::limits(&target.architecture),
-        );
-        assemble(recording, &lowered, groups, target)
+        let groups = fuse(&mut lowered, target.rewrites, &limits);
+        assemble(&recording, &lowered, groups, target)
     })?;
     arguments::check_count(&plan)?;
     validate::validate(&plan)?;

@@ -78,9 +78,10 @@ impl Graph {
     ///
     /// # Errors
     ///
-    /// As `compile`, or the device cannot take the chosen emitter's output.
+    /// As `compile`; the device cannot take the chosen emitter's output; or the
+    /// [float type](CompileOptions::float_type) is not one.
     pub fn compile_with(&self, device: &Device, options: &CompileOptions) -> Result<Compiled> {
-        let mut target = options.target(device);
+        let mut target = options.target(device)?;
         loop {
             let mut explanation = Explanation::of(plan(self, target)?);
             if !weights_are_aligned(&explanation.plan, device)? {

@@ -4,11 +4,13 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::bound::{Bound, BoundStep};
+use super::options::CompileOptions;
 use crate::emit::{self, Addressing};
 use crate::error::Result;
 use crate::graph::Graph;
+use crate::id::IdVec;
+use crate::plan::plan;
 use crate::plan::steps::{Plan, Work};
-use crate::plan::{Target, plan};
 use crate::size::Size;
 
 /// What a graph compiles to.
@@ -40,7 +42,20 @@ impl Graph {
     ///
     /// The graph is [invalid](Self::check) or has no output.
     pub fn explain(&self) -> Result<Explanation> {
-        Ok(Explanation::of(plan(self, Target::GPU)?))
+        self.explain_with(&CompileOptions::new())
+    }
+
+    /// [`explain`](Self::explain) with settings. The [emitter](CompileOptions::emitter) makes no
+    /// difference, since an explanation has the code of both.
+    ///
+    /// # Errors
+    ///
+    /// As `explain`, or the [float type](CompileOptions::float_type) is not one.
+    pub fn explain_with(&self, options: &CompileOptions) -> Result<Explanation> {
+        let mut plan = plan(self, options.target_without_device()?)?;
+        // A later compilation would take the explanation for another user of the weights.
+        plan.constants = IdVec::new();
+        Ok(Explanation::of(plan))
     }
 }
 

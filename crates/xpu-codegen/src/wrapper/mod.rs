@@ -17,6 +17,7 @@ use crate::error::Result;
 use crate::fuse::Rewrites;
 use crate::graph::Graph;
 use crate::plan::{Schedule, Target, plan};
+use crate::rewrite::Settings;
 use script::Script;
 use torch::Torch;
 
@@ -132,6 +133,11 @@ impl Wrapper {
             graph,
             Target {
                 rewrites,
+                // PyTorch's fused attention kernels need a mask of the query's type.
+                graph_rewrites: Settings {
+                    wide_masks: false,
+                    ..Settings::DEFAULT
+                },
                 ..Target::GPU
             },
         )?;

@@ -1,0 +1,70 @@
+//! Between recording and lowering: replaces patterns of operations with forms that run faster, and
+//! may narrow the graph's floats.
+//!
+//! Each rule is one pass over the graph, and looks at a bounded number of nodes from each. So the
+//! work is linear, and only the size of a pattern limits recursion.
+
+mod activation;
+mod attention;
+mod channels;
+mod demands;
+mod editor;
+mod gelu;
+mod norm;
+mod precision;
+mod product;
+mod scores;
+mod siblings;
+mod spelling;
+
+use editor::Editor;
+
+use crate::dtype::DataType;
+use crate::graph::node::Recording;
+
+/// What may be rewritten.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Settings {
+    /// Whether to apply the [`RULES`].
+    pub patterns: bool,
+    /// The type that `f32` products are computed in.
+    pub float_type: DataType,
+    /// Whether attention on 16-bit tensors may be given an `f32` mask.
+    pub wide_masks: bool,
+}
+
+impl Settings {
+    pub(crate) const DEFAULT: Self = Self {
+        patterns: true,
+        float_type: DataType::F32,
+        wide_masks: true,
+    };
+}
+
+/// In order. Attention takes the scale off the queries, which lets their product join its siblings,
+/// and a GELU must be one operation before it can move.
+const RULES: [fn(&mut Editor); 6] = [
+    |graph| graph.replace_each(attention::fuse),
+    |graph| graph.replace_each(norm::fuse),
+    |graph| graph.replace_each(gelu::fuse),
+    |graph| graph.replace_each(activation::move_before_reshape),
+    |graph| graph.replace_each(channels::fold),
+    siblings::join,
+];
+
+/// An equivalent recording. A product of up to `small_rows` rows may get a generated kernel, and is
+/// left for fusion to improve.
+pub(crate) fn rewrite(recording: &Recording, settings: Settings, small_rows: usize) -> Recording {
+    let mut graph = Editor::new(recording, settings, small_rows);
+    if settings.patterns {
+        for rule in RULES {
+            graph.tidy();
+            rule(&mut graph);
+        }
+    }
+    if settings.float_type != DataType::F32 {
+        graph.tidy();
+        precision::narrow(&mut graph);
+    }
+    graph.finish()
+}

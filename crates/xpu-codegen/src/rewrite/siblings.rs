@@ -1,0 +1,148 @@
+//! Joins linear layers of one input, such as queries, keys and values, into one wider product.
+
+use super::editor::Editor;
+use super::scores::as_matmul;
+use crate::graph::node::{GraphNode, GraphOp};
+use crate::id::{GraphNodeId, IdVec};
+use crate::ops::Binary;
+use crate::size::Size;
+
+/// More would keep too many results alive together.
+const MAX_SIBLINGS: usize = 4;
+/// Larger weights fill a device by themselves, and joined they might pass its largest allocation.
+const MAX_WEIGHTS: i64 = 1 << 24;
+/// Each part must start on a whole vector, or the calls that read it would copy it first.
+const COLUMN_MULTIPLE: usize = 8;
+
+struct Layer {
+    product: GraphNodeId,
+    input: GraphNodeId,
+    weights: GraphNodeId,
+    columns: usize,
+    bias: Option<GraphNodeId>,
+    result: GraphNodeId,
+}
+
+pub(super) fn join(graph: &mut Editor) {
+    let mut last_user = graph.recording().nodes.map(|_| None);
+    for id in graph.ids().filter(|&id| graph.uses(id) > 0) {
+        (graph[id].operands.iter()).for_each(|&operand| last_user[operand] = Some(id));
+    }
+    // Only calls that follow one another are joined, so no result is made long before its use.
+    let calls = graph
+        .ids()
+        .filter(|&id| matches!(graph[id].op, GraphOp::Call(_)));
+    let layers: Vec<_> = calls.map(|id| Layer::of(graph, id, &last_user)).collect();
+    let source = |layer: &Layer| (graph.before_reshape(layer.input), &graph[layer.input].shape);
+    let are_siblings =
+        |a: &Option<Layer>, b: &Option<Layer>| a.as_ref().map(source) == b.as_ref().map(source);
+    let runs: Vec<_> = layers.chunk_by(are_siblings).collect();
+    for siblings in runs.into_iter().flat_map(|run| run.chunks(MAX_SIBLINGS)) {
+        let siblings: Vec<&Layer> = siblings.iter().flatten().collect();
+        if siblings.len() > 1 {
+            replace(graph, &siblings);
+        }
+    }
+}
+
+impl Layer {
+    fn of(
+        graph: &Editor,
+        product: GraphNodeId,
+        last_user: &IdVec<GraphNodeId, Option<GraphNodeId>>,
+    ) -> Option<Self> {
+        let [input, weights] = as_matmul(graph, product)?;
+        let [depth, columns] = &graph[weights].shape[..] else {
+            return None;
+        };
+        let only_user = |id| last_user[id].filter(|_| graph.has_one_use(id));
+        let biased = only_user(product).and_then(|sum| {
+            let bias =
+                (graph.as_binary(Binary::Add, sum)?.into_iter()).find(|&id| id != product)?;
+            let own = &graph[bias].shape;
+            let is_bias = graph.is_constant(bias)
+                && own.last() == Some(columns)
+                && Size::product(&**own) == *columns
+                && graph[sum].shape == graph[product].shape;
+            is_bias.then_some((bias, sum))
+        });
+        let result = biased.map_or(product, |(_, sum)| sum);
+        // Arithmetic on the result could no longer be a post-op, and an output would be copied. So
+        // it must go on to a view or to a call, which read a part of the joined result in place.
+        let mut user = only_user(result)?;
+        if matches!(graph[user].op, GraphOp::Reshape) {
+            user = last_user[user]?;
+        }
+        let gains = !matches!(graph[user].op, GraphOp::Pointwise(_))
+            && graph.is_spare_weight(weights)
+            && (1..=MAX_WEIGHTS).contains(&(depth * columns).as_fixed()?)
+            && columns.is_multiple_of(COLUMN_MULTIPLE)
+            && !graph.is_constant(input)
+            && !graph.has_few_rows(&graph[product].shape);
+        gains.then_some(Self {
+            product,
+            input,
+            weights,
+            columns: columns.as_fixed()? as usize,
+            bias: biased.map(|(bias, _)| bias),
+            result,
+        })
+    }
+}
+
+fn replace(graph: &mut Editor, siblings: &[&Layer]) {
+    let GraphNode {
+        op, dtype, shape, ..
+    } = graph[siblings[0].product].clone();
+    let (axis, mut shape) = (shape.len() - 1, shape.to_vec());
+    let weights = joined_weights(graph, siblings);
+    shape[axis] = graph[weights].shape[1].clone();
+    let mut joined = graph.push(op, &[siblings[0].input, weights], dtype, shape);
+    if siblings.iter().any(|layer| layer.bias.is_some()) {
+        let bias = |layer: &&Layer| match layer.bias {
+            Some(bias) => graph.reshape(bias, &[layer.columns.into()]),
+            None => graph.stored_zeros(dtype, layer.columns),
+        };
+        let biases: Vec<_> = siblings.iter().map(bias).collect();
+        let bias = concat(graph, &biases, 0);
+        joined = graph.binary(Binary::Add, joined, bias);
+    }
+    let mut start = 0;
+    for layer in siblings {
+        let slice = GraphOp::Slice {
+            axis,
+            start: start.into(),
+            step: 1,
+        };
+        let part = graph.push(slice, &[joined], dtype, graph[layer.result].shape.clone());
+        graph.replace(layer.result, part);
+        start += layer.columns;
+    }
+}
+
+/// Weights that are all stored as `[n, k]` stay so.
+fn joined_weights(graph: &mut Editor, siblings: &[&Layer]) -> GraphNodeId {
+    let weights: Vec<_> = siblings.iter().map(|layer| layer.weights).collect();
+    let stored = |&id: &GraphNodeId| {
+        matches!(&graph[id].op, GraphOp::Permute(order) if *order == [1, 0])
+            .then(|| graph[id].operands[0])
+    };
+    match weights.iter().map(stored).collect::<Option<Vec<_>>>() {
+        Some(stored) => {
+            let joined = concat(graph, &stored, 0);
+            graph.transpose(joined)
+        }
+        None => concat(graph, &weights, 1),
+    }
+}
+
+fn concat(graph: &mut Editor, parts: &[GraphNodeId], axis: usize) -> GraphNodeId {
+    let mut shape = graph[parts[0]].shape.to_vec();
+    shape[axis] = Size::sum(parts.iter().map(|&id| &graph[id].shape[axis]));
+    graph.push(
+        GraphOp::Concat { axis },
+        parts,
+        graph[parts[0]].dtype,
+        shape,
+    )
+}
