@@ -16,9 +16,12 @@ mod numerics;
 mod operations;
 mod peaks;
 mod recurrent;
+mod rewrites;
 mod running;
 mod sizes;
 mod small_products;
+#[path = "../../../crates/xpu-codegen/tests/compiler/spelt_out.rs"]
+mod spelt_out;
 mod state;
 mod support;
 mod variance;
@@ -42,6 +45,7 @@ fn main() -> std::process::ExitCode {
         numerics::cases(),
         peaks::cases(),
         recurrent::cases(),
+        rewrites::cases(),
         running::cases(),
         sizes::cases(),
         variance::cases(),

@@ -126,6 +126,7 @@ grow_linearly! {
     wide_concat growing_concat gathers many_ports many_constants
     nested_slices nested_mixed_views nested_shuffles slices_between_operations
     decoder_layers small_products_of_one_input versions_of_a_state
+    exported_layers scales_after_a_convolution
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Graphs whose number of operations is proportional to `n`.
 
 use crate::dtype::DataType::{F32, I32};
-use crate::graph::{Dim, Graph, Tensor};
+use crate::graph::{ConvOptions, Dim, Graph, Tensor};
 
 pub(super) const COLUMNS: usize = 64;
 
@@ -261,4 +261,28 @@ pub(super) fn versions_of_a_state<'g>(graph: &'g Graph, rows: Dim<'g>, n: usize)
         version.scatter(0, slot + i, row * seen)
     };
     graph.update(cache, (0..n).fold(cache, write));
+}
+
+/// Attention, a norm and a GELU that are spelt out, with three projections of one input.
+pub(super) fn exported_layers<'g>(graph: &'g Graph, rows: Dim<'g>, n: usize) {
+    let weights = || graph.lazy_constant([COLUMNS, COLUMNS], |_, _: &mut [f32]| Ok(()));
+    let layer = |x: Tensor<'g>, _| {
+        let [q, k, v] = [(); 3].map(|()| x.matmul(weights()).unsqueeze(0));
+        let x = (q.matmul(k.transpose(1, 2)) / 8.0)
+            .softmax(-1)
+            .matmul(v)
+            .squeeze(0);
+        let x = x * (x.square().mean_keepdim(-1) + 1e-6).rsqrt();
+        x * 0.5 * ((x / std::f32::consts::SQRT_2).erf() + 1.0)
+    };
+    graph.output("y", (0..n).fold(x(graph, rows), layer));
+}
+
+/// Every link of the chain could be the end of several patterns.
+pub(super) fn scales_after_a_convolution<'g>(graph: &'g Graph, rows: Dim<'g>, n: usize) {
+    let weights = graph.constant(&[1.0f32; COLUMNS], [1, COLUMNS, 1]);
+    let filtered = x(graph, rows)
+        .unsqueeze(2)
+        .conv(weights, &ConvOptions::new());
+    graph.output("y", (0..n).fold(filtered, |x, i| x / number(i)));
 }

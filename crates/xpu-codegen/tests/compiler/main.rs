@@ -6,5 +6,7 @@ mod fusion;
 mod graphs;
 mod memory;
 mod output;
+mod rewrites;
 mod sizes;
 mod specialize;
+mod spelt_out;
