@@ -9,7 +9,7 @@ use crate::routine::Routine;
 use crate::size::Size;
 
 const MAX_STEPS: usize = 8;
-/// A score that a select replaces with this or less is meant to get no weight.
+/// A score that a select replaces with this or less is meant to get no weight. It is -10,000 in `bf16`.
 const HIDDEN: f64 = -9984.0;
 /// Adding a score to this or less leaves it as it is, so adding it is as good as selecting it.
 const ABSORBING: f64 = -1e30;
