@@ -358,6 +358,16 @@ impl<'a> Bench<'a> {
         dst: &Operand,
         expected: &Expected,
     ) -> Result<()> {
+        self.run_with_outputs(primitive, inputs, &[(dst, expected)])
+    }
+
+    /// The same for the destination, and then a recurrent layer's final hidden and cell states.
+    pub(crate) fn run_with_outputs(
+        &self,
+        primitive: impl Into<Primitive>,
+        inputs: &[&Operand],
+        outputs: &[(&Operand, &Expected)],
+    ) -> Result<()> {
         let primitive: Primitive = primitive.into();
         let in_place = self.case.value("inplace", false)?;
         if in_place && primitive.desc(inputs[0].arg) != Some(primitive.dst_desc()) {
@@ -368,13 +378,16 @@ impl<'a> Bench<'a> {
         let (written, inputs) = if in_place {
             (inputs[0], &inputs[1..])
         } else {
-            (dst, inputs)
+            (outputs[0].0, inputs)
         };
         let placed = inputs
             .iter()
             .map(|input| self.place(&primitive, input))
             .collect::<Result<Vec<_>>>()?;
-        let mut output = self.place(&primitive, written)?;
+        let mut results = vec![self.place(&primitive, written)?];
+        for (state, _) in &outputs[1..] {
+            results.push(self.place(&primitive, state)?);
+        }
         {
             let memories = placed.iter().map(|input| {
                 Ok(Memory::from_view(
@@ -383,27 +396,35 @@ impl<'a> Bench<'a> {
                 )?)
             });
             let memories = memories.collect::<Result<Vec<_>>>()?;
-            let range = output.range();
-            let mut memory = Memory::from_view_mut(&output.desc, output.buffer.slice_mut(range)?)?;
+            let mut written = Vec::new();
+            for result in &mut results {
+                let range = result.range();
+                written.push(Memory::from_view_mut(
+                    &result.desc,
+                    result.buffer.slice_mut(range)?,
+                )?);
+            }
             let args = inputs
                 .iter()
                 .zip(&memories)
                 .fold(Args::new(), |args, (input, memory)| {
                     args.input(input.arg, memory)
                 });
-            primitive.execute(
-                self.stream,
-                if in_place {
-                    args.in_place(&mut memory)
-                } else {
-                    args.dst(&mut memory)
-                },
-            )?;
+            let first = if in_place { Args::in_place } else { Args::dst };
+            let setters = [first, Args::final_hidden, Args::final_cell];
+            let args = (written.iter_mut().zip(setters))
+                .fold(args, |args, (memory, set)| set(args, memory));
+            primitive.execute(self.stream, args)?;
         }
-        let bytes = self.stream.runtime().download(&output.buffer)?;
-        if self.settings.compare {
-            self.verify(&output, dst.data_type, &bytes, expected)
-                .with_context(|| primitive.implementation())?;
+        for (result, (operand, expected)) in results.iter().zip(outputs) {
+            let bytes = self.stream.runtime().download(&result.buffer)?;
+            if self.settings.compare {
+                self.verify(result, operand.data_type, &bytes, expected)
+                    .with_context(|| match operand.arg {
+                        Arg::Dst => primitive.implementation().to_owned(),
+                        state => format!("{state} of {}", primitive.implementation()),
+                    })?;
+            }
         }
         Ok(())
     }

@@ -13,8 +13,8 @@ const NAME: &str = "libdnnl.so.2";
 
 pub(super) type Handle = *mut c_void;
 pub(super) type Dims = [i64; 12];
-/// Room for any `dnnl_*_desc_t` of an operation; the largest used, convolution's, has 5,976 bytes.
-pub(super) type Operation = [u64; 1024];
+/// Room for any `dnnl_*_desc_t` of an operation; the largest, an RNN's, holds 22 [`Desc`]s.
+pub(super) type Operation = [u64; 2048];
 
 /// `dnnl_memory_desc_t`, with the blocking member of its union.
 #[repr(C)]
@@ -82,6 +82,10 @@ functions! {
     dnnl_pooling_v2_forward_desc_init(&mut Operation, c_int, c_int, &Desc, &Desc, &Dims, &Dims, &Dims, &Dims, &Dims) -> c_int;
     dnnl_softmax_v2_forward_desc_init(&mut Operation, c_int, c_int, &Desc, &Desc, c_int) -> c_int;
     dnnl_layer_normalization_forward_desc_init(&mut Operation, c_int, &Desc, Option<&Desc>, f32, c_uint) -> c_int;
+    dnnl_vanilla_rnn_forward_desc_init(&mut Operation, c_int, c_int, c_int, &Desc, &Desc, &Desc, &Desc, &Desc, &Desc, &Desc, c_uint, f32, f32) -> c_int;
+    dnnl_lstm_forward_desc_init_v2(&mut Operation, c_int, c_int, &Desc, &Desc, &Desc, &Desc, &Desc, &Desc, &Desc, &Desc, &Desc, &Desc, c_uint) -> c_int;
+    dnnl_gru_forward_desc_init(&mut Operation, c_int, c_int, &Desc, &Desc, &Desc, &Desc, &Desc, &Desc, &Desc, c_uint) -> c_int;
+    dnnl_lbr_gru_forward_desc_init(&mut Operation, c_int, c_int, &Desc, &Desc, &Desc, &Desc, &Desc, &Desc, &Desc, c_uint) -> c_int;
     dnnl_eltwise_forward_desc_init(&mut Operation, c_int, c_int, &Desc, f32, f32) -> c_int;
     dnnl_binary_desc_init(&mut Operation, c_int, &Desc, &Desc, &Desc) -> c_int;
     dnnl_reduction_desc_init(&mut Operation, c_int, &Desc, &Desc, f32, f32) -> c_int;
@@ -160,17 +164,33 @@ impl Dnnl {
         &self,
         describe: impl FnOnce(&mut Handle) -> c_int,
         inputs: &[(c_int, &Desc, &[f32])],
-        (dst_desc, dst): (&Desc, &mut [f32]),
+        dst: (&Desc, &mut [f32]),
+    ) -> Result<()> {
+        // SAFETY: it has the same contract.
+        unsafe { self.run_with_outputs(describe, inputs, [dst]) }
+    }
+
+    /// The same for several destinations, whose argument numbers follow each other.
+    ///
+    /// # Safety
+    /// As for [`run`](Self::run).
+    pub(super) unsafe fn run_with_outputs<'a>(
+        &self,
+        describe: impl FnOnce(&mut Handle) -> c_int,
+        inputs: &[(c_int, &'a Desc, &[f32])],
+        outputs: impl IntoIterator<Item = (&'a Desc, &'a mut [f32])>,
     ) -> Result<()> {
         const DST: c_int = 17;
         const IN_ORDER: c_uint = 1;
         let api = &self.api;
-        let output = (DST, dst_desc, size_of_val(dst), dst.as_mut_ptr());
+        let outputs = (DST..)
+            .zip(outputs)
+            .map(|(n, (desc, data))| (n, desc, size_of_val(data), data.as_mut_ptr()));
         let inputs = inputs
             .iter()
             .map(|&(n, desc, data)| (n, desc, size_of_val(data), data.as_ptr().cast_mut()));
         // SAFETY: each slice is checked to cover its descriptor and outlives the wait, and only the
-        // destination is written.
+        // destinations are written.
         unsafe {
             // Idle OpenMP threads spin, which starves a CPU device on the same cores.
             (api.omp_set_num_threads)(1);
@@ -182,7 +202,7 @@ impl Dnnl {
                 (api.dnnl_stream_create)(h, self.engine, IN_ORDER)
             })?;
             let (mut memories, mut arguments) = (Vec::new(), Vec::new());
-            for (number, desc, bytes, data) in inputs.chain([output]) {
+            for (number, desc, bytes, data) in inputs.chain(outputs) {
                 ensure!(
                     self.size(desc) <= bytes,
                     "argument {number} of the reference is too small"

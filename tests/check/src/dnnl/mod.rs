@@ -3,6 +3,7 @@
 mod layout;
 mod library;
 pub(crate) mod operations;
+pub(crate) mod rnn;
 
 pub(crate) use layout::Layout;
 pub(crate) use library::require;

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{data::Tensor, syntax::shape::Window};
 
-const INFERENCE: c_int = 96;
+pub(super) const INFERENCE: c_int = 96;
 const SRC: c_int = 1;
 const SRC_1: c_int = 2;
 const WEIGHTS: c_int = 33;
@@ -54,21 +54,30 @@ fn operation(
     init: impl FnOnce(&Api, &mut Operation, &[Desc], &Desc) -> c_int,
 ) -> Result<Tensor> {
     compute(inputs, dims, |dnnl, handle, inputs, dst| {
-        let mut operation = [0; _];
-        match init(&dnnl.api, &mut operation, inputs, dst) {
-            // SAFETY: libdnnl has just filled in the operation; attributes and hint may be null.
-            0 => unsafe {
-                (dnnl.api.dnnl_primitive_desc_create)(
-                    handle,
-                    &operation,
-                    null_mut(),
-                    dnnl.engine,
-                    null_mut(),
-                )
-            },
-            status => status,
-        }
+        create_descriptor(dnnl, handle, |op| init(&dnnl.api, op, inputs, dst))
     })
+}
+
+/// Creates the descriptor of the primitive whose operation `init` fills in, and gives the status.
+pub(super) fn create_descriptor(
+    dnnl: &Dnnl,
+    handle: &mut Handle,
+    init: impl FnOnce(&mut Operation) -> c_int,
+) -> c_int {
+    let mut operation = [0; _];
+    match init(&mut operation) {
+        // SAFETY: libdnnl has just filled in the operation; attributes and hint may be null.
+        0 => unsafe {
+            (dnnl.api.dnnl_primitive_desc_create)(
+                handle,
+                &operation,
+                null_mut(),
+                dnnl.engine,
+                null_mut(),
+            )
+        },
+        status => status,
+    }
 }
 
 pub(crate) fn matmul(a: &Tensor, b: &Tensor, dims: &[usize]) -> Result<Tensor> {

@@ -7,6 +7,7 @@ mod matmul;
 mod pointwise;
 mod quantized;
 mod reduction;
+mod rnn;
 mod rows;
 mod windows;
 
@@ -50,6 +51,7 @@ pub(crate) const ALL: &[Driver] = drivers! {
     "reduction" reduction check random ["alg", "p", "eps"]
     "reorder" copies reorder random_reorder ["attr-scales"]
     "concat" copies concat random_concat ["axis"]
+    "rnn" rnn check random ["alg", "direction", "activation", "with-peephole", "flags", "wtag", "implementation"]
     "sdpa" attention check random ["qtag", "ktag", "vtag", "mask-type", "mask-dims", "scale-type", "scale", "kv-head-number", "lengths", "page-size", "window", "tiling"]
 };
 

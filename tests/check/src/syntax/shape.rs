@@ -60,6 +60,33 @@ pub(crate) fn shapes(
     parse().with_context(|| format!("cannot parse `{problem}`"))
 }
 
+/// Parses keys that are each followed by a size, such as `mb2ic3`.
+pub(crate) fn fields(
+    problem: &str,
+    is_known: impl Fn(&str) -> bool,
+) -> Result<BTreeMap<String, usize>> {
+    let text = bare(problem);
+    let mut fields = BTreeMap::new();
+    let mut rest = text.as_str();
+    while !rest.is_empty() {
+        let (key, tail) = rest.split_at(
+            rest.find(|c: char| c.is_ascii_digit())
+                .unwrap_or(rest.len()),
+        );
+        ensure!(is_known(key), "no known field starts at `{rest}`");
+        let (value, tail) = tail.split_at(
+            tail.find(|c: char| !c.is_ascii_digit())
+                .unwrap_or(tail.len()),
+        );
+        fields.insert(
+            key.to_owned(),
+            size(value).with_context(|| format!("after `{key}`"))?,
+        );
+        rest = tail;
+    }
+    Ok(fields)
+}
+
 /// The shape that two of equal rank broadcast to.
 pub(crate) fn broadcast(a: &[usize], b: &[usize]) -> Result<Vec<usize>> {
     let join = |(&x, &y): (&usize, &usize)| match (x, y) {
@@ -168,32 +195,13 @@ impl Window {
     }
 
     fn parse(problem: &str, keys: &[&str]) -> Result<Self> {
-        let text = bare(problem);
-        let mut fields = BTreeMap::new();
-        let mut rest = text.as_str();
-        while !rest.is_empty() {
-            let (key, tail) = rest.split_at(
-                rest.find(|c: char| c.is_ascii_digit())
-                    .unwrap_or(rest.len()),
-            );
+        let fields = fields(problem, |key| {
             let spatial = matches!(
                 key.as_bytes(),
                 [b'i' | b'o' | b'k' | b's' | b'p' | b'd', b'd' | b'h' | b'w']
             );
-            ensure!(
-                spatial || keys.contains(&key),
-                "no known field starts at `{rest}`"
-            );
-            let (value, tail) = tail.split_at(
-                tail.find(|c: char| !c.is_ascii_digit())
-                    .unwrap_or(tail.len()),
-            );
-            fields.insert(
-                key.to_owned(),
-                size(value).with_context(|| format!("after `{key}`"))?,
-            );
-            rest = tail;
-        }
+            spatial || keys.contains(&key)
+        })?;
         let positive = |key: &str| {
             let value = fields.get(key).copied().filter(|&value| value > 0);
             value.with_context(|| format!("`{key}` is missing or 0"))
