@@ -63,6 +63,16 @@ pub(crate) fn check_that(is_right: impl FnOnce() -> Result<bool>) -> Result<()> 
     Ok(())
 }
 
+/// The `f32` or `bf16` values of `memory`, in its own order.
+pub(crate) fn floats(stream: &Stream, memory: &Memory<'_>) -> Result<Vec<f32>> {
+    Ok(match memory.desc().data_type() {
+        DataType::Bf16 => {
+            Vec::from_iter(memory.to_vec::<bf16>(stream)?.into_iter().map(bf16::to_f32))
+        }
+        _ => memory.to_vec(stream)?,
+    })
+}
+
 /// Compares the first, the last and some random elements of `result` with `expected`.
 pub(crate) fn check(
     stream: &Stream,
@@ -73,16 +83,10 @@ pub(crate) fn check(
         return Ok(());
     }
     let desc = result.desc();
-    let (values, tolerance) = match desc.data_type() {
-        DataType::Bf16 => (
-            result
-                .to_vec::<bf16>(stream)?
-                .into_iter()
-                .map(bf16::to_f32)
-                .collect(),
-            6e-3,
-        ),
-        _ => (result.to_vec::<f32>(stream)?, 1e-5),
+    let values = floats(stream, result)?;
+    let tolerance = match desc.data_type() {
+        DataType::Bf16 => 6e-3,
+        _ => 1e-5,
     };
     let actual = |index: &[usize]| {
         desc.offset_of(index)

@@ -153,6 +153,14 @@ def conv(src: list[int], weights: list[int], stride: int, channels_last: bool) -
     return graphed(lambda: functional.conv2d(x, w, None, stride, weights[-1] // 2))
 
 
+def lstm(sizes: list[int], dtype: str) -> Work:
+    steps, batch, inputs, hidden = sizes
+    x = random(steps, batch, inputs, dtype=dtype)
+    layer = torch.nn.LSTM(inputs, hidden, bias=False, bidirectional=True)
+    layer = layer.to(KIND, x.dtype).eval()
+    return lambda: layer(x)
+
+
 def softmax(rows: int, columns: int) -> Work:
     x = random(rows, columns)
     return lambda: torch.softmax(x, 1)

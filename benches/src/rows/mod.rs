@@ -10,6 +10,7 @@ mod language;
 mod matmul;
 mod overhead;
 mod peaks;
+mod recurrent;
 mod runtime;
 mod sampling;
 mod streaming;
@@ -29,6 +30,7 @@ pub(crate) const GROUPS: &[fn(&mut Bench)] = &[
     decoding::all,
     counted::all,
     convolution::all,
+    recurrent::all,
     graphs::all,
     sampling::all,
     language::all,

@@ -1,6 +1,7 @@
 //! Runs Rust wrappers, and the part of the Python wrapper that needs no PyTorch.
 
 mod graphs;
+mod recurrent;
 mod released;
 mod sampler;
 
@@ -330,6 +331,19 @@ fn sorts_scans_and_scatters_match_the_compiled_graph(device: &Device) -> Result<
     assert_matches_compiled(&stream, &y, &sampler::graph(), &inputs)
 }
 
+fn recurrent_layers_match_the_compiled_graph(device: &Device) -> Result<()> {
+    use xpu_wrapper_tests::recurrent::{Inputs as Given, Model};
+    let stream = device.current_stream()?;
+    let x = stream.upload(&wave(3 * 4, 9))?;
+    let given = Given {
+        x: x.as_view(),
+        steps: 3,
+    };
+    let y = Model::new(device)?.run(&stream, given)?.y;
+    let inputs = Inputs::new().symbol("steps", 3).tensor("x", &x);
+    assert_matches_compiled(&stream, &y, &recurrent::graph(), &inputs)
+}
+
 fn what_a_wrapper_cannot_do_is_refused(_: &Device) -> Result<()> {
     let (wrapper, stateful) = (Wrapper::new("model"), Graph::new());
     let count = stateful.state("count", DataType::I32, [1]);
@@ -361,6 +375,7 @@ fn main() -> ExitCode {
         sizes_past_the_limit_are_refused,
         another_devices_stream_or_input_is_refused.needs("two devices", |_| Device::count() > 1),
         sorts_scans_and_scatters_match_the_compiled_graph,
+        recurrent_layers_match_the_compiled_graph,
         a_weight_is_refused_at_generation,
         what_a_wrapper_cannot_do_is_refused,
         python_compiles_a_kernel_that_the_driver_loads
