@@ -10,7 +10,9 @@ use crate::framework::Target;
 /// The bytes that a core reads from the nearest shared cache in a nanosecond.
 const CACHE_BYTES_PER_NANOSECOND: f64 = 48.0;
 /// A CPU's driver wakes its threads for each launch.
-const CPU_LAUNCH_NANOSECONDS: f64 = 15_000.0;
+const CPU_LAUNCH_NANOSECONDS: f64 = 30_000.0;
+/// Packing the weights transposes them, which takes about as long as reading them this many times.
+const PACKING_PASSES: f64 = 8.0;
 /// A matmul reuses each weight for many sequences, so arithmetic limits it. That makes it at most
 /// this many times as fast as reading the weights again for each.
 const MATMUL_GAIN: usize = 4;
@@ -47,7 +49,7 @@ pub(super) fn fastest(problem: &RnnProblem, target: &Target) -> Method {
     let alone = sizes.rows as f64 * (sizes.hidden * element) as f64 / CACHE_BYTES_PER_NANOSECOND;
     let shared = alone * sizes.directions as f64 / cores as f64;
     let launches = launch * problem.cell.phases().len() as f64;
-    let packing = launch + 2.0 * shared;
+    let packing = launch + PACKING_PASSES * shared;
     let (steps, batch) = (sizes.steps as f64, sizes.batch as f64);
     let waves = (sizes.directions * sizes.batch).div_ceil(cores) as f64;
     let passes = (batch / MATMUL_GAIN as f64).max(1.0);

@@ -86,9 +86,9 @@ pub(super) struct StartParams {
 pub(super) struct PackParams {
     pub weights: Strided,
     pub hidden: u32,
-    pub block_units: u32,
+    pub block_items: u32,
     pub blocks: u32,
-    pub elements: u32,
+    pub items: u32,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]

@@ -35,20 +35,20 @@ kernel void start_states(INPUT(hidden_state), INPUT(cell_state), OUTPUT(states),
 
 typedef struct {
     Strided weights;
-    uint hidden, block_units, blocks, elements;
+    uint hidden, block_items, blocks, items;
 } PackParams;
 
-// Copies the recurrent weights to [directions, blocks, GATES, hidden, block_units], in which `recur` reads
-// them from start to end, with neighbouring units side by side. Units past the last get zeros.
-// One item for each element of that.
-kernel void pack_weights(INPUT(weights), OUTPUT(packed), PackParams p) {
-    FOR_EACH_ITEM(item, p.elements) {
-        uint line = (uint)item / p.block_units, k = line % p.hidden, matrix = line / p.hidden;
+// Copies the recurrent weights to [directions, blocks, GATES, hidden, block_items * WIDTH], in which `recur`
+// reads them from start to end, with neighbouring units side by side. The last unit's weights fill the rest
+// of its block. One item for each `vec` of that.
+VECTOR_KERNEL void pack_weights(INPUT(weights), OUTPUT(packed), PackParams p) {
+    FOR_EACH_ITEM(item, p.items) {
+        uint line = (uint)item / p.block_items, k = line % p.hidden, matrix = line / p.hidden;
         uint gate = matrix % GATES, block = matrix / GATES % p.blocks, direction = matrix / GATES / p.blocks;
-        uint unit = block * p.block_units + (uint)item % p.block_units;
-        ulong row = gate * p.hidden + min(unit, p.hidden - 1);
-        float x = load(WEIGHTS_TYPE, START(weights), direction * p.weights.outer + row * p.weights.middle + k * p.weights.inner);
-        store(WEIGHTS_TYPE, START(packed), item, unit < p.hidden ? x : 0.0f);
+        uint unit = min((block * p.block_items + (uint)item % p.block_items) * WIDTH, p.hidden - 1);
+        ulong at = direction * p.weights.outer + (gate * p.hidden + unit) * p.weights.middle + k * p.weights.inner;
+        vec x = load_lanes(WEIGHTS_TYPE, START(weights), at, p.weights.middle, lanes_in(p.hidden - unit));
+        store_vector(WEIGHTS_TYPE, START(packed), item * WIDTH, x);
     }
 }
 

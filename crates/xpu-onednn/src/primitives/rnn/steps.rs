@@ -63,9 +63,8 @@ fn fused(
         .next_power_of_two()
         .max(NARROWEST_BLOCK)
         .min(group);
-    let block_units = block_items * width(target);
-    let blocks = sizes.hidden.div_ceil(block_units);
-    let packed = pack_weights(plan, target, problem, weights, block_units)?;
+    let blocks = sizes.hidden.div_ceil(block_items * width(target));
+    let packed = pack_weights(plan, target, problem, weights, [blocks, block_items])?;
 
     let launch = |phase, rounds: usize, group_blocks: usize| {
         let params = RnnParams {
@@ -98,24 +97,24 @@ fn pack_weights(
     target: &Target,
     problem: &RnnProblem,
     weights: &Tensor,
-    block_units: usize,
+    [blocks, block_items]: [usize; 2],
 ) -> Planned<Tensor> {
     let sizes = problem.extents();
-    let blocks = sizes.hidden.div_ceil(block_units);
+    let block_units = block_items * width(target);
     let dims = [sizes.directions, blocks, sizes.rows, block_units];
     let packed = plan.scratch(&MemoryDesc::contiguous(dims, weights.desc.data_type())?);
-    let elements = packed.desc.element_count();
+    let items = packed.desc.element_count() / width(target);
     let params = PackParams {
         weights: Strided::of(Some(weights)),
         hidden: sizes.hidden as u32,
-        block_units: block_units as u32,
+        block_items: block_items as u32,
         blocks: blocks as u32,
-        elements: elements as u32,
+        items: items as u32,
     };
     let kernel = kernel(problem, target, "pack_weights")?;
-    let grid = target.looping_grid(&kernel, elements);
-    // SAFETY: each item writes its own element, and reads one weight. `can_fuse` keeps their number
-    // within 32 bits.
+    let grid = target.looping_grid(&kernel, items);
+    // SAFETY: each item writes its own vector, and reads the weights of units that exist. `can_fuse`
+    // keeps the number of items within 32 bits.
     unsafe {
         plan.push(
             Launch::new(kernel, grid)
