@@ -5,7 +5,7 @@ use xpu_onednn::{Cell, Direction, EltwiseOp};
 use super::calls::CallOperands;
 use super::recorder::Edit;
 use super::tensor::Tensor;
-use crate::dtype::{DataType, Literal};
+use crate::dtype::Literal;
 use crate::error::{Result, ensure};
 use crate::routine::{RecurrentLayer, Routine};
 use crate::size::Size;
@@ -118,12 +118,12 @@ impl<'g> RecurrentOptions<'g> {
         })
     }
 
-    /// Checks every tensor. Returns them, and the type and shape of the outputs and of a state.
+    /// Checks every tensor. Returns them, and the shapes of the outputs and of a state.
     fn operands(
         &self,
         edit: &mut Edit<'_>,
         [x, weights, recurrence]: [Tensor<'g>; 3],
-    ) -> Result<(CallOperands, [(DataType, Vec<Size>); 2])> {
+    ) -> Result<(CallOperands, [Vec<Size>; 2])> {
         let (input, square) = (
             edit.shape(x.node(edit)?),
             edit.shape(recurrence.node(edit)?),
@@ -189,12 +189,11 @@ impl<'g> RecurrentOptions<'g> {
             initial(self.initial_cell, "the initial cell state")?,
             checked(self.lengths, "the lengths", "batch", &[batch])?,
         ];
-        let dtype = edit.dtype(x.node(edit)?);
         let state = Vec::from(state.map(Size::clone));
         let outputs = [std::slice::from_ref(steps), &state].concat();
         // An LSTM's signature differs only in its results.
         let operands = edit.call_operands(&RecurrentLayer::<false>::SIGNATURE, &given)?;
-        Ok((operands, [(dtype, outputs), (dtype, state)]))
+        Ok((operands, [outputs, state]))
     }
 }
 
@@ -253,8 +252,9 @@ impl<'g> Tensor<'g> {
     ) -> Recurrent<'g> {
         let is_lstm = options.cell == Cell::Lstm;
         let [outputs, hidden, cell] = Self::record_several(self.recorder, "recurrent", |edit| {
-            let (operands, [outputs, state]) =
-                options.operands(edit, [self, weights, recurrence])?;
+            let (operands, shapes) = options.operands(edit, [self, weights, recurrence])?;
+            let dtype = edit.dtype(self.node(edit)?);
+            let [outputs, state] = shapes.map(|shape| (dtype, shape));
             if is_lstm {
                 let results = [outputs, state.clone(), state];
                 return edit.call(Routine::Lstm(options.layer()?), operands, results);
