@@ -77,6 +77,13 @@ fn hard_data(device: &Device) -> Result<()> {
     Ok(())
 }
 
+/// A profile's few random problems may leave a cell out.
+fn every_recurrent_cell_in_every_direction(device: &Device) -> Result<()> {
+    let arguments = "--alg=VANILLA_RNN,VANILLA_LSTM,VANILLA_GRU,LBR_GRU --with-peephole=true \
+                     --direction=left2right,right2left,concat t5mb2slc7sic19";
+    all_pass(&check(device, "rnn", arguments, &Settings::default())?)
+}
+
 /// Each problem also compares the size of both descriptors with libdnnl's.
 fn random_tags_agree_with_libdnnl(device: &Device) -> Result<()> {
     let settings = Settings {
@@ -215,6 +222,7 @@ fn main() -> ExitCode {
             hard_data
                 .large()
                 .needs("a compiler of its own", has_own_compiler),
+            every_recurrent_cell_in_every_direction.large(),
             random_tags_agree_with_libdnnl.large(),
             graphs_over_tens_of_millions.large(),
             graphs_with_every_kind_of_step.needs(QUICK, has_time_for_more_graphs),

@@ -37,7 +37,7 @@ fn activate(op: EltwiseOp, x: f64) -> f64 {
         }
         EltwiseOp::LeakyRelu { alpha } => x.max(f64::from(alpha) * x),
         EltwiseOp::Linear { alpha, beta } => f64::from(alpha) * x + f64::from(beta),
-        other => unimplemented!("no case uses {other}"),
+        other => panic!("no case uses {other}"),
     }
 }
 
