@@ -73,5 +73,6 @@ pub use primitives::norm::{LayerNorm, LayerNormBuilder, RmsNorm, RmsNormBuilder}
 pub use primitives::pooling::{Pooling, PoolingBuilder, PoolingOp};
 pub use primitives::reduction::{Reduction, ReductionBuilder, ReductionOp};
 pub use primitives::reorder::{Reorder, ReorderBuilder};
+pub use primitives::resampling::{Resampling, ResamplingBuilder, ResamplingOp};
 pub use primitives::rnn::{Cell, Direction, Rnn, RnnBuilder};
 pub use primitives::softmax::{Softmax, SoftmaxBuilder};

@@ -136,7 +136,7 @@ pub(crate) fn scales(text: Option<&str>) -> Result<[Option<Scales>; 2]> {
     Ok(scales)
 }
 
-/// The scales or zero points of a matmul's weights.
+/// The scales or zero points of a factor.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Grouped {
     pub(crate) mask: usize,
@@ -154,18 +154,35 @@ pub(crate) fn of_weights(
     default: Type,
 ) -> Result<Option<Grouped>> {
     let Some(text) = text else { return Ok(None) };
-    let mut fields = text.split(':');
     if text.contains('+')
-        || !fields
-            .next()
-            .is_some_and(|arg| arg.eq_ignore_ascii_case("wei"))
+        || !(text.split(':').next()).is_some_and(|arg| arg.eq_ignore_ascii_case("wei"))
     {
         return Err(skip("xpu's matmul quantises only its weights"));
     }
+    grouped(text, rank - 1, default).map(Some)
+}
+
+/// Parses `src:common:128:u8+wei:per_oc` into the zero points of two integer factors.
+pub(crate) fn zero_points(text: Option<&str>, channel: usize) -> Result<[Option<Grouped>; 2]> {
+    let mut zero_points = [None, None];
+    for entry in text.into_iter().flat_map(|text| text.split('+')) {
+        let index = match entry.to_lowercase().split(':').next() {
+            Some("src") => 0,
+            Some("wei") => 1,
+            _ => return Err(skip("only xpu's factors have zero points")),
+        };
+        zero_points[index] = Some(grouped(entry, channel, Type::S32)?);
+    }
+    Ok(zero_points)
+}
+
+/// Parses what follows the name of an argument.
+fn grouped(text: &str, channel: usize, default: Type) -> Result<Grouped> {
+    let mut fields = text.split(':').skip(1);
     let policy = fields
         .next()
-        .with_context(|| format!("`{text}` is not wei:POLICY[:VALUE][:TYPE[:GROUPx1]]"))?;
-    let mask = mask(policy, rank - 1)?;
+        .with_context(|| format!("`{text}` is not ARGUMENT:POLICY[:VALUE][:TYPE[:GROUPx1]]"))?;
+    let mask = mask(policy, channel)?;
     let value = (mask == 0)
         .then(|| number(fields.next(), 1.0))
         .transpose()?;
@@ -175,12 +192,12 @@ pub(crate) fn of_weights(
         [_, columns] if columns > 1 => return Err(skip("xpu's groups lie along K")),
         _ => bail!("the groups of `{text}` are not GROUPx1"),
     };
-    Ok(Some(Grouped {
+    Ok(Grouped {
         mask,
         value,
         data_type,
         group,
-    }))
+    })
 }
 
 #[cfg(test)]

@@ -57,6 +57,8 @@ fn long(device: &Device, driver: &str) -> Result<()> {
 fn hard_data(device: &Device) -> Result<()> {
     for (driver, problem) in [
         ("matmul", "9x300:300x16"),
+        ("deconv", "mb1ic24oc8iw9kw8sw4pw2"),
+        ("resampling", "--alg=linear mb1ic8ih5oh12"),
         ("softmax", "--alg=softmax,logsoftmax 24x37"),
         ("lnorm", "--flags=CH --eps=1e-5,1e-38 24x37"),
         ("reduction", "--alg=sum,mean,norm_lp_sum --p=2 24x37:24x1"),
@@ -82,6 +84,32 @@ fn every_recurrent_cell_in_every_direction(device: &Device) -> Result<()> {
     let arguments = "--alg=VANILLA_RNN,VANILLA_LSTM,VANILLA_GRU,LBR_GRU --with-peephole=true \
                      --direction=left2right,right2left,concat t5mb2slc7sic19";
     all_pass(&check(device, "rnn", arguments, &Settings::default())?)
+}
+
+/// Each integer kernel, on sizes that end inside a tile. Random problems may not draw any of them.
+fn integer_products(device: &Device) -> Result<()> {
+    let options = "--dispatch=,gpu --dt=u8:s8:s32 --bia-dt=undef --offset=16 \
+                   --attr-zero-points=src:common:131:u8+wei:per_oc:s8";
+    let rows = if xpu_tests::is_slow(device) { 3 } else { 101 };
+    let settings = Settings {
+        compare: xpu_tests::executes(),
+        ..Settings::default()
+    };
+    for (driver, problems) in [
+        ("matmul", format!("{rows}x70:70x133")),
+        (
+            "conv",
+            format!("g2mb1ic6oc10ih{rows}kh3ph1iw4kw2sw2 g5mb1ic5oc5ih{rows}kh3ph1iw2kw2"),
+        ),
+    ] {
+        all_pass(&check(
+            device,
+            driver,
+            &format!("{options} {problems}"),
+            &settings,
+        )?)?;
+    }
+    Ok(())
 }
 
 /// Each problem also compares the size of both descriptors with libdnnl's.
@@ -223,6 +251,7 @@ fn main() -> ExitCode {
                 .large()
                 .needs("a compiler of its own", has_own_compiler),
             every_recurrent_cell_in_every_direction.large(),
+            integer_products.builds_only(),
             random_tags_agree_with_libdnnl.large(),
             graphs_over_tens_of_millions.large(),
             graphs_with_every_kind_of_step.needs(QUICK, has_time_for_more_graphs),

@@ -17,6 +17,7 @@ mod products;
 mod reduction;
 mod refusals;
 mod reorder;
+mod resampling;
 mod reuse;
 mod rnn;
 mod rows;
@@ -49,6 +50,7 @@ fn main() -> ExitCode {
         reduction::cases(),
         refusals::cases(),
         reorder::cases(),
+        resampling::cases(),
         reuse::cases(),
         rnn::cases(),
         rows::cases(),

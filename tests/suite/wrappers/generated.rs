@@ -9,7 +9,7 @@ macro_rules! wrappers {
     )*};
 }
 
-wrappers!(norm layer image names count branches sums recurrent sampler);
+wrappers!(norm layer image names count branches sums recurrent sampler upsampler);
 
 /// The wrapper that release 0.1.0 generated.
 pub mod stored {

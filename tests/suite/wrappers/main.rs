@@ -4,6 +4,7 @@ mod graphs;
 mod recurrent;
 mod released;
 mod sampler;
+mod upsampler;
 
 use std::fs;
 use std::process::{Command, ExitCode};
@@ -344,6 +345,19 @@ fn recurrent_layers_match_the_compiled_graph(device: &Device) -> Result<()> {
     assert_matches_compiled(&stream, &y, &recurrent::graph(), &inputs)
 }
 
+fn integer_and_transposed_layers_match_the_compiled_graph(device: &Device) -> Result<()> {
+    use xpu_wrapper_tests::upsampler::{Inputs as Given, Model};
+    let stream = device.current_stream()?;
+    let x = stream.upload(&wave(4 * 7, 3))?;
+    let given = Given {
+        x: x.as_view(),
+        frames: 7,
+    };
+    let y = Model::new(device)?.run(&stream, given)?.y;
+    let inputs = Inputs::new().symbol("frames", 7).tensor("x", &x);
+    assert_matches_compiled(&stream, &y, &upsampler::graph(), &inputs)
+}
+
 fn what_a_wrapper_cannot_do_is_refused(_: &Device) -> Result<()> {
     let (wrapper, stateful) = (Wrapper::new("model"), Graph::new());
     let count = stateful.state("count", DataType::I32, [1]);
@@ -376,6 +390,7 @@ fn main() -> ExitCode {
         another_devices_stream_or_input_is_refused.needs("two devices", |_| Device::count() > 1),
         sorts_scans_and_scatters_match_the_compiled_graph,
         recurrent_layers_match_the_compiled_graph,
+        integer_and_transposed_layers_match_the_compiled_graph,
         a_weight_is_refused_at_generation,
         what_a_wrapper_cannot_do_is_refused,
         python_compiles_a_kernel_that_the_driver_loads

@@ -14,5 +14,6 @@ pub(crate) mod norm;
 pub(crate) mod pooling;
 pub(crate) mod reduction;
 pub(crate) mod reorder;
+pub(crate) mod resampling;
 pub(crate) mod rnn;
 pub(crate) mod softmax;

@@ -79,6 +79,8 @@ functions! {
     dnnl_concat_primitive_desc_create(&mut Handle, &Desc, c_int, c_int, *const Desc, Handle, Handle) -> c_int;
     dnnl_matmul_desc_init(&mut Operation, &Desc, &Desc, Option<&Desc>, &Desc) -> c_int;
     dnnl_dilated_convolution_forward_desc_init(&mut Operation, c_int, c_int, &Desc, &Desc, Option<&Desc>, &Desc, &Dims, &Dims, &Dims, &Dims) -> c_int;
+    dnnl_dilated_deconvolution_forward_desc_init(&mut Operation, c_int, c_int, &Desc, &Desc, Option<&Desc>, &Desc, &Dims, &Dims, &Dims, &Dims) -> c_int;
+    dnnl_resampling_forward_desc_init(&mut Operation, c_int, c_int, Option<&f32>, &Desc, &Desc) -> c_int;
     dnnl_pooling_v2_forward_desc_init(&mut Operation, c_int, c_int, &Desc, &Desc, &Dims, &Dims, &Dims, &Dims, &Dims) -> c_int;
     dnnl_softmax_v2_forward_desc_init(&mut Operation, c_int, c_int, &Desc, &Desc, c_int) -> c_int;
     dnnl_layer_normalization_forward_desc_init(&mut Operation, c_int, &Desc, Option<&Desc>, f32, c_uint) -> c_int;

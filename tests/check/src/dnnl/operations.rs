@@ -99,15 +99,21 @@ fn geometry(window: &Window) -> [Dims; 4] {
     ]
 }
 
+/// It is transposed if the window is.
 pub(crate) fn convolution(src: &Tensor, weights: &Tensor, window: &Window) -> Result<Tensor> {
     const DIRECT: c_int = 1;
+    const TRANSPOSED: c_int = 10;
     let [strides, dilations, before, after] = &geometry(window);
     let inputs = [(SRC, src), (WEIGHTS, weights)];
     // SAFETY: it copies the descriptors and arrays into the operation.
     operation(&inputs, &window.dst(), |api, op, src, dst| unsafe {
-        let init = api.dnnl_dilated_convolution_forward_desc_init;
+        let (init, algorithm) = match window.is_transposed {
+            true => (api.dnnl_dilated_deconvolution_forward_desc_init, TRANSPOSED),
+            false => (api.dnnl_dilated_convolution_forward_desc_init, DIRECT),
+        };
         init(
-            op, INFERENCE, DIRECT, &src[0], &src[1], None, dst, strides, dilations, before, after,
+            op, INFERENCE, algorithm, &src[0], &src[1], None, dst, strides, dilations, before,
+            after,
         )
     })
 }
@@ -121,6 +127,14 @@ pub(crate) fn pooling(algorithm: c_int, src: &Tensor, window: &Window) -> Result
         init(
             op, INFERENCE, algorithm, &src[0], dst, strides, kernel, dilations, before, after,
         )
+    })
+}
+
+pub(crate) fn resampling(is_linear: bool, src: &Tensor, dims: &[usize]) -> Result<Tensor> {
+    let algorithm = 0x2fff0 + c_int::from(is_linear);
+    // SAFETY: it copies the descriptors into the operation, and with both it needs no factors.
+    operation(&[(SRC, src)], dims, |api, op, src, dst| unsafe {
+        (api.dnnl_resampling_forward_desc_init)(op, INFERENCE, algorithm, None, &src[0], dst)
     })
 }
 

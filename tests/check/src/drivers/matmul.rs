@@ -5,6 +5,7 @@ use xpu_onednn::{Arg, Matmul};
 
 use super::{
     chain::Chain,
+    integers::{self, ZeroPoints, with_zero_points},
     quantized::{self, Quantized},
 };
 use crate::{
@@ -23,11 +24,19 @@ use crate::{
 enum Weights {
     Float(Box<Operand>),
     Quantized(Box<Quantized>),
+    /// For an integer source.
+    Integer(Box<Operand>),
 }
 
 impl Weights {
     /// `types` are the source's and the weights'.
     fn new(bench: &mut Bench<'_>, dims: &[usize], types: [Type; 2]) -> Result<Self> {
+        if integers::are_factors(&types) {
+            let placement = bench.placement(1, "wtag", 0, "abx")?;
+            let mut codes = bench.operand(Arg::Weights, dims, types[1], &placement)?;
+            integers::fill_with_codes(bench, &mut codes, types[1], None);
+            return Ok(Self::Integer(codes.into()));
+        }
         if !types[1].is_float() {
             return Ok(Self::Quantized(Quantized::new(bench, dims, types)?.into()));
         }
@@ -51,7 +60,8 @@ impl Weights {
 pub(super) fn check(bench: &mut Bench<'_>) -> Result<()> {
     let case = bench.case;
     let (mut shapes, types) = (shape::shapes(&case.problem, 2..=3)?, case.types(2)?);
-    if !types[0].is_float() || !types[2].is_float() || types[1] == Type::S32 {
+    let is_float = types[0].is_float() && types[2].is_float() && types[1] != Type::S32;
+    if !is_float && !integers::are_factors(&types) {
         return Err(skip("xpu computes this in floating point only"));
     }
     let rank = shapes[0].len();
@@ -86,6 +96,7 @@ pub(super) fn check(bench: &mut Bench<'_>) -> Result<()> {
 
     let k = left[rank - 1];
     bench.harden(&mut src, summable(k, 2.0), |i| i / k);
+    let mut zero_points = ZeroPoints::default();
     let (mut expected, mut builder, weights) = match &mut weights {
         Weights::Float(weights) => {
             bench.harden(weights, summable(k, 2.0), |i| i % right[rank - 1]);
@@ -97,6 +108,19 @@ pub(super) fn check(bench: &mut Bench<'_>) -> Result<()> {
             (
                 expected,
                 Matmul::builder(&src.desc, &weights.desc, &dst.desc),
+                vec![&**weights],
+            )
+        }
+        Weights::Integer(weights) => {
+            integers::fill_with_codes(bench, &mut src, types[0], None);
+            zero_points = ZeroPoints::of_matmul(bench, &types, [left, right])?;
+            let [a, b] = zero_points.subtracted_from([&src.data, &weights.data]);
+            let expected = integers::exact(host::products::matmul(&a, &b, &dims, 0.0))?;
+            bench.confirm(&expected, k, || operations::matmul(&a, &b, &dims))?;
+            let builder = Matmul::builder(&src.desc, &weights.desc, &dst.desc);
+            (
+                expected,
+                with_zero_points!(builder, zero_points),
                 vec![&**weights],
             )
         }
@@ -120,6 +144,7 @@ pub(super) fn check(bench: &mut Bench<'_>) -> Result<()> {
     let inputs: Vec<_> = [&src]
         .into_iter()
         .chain(weights)
+        .chain(zero_points.operands())
         .chain(&bias)
         .chain(&chain.operands)
         .collect();
@@ -183,6 +208,10 @@ pub(super) fn random(dice: &mut Dice) -> String {
         }
     }
     let placement = dice.placement(&[&left, &right, &dims]);
+    if !dice.long && !types.contains("--attr") && dice.one_in(3) {
+        let batch = (1 << (rank - 2)) - 1;
+        types = integers::random(dice, [batch | 1 << (rank - 2), batch | 1 << (rank - 1)]);
+    }
     format!(
         "--dt={types} --stag={stag} --wtag={wtag} --dtag={dtag} {bias} {chain} {placement} {}:{}",
         text(&left),

@@ -3,10 +3,12 @@
 mod attention;
 mod chain;
 mod copies;
+mod integers;
 mod matmul;
 mod pointwise;
 mod quantized;
 mod reduction;
+mod resampling;
 mod rnn;
 mod rows;
 mod windows;
@@ -42,7 +44,9 @@ macro_rules! drivers {
 
 pub(crate) const ALL: &[Driver] = drivers! {
     "matmul" matmul check random ["wtag", "bia-dt", "bia-mask", "attr-post-ops", "attr-scales", "attr-zero-points", "tiling"]
-    "conv" windows convolution random_convolution ["wtag", "bia-dt", "alg", "attr-post-ops", "tiling"]
+    "conv" windows convolution random_convolution ["wtag", "bia-dt", "alg", "attr-post-ops", "attr-zero-points", "tiling"]
+    "deconv" windows deconvolution random_deconvolution ["wtag", "bia-dt", "alg", "attr-post-ops"]
+    "resampling" resampling check random ["alg", "attr-post-ops"]
     "pool" windows pooling random_pooling ["alg"]
     "softmax" rows softmax random_softmax ["alg", "axis", "inplace"]
     "lnorm" rows norm random_norm ["flags", "eps", "ss-dt", "inplace"]

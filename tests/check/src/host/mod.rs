@@ -6,4 +6,5 @@ pub(crate) mod attention;
 pub(crate) mod products;
 pub(crate) mod quantized;
 pub(crate) mod reductions;
+pub(crate) mod resampling;
 mod terms;

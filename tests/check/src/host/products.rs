@@ -1,4 +1,4 @@
-//! Matmul and convolution. `relative` is the bound of one dot product.
+//! Matmul, and convolution both ways. `relative` is the bound of one dot product.
 
 use super::terms::{Sum, for_each_tap};
 use crate::{data::Tensor, expected::Expected, syntax::shape::Window};
@@ -50,4 +50,34 @@ pub(crate) fn convolution(
         sum.within(relative, inputs * taps)
     };
     Expected::from_f64(&dims, (0..dims.iter().product()).map(result))
+}
+
+/// Adds each source element, times the weights, to its window of the result.
+pub(crate) fn deconvolution(
+    src: &Tensor,
+    weights: &Tensor,
+    window: &Window,
+    relative: f64,
+) -> Expected {
+    let (dims, mirrored) = (window.dst(), window.mirrored());
+    let [pixels, plane] = [&dims, &src.dims].map(|dims| dims[2..].iter().product::<usize>());
+    let taps: usize = window.axes.iter().map(|axis| axis.kernel).product();
+    let groups = window.groups.unwrap_or(1);
+    let (inputs, outputs) = (window.in_channels / groups, window.out_channels / groups);
+    let mut sums = vec![Sum::default(); dims.iter().product()];
+    for (index, &value) in src.values.iter().enumerate() {
+        // `block` counts the groups of all images.
+        let (block, input) = (index / plane / inputs, index / plane % inputs);
+        for_each_tap(&mirrored, index % plane, |tap, at| {
+            for output in 0..outputs {
+                let weight = ((block % groups * outputs + output) * inputs + input) * taps + tap;
+                sums[(block * outputs + output) * pixels + at]
+                    .add(f64::from(value) * f64::from(weights.values[weight]));
+            }
+        });
+    }
+    Expected::from_f64(
+        &dims,
+        sums.iter().map(|sum| sum.within(relative, inputs * taps)),
+    )
 }

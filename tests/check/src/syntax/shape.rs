@@ -97,6 +97,49 @@ pub(crate) fn broadcast(a: &[usize], b: &[usize]) -> Result<Vec<usize>> {
     a.iter().zip(b).map(join).collect()
 }
 
+/// The [`fields`] that have one of `keys`, or one of the letters `kinds` and then that of a spatial axis.
+fn spatial_fields(problem: &str, keys: &[&str], kinds: &[u8]) -> Result<BTreeMap<String, usize>> {
+    fields(problem, |key| {
+        let spatial = matches!(key.as_bytes(), [kind, b'd' | b'h' | b'w'] if kinds.contains(kind));
+        spatial || keys.contains(&key)
+    })
+}
+
+/// The axes that `parse` finds for `d`, `h` and `w`. Those left out at the end copy the one before.
+fn spatial_axes<T: Copy>(parse: impl Fn(char) -> Result<Option<T>>) -> Result<Vec<T>> {
+    Ok(match (parse('d')?, parse('h')?, parse('w')?) {
+        (Some(d), Some(h), Some(w)) => vec![d, h, w],
+        (Some(d), None, None) => vec![d; 3],
+        (Some(_), ..) => bail!("with a depth, give both height and width or neither"),
+        (None, Some(h), w) => vec![h, w.unwrap_or(h)],
+        (None, None, Some(w)) => vec![w],
+        (None, None, None) => bail!("there is no spatial dimension"),
+    })
+}
+
+/// The source's and the destination's dimensions in a resampling problem, such as `mb2ic3ih8oh16`.
+pub(crate) fn resized(problem: &str) -> Result<[Vec<usize>; 2]> {
+    let parse = || -> Result<_> {
+        let fields = spatial_fields(problem, &["mb", "ic"], b"io")?;
+        let channels = *fields.get("ic").context("`ic` is missing")?;
+        let axes = spatial_axes(|axis| {
+            match ['i', 'o'].map(|kind| fields.get(&format!("{kind}{axis}")).copied()) {
+                [None, None] => Ok(None),
+                [Some(input @ 1..), Some(output @ 1..)] => Ok(Some([input, output])),
+                _ => bail!("`i{axis}` or `o{axis}` is missing or 0"),
+            }
+        })?;
+        let outer = [fields.get("mb").copied().unwrap_or(2), channels];
+        Ok([0, 1].map(|side| {
+            outer
+                .into_iter()
+                .chain(axes.iter().map(|axis| axis[side]))
+                .collect()
+        }))
+    };
+    parse().with_context(|| format!("cannot parse `{problem}`"))
+}
+
 /// One spatial axis of a convolution or a pooling.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) struct Axis {
@@ -124,7 +167,11 @@ impl Axis {
     }
 
     /// Derives the output from the padding, or the padding from the output.
-    fn parse(fields: &BTreeMap<String, usize>, axis: char) -> Result<Option<Self>> {
+    fn parse(
+        fields: &BTreeMap<String, usize>,
+        axis: char,
+        is_transposed: bool,
+    ) -> Result<Option<Self>> {
         let field = |kind: char| {
             fields
                 .get(&format!("{kind}{axis}"))
@@ -142,6 +189,7 @@ impl Axis {
         }
         let reach = (kernel - 1) * (dilation + 1) + 1;
         let output = match output {
+            0 if is_transposed => (input - 1) * stride + reach - 2 * padding.unwrap_or(0),
             0 => (input - reach + 2 * padding.unwrap_or(0)) / stride + 1,
             stated => stated,
         };
@@ -149,7 +197,12 @@ impl Axis {
             output > 0,
             "the kernel is larger than the padded input along `{axis}`"
         );
-        let both = (output - 1) * stride + reach - input;
+        let (places, length) = if is_transposed {
+            (input, output)
+        } else {
+            (output, input)
+        };
+        let both = (places - 1) * stride + reach - length;
         let before = padding.unwrap_or(if field('o').unwrap_or(0) > 0 {
             both / 2
         } else {
@@ -182,26 +235,28 @@ pub(crate) struct Window {
     pub(crate) in_channels: usize,
     pub(crate) out_channels: usize,
     pub(crate) axes: Vec<Axis>,
+    /// Whether the window slides over the destination.
+    pub(crate) is_transposed: bool,
 }
 
 impl Window {
     pub(crate) fn convolution(problem: &str) -> Result<Self> {
-        Self::parse(problem, &["mb", "ic", "oc", "g"])
+        Self::parse(problem, &["mb", "ic", "oc", "g"], false)
+            .with_context(|| format!("cannot parse `{problem}`"))
+    }
+
+    pub(crate) fn deconvolution(problem: &str) -> Result<Self> {
+        Self::parse(problem, &["mb", "ic", "oc", "g"], true)
             .with_context(|| format!("cannot parse `{problem}`"))
     }
 
     pub(crate) fn pooling(problem: &str) -> Result<Self> {
-        Self::parse(problem, &["mb", "ic"]).with_context(|| format!("cannot parse `{problem}`"))
+        Self::parse(problem, &["mb", "ic"], false)
+            .with_context(|| format!("cannot parse `{problem}`"))
     }
 
-    fn parse(problem: &str, keys: &[&str]) -> Result<Self> {
-        let fields = fields(problem, |key| {
-            let spatial = matches!(
-                key.as_bytes(),
-                [b'i' | b'o' | b'k' | b's' | b'p' | b'd', b'd' | b'h' | b'w']
-            );
-            spatial || keys.contains(&key)
-        })?;
+    fn parse(problem: &str, keys: &[&str], is_transposed: bool) -> Result<Self> {
+        let fields = spatial_fields(problem, keys, b"iokspd")?;
         let positive = |key: &str| {
             let value = fields.get(key).copied().filter(|&value| value > 0);
             value.with_context(|| format!("`{key}` is missing or 0"))
@@ -221,18 +276,7 @@ impl Window {
             groups.is_none_or(divides),
             "`g` does not divide the channels"
         );
-        let axes = match (
-            Axis::parse(&fields, 'd')?,
-            Axis::parse(&fields, 'h')?,
-            Axis::parse(&fields, 'w')?,
-        ) {
-            (Some(d), Some(h), Some(w)) => vec![d, h, w],
-            (Some(d), None, None) => vec![d; 3],
-            (Some(_), ..) => bail!("with a depth, give both height and width or neither"),
-            (None, Some(h), w) => vec![h, w.unwrap_or(h)],
-            (None, None, Some(w)) => vec![w],
-            (None, None, None) => bail!("there is no spatial dimension"),
-        };
+        let axes = spatial_axes(|axis| Axis::parse(&fields, axis, is_transposed))?;
         let batch = fields.get("mb").copied().unwrap_or(2);
         Ok(Self {
             groups,
@@ -240,7 +284,23 @@ impl Window {
             in_channels,
             out_channels,
             axes,
+            is_transposed,
         })
+    }
+
+    /// The same window, with the source and the destination changing places.
+    pub(crate) fn mirrored(&self) -> Self {
+        Self {
+            in_channels: self.out_channels,
+            out_channels: self.in_channels,
+            axes: self.each(|&axis| Axis {
+                input: axis.output,
+                output: axis.input,
+                ..axis
+            }),
+            is_transposed: !self.is_transposed,
+            ..*self
+        }
     }
 
     pub(crate) fn each<T>(&self, field: impl Fn(&Axis) -> T) -> Vec<T> {

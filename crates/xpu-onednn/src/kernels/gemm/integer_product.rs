@@ -3,6 +3,7 @@
 use xpu_core::Grid;
 
 use super::geometry::{Batch, Divisor, Geometry, Windows, extent_as_u32};
+use super::pipeline::define_smallest_sub_groups;
 use super::product::Destination;
 use super::sources::{OUTPUT, WINDOWS, ZERO_POINTS, program};
 use super::zero_points::IntegerSums;
@@ -115,6 +116,7 @@ impl IntegerProduct {
             .flag("SMALL_TERMS", self.sums.has_small_terms())
             .data_type("A_TYPE", self.a.desc.data_type())
             .data_type("B_TYPE", self.b.desc.data_type());
+        let defines = define_smallest_sub_groups(target, defines);
         let spatial_axes = self.windows.map_or(0, |(_, axes)| axes);
         let defines =
             IntegerSums::define(Some(&self.sums), dst.define(defines, spatial_axes, false));

@@ -6,16 +6,22 @@ use bytemuck::Zeroable;
 use super::shapes::ConvolutionProblem;
 use crate::desc::{Dims, MemoryDesc};
 use crate::framework::{Launch, Plan, Planned, Target, Tensor, require, suitable};
-use crate::kernels::gemm::sources::{OUTPUT, WINDOWS, program};
+use crate::kernels::gemm::sources::{OUTPUT, WINDOWS, ZERO_POINTS, program};
 use crate::kernels::gemm::{
     self, Batch, Destination, Detour, Divisor, Factor, Family, Gemm, GemmProblem, Geometry,
-    Windows, extent_as_u32, runs,
+    IntegerSums, Windows, extent_as_u32, runs,
 };
 use crate::kernels::pointwise;
 use crate::runtime::args::Arg;
 use crate::runtime::program::Source;
 
-const DEPTHWISE: &Source = program!("depthwise", WINDOWS, OUTPUT, include_str!("depthwise.cl"));
+const DEPTHWISE: &Source = program!(
+    "depthwise",
+    WINDOWS,
+    ZERO_POINTS,
+    OUTPUT,
+    include_str!("depthwise.cl")
+);
 
 /// One product for each group: its rows are output pixels, its columns are output channels, and k
 /// runs over the taps of a window and, within each, over the input channels.
@@ -138,7 +144,6 @@ pub(super) fn weights_matrix(
 
 pub(super) fn depthwise(problem: &ConvolutionProblem, target: &Target) -> Planned {
     gemm::forced::require_none(problem.forced_tiling())?;
-    require!(!problem.is_integer(), "the factors are integers");
     require!(
         problem.is_depthwise() && !problem.src.is_empty(),
         "a group does not have one input and one output"
@@ -156,6 +161,9 @@ pub(super) fn depthwise(problem: &ConvolutionProblem, target: &Target) -> Planne
     let windows = windows(problem, &src.desc, 1)?;
     let items = output_pixels(problem) * channels.div_ceil(target.width());
     require!(items < 1 << 31, "it needs more than 2^31 work-items");
+    let integers = (problem.is_integer())
+        .then(|| problem.integer_sums(&mut plan, target))
+        .transpose()?;
 
     with_destination(problem, target, plan, |plan, dst| {
         let geometry = Geometry {
@@ -168,6 +176,7 @@ pub(super) fn depthwise(problem: &ConvolutionProblem, target: &Target) -> Planne
             .data_type("SRC_TYPE", src.desc.data_type())
             .data_type("WEIGHTS_TYPE", weights.desc.data_type());
         let defines = runs::define(defines, taps, runs::PLAIN_SUM_LIMIT);
+        let defines = IntegerSums::define(integers.as_ref(), defines);
         let kernel = target.kernel(DEPTHWISE, "depthwise", &defines)?;
         let grid = target.grid(&kernel, items);
         let launch = Launch::new(kernel, grid)
@@ -178,6 +187,7 @@ pub(super) fn depthwise(problem: &ConvolutionProblem, target: &Target) -> Planne
             .value(geometry)
             .value(windows)
             .value(weights.desc.strides()[1] as u64);
+        let launch = IntegerSums::bind(integers.as_ref(), launch);
         // SAFETY: each item writes its own channels of one pixel, and skips taps outside the source.
         unsafe { plan.push(dst.epilogue.bind(launch)) };
         Ok(())

@@ -8,11 +8,7 @@ use crate::kernels::gemm::{self, IntegerProduct};
 pub(super) fn plan(problem: &ConvolutionProblem, target: &Target) -> Planned {
     gemm::forced::require_none(problem.forced_tiling.as_deref())?;
     require!(problem.is_integer(), "the factors are not both integers");
-    let [inputs, outputs] = problem.group_channels();
-    require!(
-        inputs > 1 || outputs > 1,
-        "with one input and one output in a group, tiles would be nearly empty"
-    );
+    let [inputs, _] = problem.group_channels();
     let target = &target.never_cpu_on_gpu();
     let (mut plan, chunk) = (Plan::new(), IntegerProduct::chunk(target));
     let (a, windows, extents) = source_matrix(&mut plan, target, problem, chunk)?;

@@ -115,12 +115,12 @@ const IMPLEMENTATIONS: Implementations<ConvolutionProblem> = Implementations::ne
 impl GemmProblem for ConvolutionProblem {
     const SPECIAL: &'static [Implementation<Self>] = &[
         Implementation {
-            name: "ocl:integer",
-            plan: integer::plan,
-        },
-        Implementation {
             name: "ocl:depthwise",
             plan: fast::depthwise,
+        },
+        Implementation {
+            name: "ocl:integer",
+            plan: integer::plan,
         },
     ];
     const GENERAL: Implementation<Self> = Implementation {

@@ -97,7 +97,7 @@ GROUP_KERNEL void integer_product(INPUT(a), INPUT(b), OUTPUT(dst), Geometry geom
             Place corner = window_corner(&windows, own_row), tap = window_tap(&windows, k);
             uint taps = k;
             int left = depth - take_remainder(&taps, windows.channels);
-            left = k < geometry.k & is_inside(&windows, corner, tap) ? left : 0;
+            left = ((k < geometry.k) & is_inside(&windows, corner, tap)) ? left : 0;
             long at = corner.offset + tap.offset;
 #else
             int left = depth - k;
