@@ -1,12 +1,11 @@
 //! Finds the values that must stay `f32` when a graph is computed in 16 bits.
 
 use super::editor::Editor;
-use super::precision::is_factor;
 use crate::dtype::DataType;
 use crate::graph::node::{GraphCall, GraphNode, GraphOp};
 use crate::id::{GraphNodeId, IdVec};
 use crate::ops::{Binary, Pointwise, Unary};
-use crate::routine::{Routine, TypeRule};
+use crate::routine::{Arg, Routine, TypeRule};
 
 /// Why a value must be `f32`, from the weakest reason to the strongest.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -122,6 +121,13 @@ fn can_be_narrow(graph: &Editor, node: &GraphNode, call: &GraphCall) -> bool {
         && is_product(call)
         && (signature.operand(first)).is_some_and(|spec| allows(spec.dtype))
         && (signature.results.iter()).all(|&rule| rule == TypeRule::SameAs(first))
+}
+
+/// Whether this operand has the call's own type. A mask may stay `f32`, and needs that range.
+pub(super) fn is_factor(call: &GraphCall, role: Arg) -> bool {
+    let (signature, first) = (call.routine.signature(), call.roles[0]);
+    let follows = (signature.operand(role)).is_some_and(|own| own.dtype == TypeRule::SameAs(first));
+    role == first || (follows && role != Arg::Mask)
 }
 
 fn needs_digits(node: &GraphNode) -> bool {

@@ -4,13 +4,12 @@
 //! between products. All other arithmetic stays in `f32`: casts cost nothing inside a kernel, so
 //! only what is stored need be narrow.
 
-use super::demands::{self, Demand};
+use super::demands::{self, Demand, is_factor};
 use super::editor::Editor;
 use crate::dtype::DataType::{self, F32};
 use crate::graph::node::{GraphCall, GraphNode, GraphOp, PoolKind};
 use crate::id::{GraphNodeId, IdVec};
 use crate::ops::{Binary, Pointwise};
-use crate::routine::{Arg, TypeRule};
 
 pub(super) fn narrow(graph: &mut Editor) {
     let (demands, narrow_calls) = demands::find(graph);
@@ -205,11 +204,4 @@ impl Narrowing<'_> {
 
 fn has_post_ops(call: &GraphCall) -> bool {
     call.routine.signature().absorbs.max_post_ops > 0
-}
-
-/// Whether this operand has the call's own type. A mask may stay `f32`, and needs that range.
-pub(super) fn is_factor(call: &GraphCall, role: Arg) -> bool {
-    let (signature, first) = (call.routine.signature(), call.roles[0]);
-    let follows = (signature.operand(role)).is_some_and(|own| own.dtype == TypeRule::SameAs(first));
-    role == first || (follows && role != Arg::Mask)
 }

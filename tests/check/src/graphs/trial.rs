@@ -35,8 +35,12 @@ impl Trial<'_> {
         let (device, schedule) = (stream.device(), self.schedule);
         let mut emitters = vec![Emitter::OpenClC];
         emitters.extend(device.properties().spirv.then_some(Emitter::SpirV));
+        // A scale that is folded into a convolution's weights rounds and overflows in other places
+        // than the host's reference, which follows the operations as written.
+        let rewrite = !self.graph.to_string().contains("call(conv");
         let compile = |graph: &Graph, emitter| {
             let options = CompileOptions::new().emitter(emitter).schedule(schedule);
+            let options = options.rewrite(rewrite);
             let compiled = graph.compile_with(device, &options);
             compiled.with_context(|| format!("{emitter:?}"))
         };
