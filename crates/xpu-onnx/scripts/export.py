@@ -79,31 +79,28 @@ def load(kind: Any, repository: str, random: bool, **settings: Any) -> Any:
     return kind.from_pretrained(repository).eval()
 
 
-def resnet50(random: bool) -> Network:
-    kind = transformers.ResNetForImageClassification
-    model = load(kind, "microsoft/resnet-50", random, num_labels=1000)
+def classifier(
+    model: Any, axes: dict[int, str], shapes: list[tuple[int, ...]]
+) -> Network:
     return Network(
         model,
         lambda pixels: (model(pixels).logits,),
-        {"pixel_values": IMAGES},
+        {"pixel_values": axes},
         {"logits": BATCH},
-        [
-            {"pixel_values": normal(*shape)}
-            for shape in [(2, 3, 96, 128), (1, 3, 150, 110)]
-        ],
+        [{"pixel_values": normal(*shape)} for shape in shapes],
     )
+
+
+def resnet50(random: bool) -> Network:
+    kind = transformers.ResNetForImageClassification
+    model = load(kind, "microsoft/resnet-50", random, num_labels=1000)
+    return classifier(model, IMAGES, [(2, 3, 96, 128), (1, 3, 150, 110)])
 
 
 def vit(random: bool) -> Network:
     kind = transformers.ViTForImageClassification
     model = load(kind, "google/vit-base-patch16-224", random, num_labels=1000)
-    return Network(
-        model,
-        lambda pixels: (model(pixels).logits,),
-        {"pixel_values": BATCH},
-        {"logits": BATCH},
-        [{"pixel_values": normal(batch, 3, 224, 224)} for batch in [2, 1]],
-    )
+    return classifier(model, BATCH, [(batch, 3, 224, 224) for batch in [2, 1]])
 
 
 def bert(random: bool) -> Network:
