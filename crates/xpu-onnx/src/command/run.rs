@@ -1,0 +1,89 @@
+//! `xpu-onnx run`.
+
+use std::collections::HashSet;
+use std::fs;
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use xpu_onnx::{Device, HostTensor, Inputs, Model};
+
+use crate::npy;
+use crate::settings::FloatType;
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    /// The .onnx file
+    model: PathBuf,
+    /// An input's values, which are converted to its type
+    #[arg(long = "input", value_name = "NAME=FILE.npy", num_args = 1.., value_parser = parse_input)]
+    inputs: Vec<(String, PathBuf)>,
+    /// The folder for the outputs, each in NAME.npy
+    #[arg(long, value_name = "DIR")]
+    output: PathBuf,
+    #[command(flatten)]
+    float_type: FloatType,
+}
+
+pub(crate) fn parse_input(text: &str) -> Result<(String, PathBuf)> {
+    let (name, path) = text.split_once('=').context("write it as NAME=FILE.npy")?;
+    Ok((name.trim().into(), path.trim().into()))
+}
+
+pub(crate) fn read_inputs(
+    model: &Model,
+    files: &[(String, PathBuf)],
+) -> Result<Vec<(String, HostTensor)>> {
+    let read = |(name, path): &(String, PathBuf)| {
+        let port = model.inputs().iter().find(|port| port.name() == name);
+        let tensor = npy::read(path, port.and_then(|port| port.data_type()))
+            .with_context(|| format!("cannot read input {name:?} from {}", path.display()))?;
+        Ok((name.clone(), tensor))
+    };
+    files.iter().map(read).collect()
+}
+
+pub(crate) fn run(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
+    let (model, folder) = (Model::load(&arguments.model)?, &arguments.output);
+    let tensors = read_inputs(&model, &arguments.inputs)?;
+    let inputs = (tensors.iter()).fold(Inputs::new(), |all, (name, own)| all.host(name, own));
+    let options = arguments.float_type.options().lazy(true);
+    let outputs = model
+        .compile_with(&Device::current()?, &options)?
+        .run(&inputs)?;
+    fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
+    let mut taken = HashSet::new();
+    for port in model.outputs() {
+        let (path, tensor) = (
+            folder.join(file_name(port.name(), &mut taken)),
+            outputs.to_host(port.name())?,
+        );
+        npy::write(&path, &tensor).with_context(|| format!("cannot write {}", path.display()))?;
+        let (name, dtype, shape) = (
+            port.name().escape_debug(),
+            tensor.data_type(),
+            tensor.shape(),
+        );
+        writeln!(out, "{name}: {dtype}{shape:?} in {}", path.display())?;
+    }
+    Ok(())
+}
+
+/// A name such as `/head/Add:0` must neither leave the folder, nor replace another output's file
+/// where letter case does not count.
+fn file_name(output: &str, taken: &mut HashSet<String>) -> String {
+    let is_safe = |own: char| own.is_alphanumeric() || "._-".contains(own);
+    let safe = output
+        .chars()
+        .map(|own| if is_safe(own) { own } else { '_' });
+    let mut stem = String::new();
+    for own in safe {
+        stem.extend((stem.len() < 200).then_some(own));
+    }
+    let mut name = format!("{stem}.npy");
+    while !taken.insert(name.to_lowercase()) {
+        stem += &format!("-{}", taken.len());
+        name = format!("{stem}.npy");
+    }
+    name
+}

@@ -1,0 +1,76 @@
+//! Matrix products.
+
+use xpu_codegen::Tensor;
+
+use super::operator::{Operator, tensor};
+use crate::trace::{Call, Traced};
+
+pub(super) const OPERATORS: &[Operator] = &[
+    tensor("Gemm", "alpha beta transA transB", gemm).since(7),
+    tensor("GroupedMatMul", "transB", grouped),
+    tensor("MatMul", "", |n| {
+        like_numpy([n.tensor(0)?, n.tensor(1)?], |a, b| product(n, a, b))
+    }),
+];
+
+/// Applies `multiply` to matrices. A vector counts as a row on the left, and a column on the right.
+pub(super) fn like_numpy<'g>(
+    [a, b]: [Tensor<'g>; 2],
+    multiply: impl FnOnce(Tensor<'g>, Tensor<'g>) -> Traced<Tensor<'g>>,
+) -> Traced<Tensor<'g>> {
+    let (is_row, is_column) = (a.rank() == 1, b.rank() == 1);
+    let y = multiply(
+        if is_row { a.unsqueeze(0) } else { a },
+        if is_column { b.unsqueeze(1) } else { b },
+    )?;
+    let y = if is_row { y.squeeze(-2) } else { y };
+    Ok(if is_column { y.squeeze(-1) } else { y })
+}
+
+/// Of matrices of any type. The library has no product of wide integers, so that is a reduction.
+pub(super) fn product<'g>(n: &Call<'g>, a: Tensor<'g>, b: Tensor<'g>) -> Traced<Tensor<'g>> {
+    let [a, b] = n.factors(a, b)?;
+    Ok(match a.data_type().is_float() {
+        true => a.matmul(b),
+        false => (a.unsqueeze(-1) * b.unsqueeze(-3)).sum(-2),
+    })
+}
+
+pub(super) fn transposed_if<'g>(n: &Call<'g>, flag: &str, x: Tensor<'g>) -> Traced<Tensor<'g>> {
+    Ok(if n.flag(flag, false)? {
+        x.transpose(-2, -1)
+    } else {
+        x
+    })
+}
+
+pub(super) fn gemm<'g>(n: &Call<'g>) -> Traced<Tensor<'g>> {
+    n.dims::<2>(0).and(n.dims::<2>(1))?;
+    let (a, b) = (
+        transposed_if(n, "transA", n.tensor(0)?)?,
+        transposed_if(n, "transB", n.tensor(1)?)?,
+    );
+    let scaled = |x: Tensor<'g>, factor: f32| if factor == 1.0 { x } else { x * factor };
+    let y = scaled(product(n, a, b)?, n.float("alpha", 1.0)?);
+    match (n.optional(2)?, n.float("beta", 1.0)?) {
+        (None, _) | (_, 0.0) => Ok(y),
+        (Some(addend), beta) => Ok(y + scaled(n.align(addend, &y.shape())?, beta)),
+    }
+}
+
+/// The look-up and the products fuse into one reduction, so no row gets a copy of its matrices.
+fn grouped<'g>(n: &Call<'g>) -> Traced<Tensor<'g>> {
+    use super::support::wide;
+    let ([rows, _], [_, _, _], [_, _]) = (n.dims(0)?, n.dims(1)?, n.dims(2)?);
+    let (weights, groups) = (
+        transposed_if(n, "transB", n.tensor(1)?)?,
+        n.fit(n.tensor(2)?, 0, rows)?,
+    );
+    let x = n.fit(n.tensor(0)?, 1, weights.dim(1))?;
+    let y = (wide(x.unsqueeze(1).unsqueeze(3)) * wide(weights.gather(0, groups))).sum(2);
+    let y = match n.optional(3)? {
+        Some(bias) => y + n.align(wide(bias.gather(0, groups)), &y.shape())?,
+        None => y,
+    };
+    Ok(y.cast(x.data_type()))
+}
