@@ -131,7 +131,7 @@ fn bias<'g>(
 }
 
 /// For a cap on the scores, or if they are an output. Returns the result and that output.
-fn spelt_out<'g>(
+pub(super) fn spelt_out<'g>(
     n: &Call<'g>,
     [query, key, value]: [Tensor<'g>; 3],
     scale: f32,

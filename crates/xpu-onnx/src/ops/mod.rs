@@ -11,6 +11,7 @@ mod folding;
 mod indexing;
 mod linear_attention;
 mod losses;
+mod microsoft;
 mod norms;
 mod operator;
 mod pooling;
@@ -50,6 +51,14 @@ const FAMILIES: &[&[Operator]] = &[
     indexing::OPERATORS,
     linear_attention::OPERATORS,
     losses::OPERATORS,
+    microsoft::activations::OPERATORS,
+    microsoft::attention::OPERATORS,
+    microsoft::blocks::OPERATORS,
+    microsoft::grouped_attention::OPERATORS,
+    microsoft::norms::OPERATORS,
+    microsoft::products::OPERATORS,
+    microsoft::quantization::OPERATORS,
+    microsoft::rotary::OPERATORS,
     norms::OPERATORS,
     pooling::OPERATORS,
     products::OPERATORS,

@@ -4,10 +4,11 @@ use xpu_codegen::{DataType, Dim, Tensor};
 
 use super::operator::{Operator, results, several, tensor};
 use super::support::{along, on_axis, repeat_each, signed, wide, widened};
+use crate::error::ensure;
 use crate::trace::{Call, Traced, Value, count};
 
 /// Statistics are computed in `F32`, which is what `stash_type` 1 asks for.
-const LAYER: &str = "axis epsilon stash_type=1";
+pub(super) const LAYER: &str = "axis epsilon stash_type=1";
 
 pub(super) const OPERATORS: &[Operator] = &[
     tensor(
@@ -27,8 +28,6 @@ pub(super) const OPERATORS: &[Operator] = &[
     tensor("LpNormalization", "axis p=1|2", lp_norm),
     tensor("MeanVarianceNormalization", "axes epsilon", mean_variance),
     tensor("RMSNormalization", LAYER, rms_norm),
-    // ONNX Runtime's name for it, which exports put in the standard domain.
-    tensor("SimplifiedLayerNormalization", LAYER, rms_norm),
 ];
 
 fn batch_norm<'g>(n: &Call<'g>) -> Traced<Tensor<'g>> {
@@ -41,13 +40,15 @@ fn batch_norm<'g>(n: &Call<'g>) -> Traced<Tensor<'g>> {
 }
 
 /// Normalises each image in `groups` rows, and then scales and shifts each channel.
-fn in_groups<'g>(
+pub(super) fn in_groups<'g>(
     n: &Call<'g>,
+    x: Tensor<'g>,
     groups: Dim<'g>,
     size: Dim<'g>,
     [scale, shift]: [Tensor<'g>; 2],
 ) -> Traced<Tensor<'g>> {
-    let (x, shape) = (n.tensor(0)?, n.shape(0, 2)?);
+    let shape = x.shape();
+    ensure!(shape.len() >= 2, "it needs a batch and channels");
     let rows = n.reshape(wide(x), &[shape[0], groups, size * count(&shape[2..])])?;
     let normal = n.reshape(rows.layer_norm(1, -0.0, n.float("epsilon", 1e-5)?), &shape)?;
     let per_channel = |own| n.align(on_axis(wide(own), 1, shape.len()), &shape);
@@ -55,7 +56,13 @@ fn in_groups<'g>(
 }
 
 fn instance_norm<'g>(n: &Call<'g>) -> Traced<Tensor<'g>> {
-    in_groups(n, n.shape(0, 2)?[1], 1.into(), [n.tensor(1)?, n.tensor(2)?])
+    in_groups(
+        n,
+        n.tensor(0)?,
+        n.shape(0, 2)?[1],
+        1.into(),
+        [n.tensor(1)?, n.tensor(2)?],
+    )
 }
 
 fn group_norm<'g>(n: &Call<'g>) -> Traced<Tensor<'g>> {
@@ -65,6 +72,7 @@ fn group_norm<'g>(n: &Call<'g>) -> Traced<Tensor<'g>> {
     let copies = if n.node.opset < 21 { size } else { 1.into() };
     in_groups(
         n,
+        n.tensor(0)?,
         groups.into(),
         size,
         [n.tensor(1)?, n.tensor(2)?].map(|own| repeat_each(own, 0, copies)),
@@ -118,7 +126,7 @@ fn layer_norm<'g>(n: &Call<'g>) -> Traced<Vec<Value<'g>>> {
     Ok([vec![y], results([mean, inverse])?].concat())
 }
 
-fn rms_norm<'g>(n: &Call<'g>) -> Traced<Tensor<'g>> {
+pub(super) fn rms_norm<'g>(n: &Call<'g>) -> Traced<Tensor<'g>> {
     let (rows, [scale]) = as_rows(n, [1])?;
     let (scale, epsilon) = (
         scale.map_or_else(|| n.tensor(1), Ok)?,

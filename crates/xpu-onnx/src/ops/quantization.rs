@@ -34,7 +34,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     ),
 ];
 
-fn is_single(value: &Value<'_>) -> bool {
+pub(super) fn is_single(value: &Value<'_>) -> bool {
     count(&value.shape).fixed() == Some(1)
 }
 
