@@ -270,10 +270,10 @@ def grouped_attention() -> Iterator[Case]:
         *more: Operand | None,
         **attributes: Any,
     ) -> Case:
-        past, last = (
-            floats("batch", GROUPS, room, DEPTH),
-            lengths("total", less=1),
-        )
+        past, last = floats("batch", GROUPS, room, DEPTH), lengths("total", less=1)
+        # The CPU provider's kernels disagree on where a padding token's window lies.
+        if "local_window_size" in attributes:
+            last = Operand(("batch",), unpadded)
         total = Operand((), lambda _, __, sizes: np.array(sizes["total"], "i4"))
         operands = [*new, past, past, last, total, *more]
         attributes |= {"num_heads": HEADS, "kv_num_heads": GROUPS}
