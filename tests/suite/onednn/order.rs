@@ -5,7 +5,9 @@ use std::cmp::Ordering;
 use anyhow::{Context, ensure};
 use xpu_core::{Device, DeviceType};
 use xpu_onednn::DataType::{Bf16, F16, F32, I8, I32, U8};
-use xpu_onednn::{Arg, Args, Argsort, Cumsum, DataType, Engine, Memory, MemoryDesc, Primitive};
+use xpu_onednn::{
+    Arg, Args, Argsort, BinaryOp, Cumsum, DataType, Engine, Memory, MemoryDesc, Primitive,
+};
 use xpu_tests::{Case, Result, cases};
 
 use crate::support::{Placement, desc, engines, refused, run, stream, typed, values};
@@ -17,6 +19,7 @@ pub(crate) fn cases() -> Vec<Case> {
         argsort_of_a_vocabulary.large(),
         cumsum_in_every_layout,
         integers_are_exact,
+        running_products_minima_and_maxima,
         a_long_cumsum_is_accurate_and_the_same_everywhere.large(),
         every_kernel_builds.builds_only(),
         mismatches_are_refused.builds_only(),
@@ -218,6 +221,50 @@ fn integers_are_exact(device: &Device) -> Result<()> {
     Ok(())
 }
 
+/// Each line is 70 long, so that a total passes from one block to the next, and the second restarts.
+fn running_products_minima_and_maxima(device: &Device) -> Result<()> {
+    type Step = fn(i32, i32) -> i32;
+    let steps: [(_, Step); 3] = [
+        (BinaryOp::Mul, |a, b| a * b),
+        (BinaryOp::Min, i32::min),
+        (BinaryOp::Max, i32::max),
+    ];
+    let mut x = [-1; 140];
+    for (at, value) in [
+        (0, 2),
+        (9, -3),
+        (30, 5),
+        (66, -7),
+        (70, -2),
+        (100, 3),
+        (137, 4),
+    ] {
+        x[at] = value;
+    }
+    let mut flags = [0.0; 140];
+    flags[105] = 1.0;
+    for (op, step) in steps {
+        let mut expected = x;
+        for at in (1..x.len()).filter(|&at| at != 70 && flags[at] == 0.0) {
+            expected[at] = step(expected[at - 1], x[at]);
+        }
+        for data_type in [F32, I32] {
+            let src = typed(&[2, 70], data_type, "ab");
+            let builder = Cumsum::builder(&src, &src, 1)
+                .operation(op)
+                .restarts(&typed(&[2, 70], U8, "ab"));
+            let primitive = builder.build(&Engine::of(device))?.into();
+            let inputs = [
+                (Arg::Src(0), &x.map(|x| x as f32)[..]),
+                (Arg::Condition, &flags),
+            ];
+            let got = Placement::plain(device).run(&primitive, &inputs)?;
+            ensure!(got == expected.map(|x| x as f32), "{primitive:?}");
+        }
+    }
+    Ok(())
+}
+
 /// The running sums of a block, in the order in which the primitive adds: four at a time.
 fn add_block(mut sum: f32, block: &[f32], mut each: impl FnMut(f32)) -> f32 {
     for four in block.chunks(4) {
@@ -310,6 +357,8 @@ fn mismatches_are_refused(device: &Device) -> Result<()> {
     let (long, packed) = (desc(&[1 << 31], "a"), typed(&[2, 4], DataType::U4, "ab"));
     refused(Cumsum::builder(&long, &long, 0).build(&engine), "at most")?;
     refused(Cumsum::builder(&packed, &packed, 0).build(&engine), "4-bit")?;
+    let differences = Cumsum::builder(&src, &src, 1).operation(BinaryOp::Sub);
+    refused(differences.build(&engine), "must be Add, Mul, Min or Max")?;
     let segmented = Cumsum::builder(&src, &src, 1).restarts(&desc(&[2, 2], "ab"));
     refused(segmented.build(&engine), "does not broadcast")
 }

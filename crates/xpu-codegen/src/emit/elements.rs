@@ -101,6 +101,7 @@ impl IrBuilder {
         match dtype {
             DataType::F16 => {
                 let half = self.encode(value, dtype);
+                let half = self.rounded_half(half);
                 self.decode(half, dtype)
             }
             DataType::Bf16 => {

@@ -73,6 +73,14 @@ impl IrBuilder {
         count
     }
 
+    /// The bits of an `f16` that a float was just rounded to, and that are about to be widened again.
+    pub(super) fn rounded_half(&mut self, bits: InstId) -> InstId {
+        if self.quirks.has(Quirk::HalfRoundTrip) {
+            return self.hide_integer(bits);
+        }
+        bits
+    }
+
     /// The local id, as the position in a team that is the whole group. Loops over the row start
     /// there, so the kernel's first branch may compare it with the row's length.
     pub(super) fn member_of_group(&mut self, local: InstId) -> InstId {

@@ -231,6 +231,22 @@ fn an_unknown_device_is_an_error_that_lists_the_known() {
 }
 
 #[test]
+fn only_rust_spells_uneven_padding() {
+    let graph = Graph::new();
+    let [x, weights] = ["x", "weights"].map(|name| graph.input(name, DataType::F32, [1, 1, 4]));
+    graph.output(
+        "y",
+        x.conv(weights, &crate::ConvOptions::new().padding_ends([1], [2])),
+    );
+    let [rust, cpp, python] = GENERATORS.map(|generate| generate(&Wrapper::new("layer"), &graph));
+    assert!(source(&rust.unwrap()).contains(".padding(&[1], &[2])"));
+    for error in [cpp.unwrap_err(), python.unwrap_err()] {
+        assert_eq!(error.kind(), ErrorKind::Unsupported);
+        assert!(error.to_string().contains("conv with padding"), "{error}");
+    }
+}
+
+#[test]
 fn threads_share_the_registry() {
     let names = ["a", "b", "c", "d"];
     std::thread::scope(|scope| {

@@ -55,6 +55,8 @@ pub enum Quirk {
     Rotation,
     /// A float divided by the constant 0 is undefined, and the constant 0 divided by anything is 0.
     DivisionWithZero,
+    /// Converting a float to `half` and back may be dropped, and with it the rounding.
+    HalfRoundTrip,
 }
 
 /// The compilers that the list tells apart.
@@ -89,6 +91,8 @@ impl Quirk {
             Self::UnguardedUniformLoad => &[Llvmpipe],
             // Seen on Mesa 26.1, whose `lp_build_div` takes these short cuts.
             Self::DivisionWithZero => &[Llvmpipe],
+            // Seen on Mesa 26.1.
+            Self::HalfRoundTrip => &[Llvmpipe],
             // Seen in the binaries of IGC 2.40.
             Self::IndexedArgument => &[IntelGpu],
             // Seen on Oclgrind 21.10, which gets the workaround as every unknown driver does.

@@ -54,7 +54,7 @@ const STEPS: [(Step, [usize; 3]); 43] = [
     (decoder::attention, [0, 0, 5]),
     (decoder::normed_rows, [0, 3, 2]),
     (windows::conv, [1, 0, 0]),
-    (windows::pool, [1, 0, 0]),
+    (windows::pool, [2, 0, 0]),
 ];
 
 /// How many steps a graph of [`Family::Each`] has.

@@ -1,6 +1,6 @@
 //! Pointwise operations, and random uses of them.
 
-use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI, PI};
 
 use xpu_codegen::{DataType, Graph, Operand, Tensor};
 
@@ -56,6 +56,20 @@ fn wave(x: Span, f: fn(f64) -> f64) -> Span {
     }
 }
 
+/// The tangent rises between its poles, so it has passed one if it ends lower than it began.
+fn tangent(x: Span) -> Span {
+    let is_on_one_branch = x.high - x.low < PI / 2.0 && x.low.tan() <= x.high.tan();
+    match x.is_nan() || x.low == x.high || is_on_one_branch {
+        true => x.call(f64::tan, 5.0),
+        false => Span::ANY,
+    }
+}
+
+fn softplus(x: Span) -> Span {
+    let exact = |x: f64| if x > 700.0 { x } else { x.exp().ln_1p() };
+    x.call(exact, 8.0).widen(0.0, TINY)
+}
+
 /// `x / 2 * (1 + f(x))`, where the sum cancels and leaves the error of `f`.
 fn gelu(x: Span, f: impl Fn(f64) -> f64) -> Span {
     x.map(|x| Span::around(x / 2.0 * (1.0 + f(x)), 12.0 * ULP * x.abs() + TINY))
@@ -92,7 +106,7 @@ pub(super) const ACTIVATIONS: [Function; 5] = [
     GELU_TANH,
 ];
 
-const FUNCTIONS: [Function; 10] = [
+const FUNCTIONS: [Function; 22] = [
     (|x| x.floor(), |x| x.monotonic(f64::floor).either_zero()),
     CEIL,
     (
@@ -105,6 +119,18 @@ const FUNCTIONS: [Function; 10] = [
     (|x| x.log(), |x| x.call(f64::ln, 3.0)),
     (|x| x.sin(), |x| wave(x, f64::sin)),
     (|x| x.cos(), |x| wave(x, f64::cos)),
+    (|x| x.tan(), tangent),
+    (|x| x.softplus(), softplus),
+    (|x| x.asin(), |x| x.call(f64::asin, 4.0)),
+    (|x| x.acos(), |x| x.call(f64::acos, 4.0)),
+    (|x| x.atan(), |x| x.call(f64::atan, 5.0)),
+    (|x| x.sinh(), |x| x.call(f64::sinh, 4.0)),
+    (|x| x.cosh(), |x| x.call(f64::cosh, 4.0)),
+    (|x| x.asinh(), |x| x.call(libm::asinh, 4.0)),
+    (|x| x.acosh(), |x| x.call(libm::acosh, 4.0)),
+    (|x| x.atanh(), |x| x.call(libm::atanh, 5.0)),
+    (|x| x.expm1(), |x| x.call(f64::exp_m1, 3.0)),
+    (|x| x.log1p(), |x| x.call(f64::ln_1p, 2.0)),
     (|x| x.erf(), |x| x.call(libm::erf, 16.0)),
 ];
 
@@ -119,8 +145,27 @@ fn relu<'g>(x: &Value<'g>) -> Option<Value<'g>> {
     })
 }
 
+fn sign(x: Cell) -> Cell {
+    let of_float = |x: f64| match x.abs() {
+        0.0 => x.into(),
+        // A device may flush it to zero.
+        ..TINY => Span::from(x.signum()).hull(Span::ZEROS).hull(x.into()),
+        _ => x.signum().into(),
+    };
+    match x {
+        Cell::Float(span) => Cell::Float(span.map(of_float)),
+        Cell::Int(low, high) => Cell::Int(low.signum(), high.signum()),
+    }
+}
+
+fn is_infinite(x: Cell) -> Cell {
+    let Span { low, high, nan } = x.span();
+    let can_be = low == f64::NEG_INFINITY || high == f64::INFINITY;
+    Cell::truth(nan || !can_be || low != high, can_be)
+}
+
 pub(super) fn unary<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
-    let choice = b.dice.rng.u32(..6);
+    let choice = b.dice.rng.u32(..8);
     let x = b.operand(
         if choice == 0 {
             BITS
@@ -139,6 +184,10 @@ pub(super) fn unary<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
         2 => x.neg(),
         3 => x.abs(),
         4 => x.exactly(x.tensor.square(), |x| x * x, |x| x.wrapping_mul(x)),
+        5 => combine(x.tensor.sign(), x.dtype, [&x], |[x]| sign(x)),
+        6 => combine(x.tensor.is_infinite(), DataType::Bool, [&x], |[x]| {
+            is_infinite(x)
+        }),
         _ => relu(&x),
     }
 }

@@ -5,7 +5,7 @@ use xpu_codegen::DataType;
 use super::{
     builder::{Axis, Builder, FLOATS, Host, NUMBERS, TYPES, Value},
     cell::{Cell, limits, wrap},
-    span::Span,
+    span::{HUGE, ROUNDING, Span, TINY},
     views::permuted,
 };
 
@@ -40,6 +40,32 @@ fn sum(row: &[Cell], dtype: DataType) -> Cell {
         .map_or(Cell::any(dtype), |total| wrap(total, dtype).into())
 }
 
+fn product(row: &[Cell], dtype: DataType) -> Cell {
+    if !dtype.is_float() {
+        let multiply = |total: i64, cell: &Cell| Some(total.wrapping_mul(cell.whole()?));
+        let total = row.iter().try_fold(1, multiply);
+        return total.map_or(Cell::any(dtype), |total| wrap(total, dtype).into());
+    }
+    // In some order, the large factors all come first, and in another the small ones.
+    let (mut exact, mut largest, mut smallest) = (Span::from(1.0), 1.0, 1.0);
+    for factor in row.iter().map(|cell| cell.span()) {
+        if factor.is_nan() {
+            return Cell::Float(Span::NAN);
+        }
+        exact = exact.product(factor);
+        largest *= factor.magnitude().max(1.0);
+        if factor.magnitude() > 0.0 {
+            let is_across_zero = factor.low < 0.0 && 0.0 < factor.high;
+            let least = factor.low.abs().min(factor.high.abs());
+            smallest *= if is_across_zero { 0.0 } else { least.min(1.0) };
+        }
+    }
+    Cell::Float(match largest < HUGE / 2.0 && smallest > 2.0 * TINY {
+        true => exact.widen(row.len() as f64 * ROUNDING, 0.0).single(),
+        false => Span::ANY,
+    })
+}
+
 pub(super) fn mean(sum: Span, count: usize) -> Span {
     sum.over(Cell::from(count as i64).span())
 }
@@ -61,6 +87,7 @@ pub(super) fn extreme(row: impl IntoIterator<Item = Cell>, dtype: DataType, larg
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Reduction {
     Sum,
+    Product,
     Mean,
     Min,
     Max,
@@ -70,6 +97,7 @@ pub(super) fn reduction<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
     let (op, types) = b.dice.pick(&[
         (Reduction::Sum, NUMBERS),
         (Reduction::Sum, NUMBERS),
+        (Reduction::Product, NUMBERS),
         (Reduction::Mean, &FLOATS),
         (Reduction::Min, &TYPES),
         (Reduction::Max, &TYPES),
@@ -83,7 +111,7 @@ pub(super) fn reduction<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
 }
 
 /// The first and the last position that can win.
-fn winner(row: &[Cell], largest: bool) -> Cell {
+pub(super) fn winner(row: &[Cell], largest: bool) -> Cell {
     let flip = |(low, high): (i64, i64)| if largest { (low, high) } else { (!high, !low) };
     let orders: Vec<_> = row
         .iter()
@@ -119,6 +147,8 @@ impl Value<'_> {
         let tensor = match (op, keep) {
             (Reduction::Sum, false) => self.tensor.sum(written),
             (Reduction::Sum, true) => self.tensor.sum_keepdim(written),
+            (Reduction::Product, false) => self.tensor.prod(written),
+            (Reduction::Product, true) => self.tensor.prod_keepdim(written),
             (Reduction::Mean, false) => self.tensor.mean(written),
             (Reduction::Mean, true) => self.tensor.mean_keepdim(written),
             (Reduction::Min, false) => self.tensor.min(written),
@@ -128,6 +158,7 @@ impl Value<'_> {
         };
         let f = |row: &[Cell]| match op {
             Reduction::Sum => sum(row, self.dtype),
+            Reduction::Product => product(row, self.dtype),
             Reduction::Mean => Cell::Float(mean(sum(row, self.dtype).span(), row.len())),
             Reduction::Min | Reduction::Max => {
                 extreme(row.iter().copied(), self.dtype, op == Reduction::Max)

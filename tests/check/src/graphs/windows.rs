@@ -3,11 +3,11 @@
 use xpu_codegen::{ConvOptions, DataType, PoolOptions};
 
 use super::{
-    builder::{Builder, Extent, FLOATS, Host, Value},
+    builder::{Builder, Extent, FLOATS, Host, TYPES, Value},
     cell::Cell,
     pointwise::epilogue,
     products::WORK,
-    reductions::{extreme, mean},
+    reductions::{extreme, mean, winner},
     span::Span,
 };
 use crate::data::index_of;
@@ -17,21 +17,25 @@ use crate::data::index_of;
 pub(super) struct Sliding {
     pub(super) window: Vec<usize>,
     pub(super) stride: Vec<usize>,
-    pub(super) padding: Vec<usize>,
+    pub(super) before: Vec<usize>,
+    pub(super) after: Vec<usize>,
     pub(super) dilation: Vec<usize>,
+    pub(super) ceil_mode: bool,
 }
 
 impl Sliding {
     /// An operand, and settings that fit it.
-    fn random<'g>(b: &mut Builder<'g>) -> Option<(Value<'g>, Self)> {
-        let x = b.operand(&FLOATS, 3..=5);
+    fn random<'g>(b: &mut Builder<'g>, types: &[DataType]) -> Option<(Value<'g>, Self)> {
+        let x = b.operand(types, 3..=5);
         let mut sliding = Self::default();
         for size in x.shape()[2..].iter().map(|extent| extent.least()) {
-            let (padding, dilation) = (b.dice.pick(&[0, 0, 1, 1, 2]), b.dice.pick(&[1, 1, 1, 2]));
-            let widest = (size.checked_sub(1)? + 2 * padding) / dilation + 1;
+            let (before, dilation) = (b.dice.pick(&[0, 0, 1, 1, 2]), b.dice.pick(&[1, 1, 1, 2]));
+            let after = b.dice.pick(&[before, before, before, 0, 1, 2]);
+            let widest = (size.checked_sub(1)? + before + after) / dilation + 1;
             sliding.window.push(b.dice.rng.usize(1..=widest.min(4)));
             sliding.stride.push(b.dice.pick(&[1, 1, 2, 3]));
-            sliding.padding.push(padding);
+            sliding.before.push(before);
+            sliding.after.push(after);
             sliding.dilation.push(dilation);
         }
         Some((x, sliding))
@@ -45,7 +49,13 @@ impl Sliding {
     fn output(&self, dims: &[usize], channels: usize) -> Vec<usize> {
         let span = |axis: usize| (self.window[axis] - 1) * self.dilation[axis] + 1;
         let places = |axis: usize| {
-            (dims[axis + 2] + 2 * self.padding[axis] - span(axis)) / self.stride[axis] + 1
+            let (end, stride) = (self.before[axis] + dims[axis + 2], self.stride[axis]);
+            let room = end + self.after[axis] - span(axis);
+            let last = room.div_ceil(stride);
+            match self.ceil_mode {
+                true => last + usize::from(last * stride < end),
+                false => room / stride + 1,
+            }
         };
         [dims[0], channels]
             .into_iter()
@@ -65,24 +75,40 @@ impl Sliding {
         })
     }
 
+    /// Where a tap of the window for the output at `at` lies on each padded axis.
+    fn place(&self, at: &[usize], tap: usize) -> impl Iterator<Item = (usize, usize)> {
+        let mut rest = self.taps();
+        (0..self.window.len()).map(move |axis| {
+            rest /= self.window[axis];
+            let within = tap / rest % self.window[axis] * self.dilation[axis];
+            (axis, at[axis + 2] * self.stride[axis] + within)
+        })
+    }
+
+    /// The tap's position within a channel of an input of `dims`; `None` is padding.
+    fn position(&self, dims: &[usize], at: &[usize], tap: usize) -> Option<usize> {
+        self.place(at, tap).try_fold(0, |position, (axis, padded)| {
+            let index = padded.checked_sub(self.before[axis])?;
+            (index < dims[axis + 2]).then_some(position * dims[axis + 2] + index)
+        })
+    }
+
     /// What the window for the output at `at` sees of `channel`; `None` is padding.
     fn see(&self, x: &Host, at: &[usize], channel: usize, tap: usize) -> Option<Cell> {
-        let (mut position, mut rest) = (at[0] * x.dims[1] + channel, self.taps());
-        for (axis, &size) in x.dims[2..].iter().enumerate() {
-            rest /= self.window[axis];
-            let padded = at[axis + 2] * self.stride[axis]
-                + tap / rest % self.window[axis] * self.dilation[axis];
-            position = position * size
-                + padded
-                    .checked_sub(self.padding[axis])
-                    .filter(|&index| index < size)?;
-        }
-        Some(x.values[position])
+        let start = (at[0] * x.dims[1] + channel) * x.dims[2..].iter().product::<usize>();
+        Some(x.values[start + self.position(&x.dims, at, tap)?])
+    }
+
+    /// How many taps lie on the input or its padding, which in ceil mode not all do.
+    fn taps_within_padding(&self, dims: &[usize], at: &[usize]) -> usize {
+        let end = |axis: usize| self.before[axis] + dims[axis + 2] + self.after[axis];
+        let is_within = |&tap: &usize| self.place(at, tap).all(|(axis, padded)| padded < end(axis));
+        (0..self.taps()).filter(is_within).count()
     }
 }
 
 pub(super) fn conv<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
-    let (x, sliding) = Sliding::random(b)?;
+    let (x, sliding) = Sliding::random(b, &FLOATS)?;
     let channels = x.shape()[1];
     let fixed = channels.dim.fixed().filter(|&size| size > 0);
     let groups = fixed.map_or(1, |size| {
@@ -104,7 +130,7 @@ pub(super) fn conv<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
     );
     let settings = ConvOptions::new()
         .stride(&*sliding.stride)
-        .padding(&*sliding.padding)
+        .padding_ends(&*sliding.before, &*sliding.after)
         .dilation(&*sliding.dilation);
     let result = Value::new(
         x.tensor.conv(w.tensor, &settings.groups(groups)),
@@ -132,49 +158,82 @@ pub(super) fn conv<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
     epilogue(b, result)
 }
 
+#[derive(Clone, Copy)]
+pub(super) enum Pooling {
+    Max,
+    MaxPosition,
+    Mean { count_padding: bool },
+}
+
 pub(super) fn pool<'g>(b: &mut Builder<'g>) -> Option<Value<'g>> {
-    let (x, sliding) = Sliding::random(b)?;
-    if !sliding.fits(b, &x, x.shape()[1].at.into_iter().max()?, 1) {
-        return None;
-    }
-    let (largest, count_padding) = (b.dice.one_in(3), b.dice.rng.bool());
-    Some(x.pool(&sliding, largest, count_padding))
+    let count_padding = b.dice.rng.bool();
+    let (pooling, types): (_, &[DataType]) = match b.dice.rng.u32(..4) {
+        0 => (Pooling::Max, &TYPES),
+        1 => (Pooling::MaxPosition, &TYPES),
+        _ => (Pooling::Mean { count_padding }, &FLOATS),
+    };
+    let (x, mut sliding) = Sliding::random(b, types)?;
+    sliding.ceil_mode = b.dice.one_in(3);
+    let channels = x.shape()[1].at.into_iter().max()?;
+    sliding
+        .fits(b, &x, channels, 1)
+        .then(|| x.pool(&sliding, pooling))
 }
 
 impl Value<'_> {
-    /// The largest element of each window, or else the mean.
-    pub(super) fn pool(&self, sliding: &Sliding, largest: bool, count_padding: bool) -> Self {
+    pub(super) fn pool(&self, sliding: &Sliding, pooling: Pooling) -> Self {
         let settings = PoolOptions::new(&*sliding.window)
             .stride(&*sliding.stride)
-            .padding(&*sliding.padding);
-        let settings = settings
+            .padding_ends(&*sliding.before, &*sliding.after)
             .dilation(&*sliding.dilation)
-            .count_padding(count_padding);
-        let tensor = if largest {
-            self.tensor.max_pool(&settings)
-        } else {
-            self.tensor.avg_pool(&settings)
+            .ceil_mode(sliding.ceil_mode);
+        let tensor = match pooling {
+            Pooling::Max => self.tensor.max_pool(&settings),
+            Pooling::MaxPosition => self.tensor.max_pool_indices(&settings),
+            Pooling::Mean { count_padding } => {
+                self.tensor.avg_pool(&settings.count_padding(count_padding))
+            }
         };
-        Self::new(tensor, self.dtype, self.unrounded, |run: usize| {
+        let (dtype, unrounded) = match pooling {
+            Pooling::MaxPosition => (DataType::I64, false),
+            Pooling::Max | Pooling::Mean { .. } => (self.dtype, self.unrounded),
+        };
+        Self::new(tensor, dtype, unrounded, |run: usize| {
             let x = &self.host[run];
             let dims = sliding.output(&x.dims, x.dims[1]);
             Host::from_fn(&dims, |i| {
-                let at = index_of(i, &dims);
-                let seen: Vec<Cell> = (0..sliding.taps())
-                    .filter_map(|tap| sliding.see(x, &at, at[1], tap))
-                    .collect();
-                let count = if count_padding {
-                    sliding.taps()
-                } else {
-                    seen.len()
-                };
-                match largest {
-                    true => extreme(seen, DataType::F32, true),
-                    false => {
-                        Cell::Float(mean(Span::sum(seen.into_iter().map(Cell::span), 1), count))
-                    }
-                }
+                pooled(x, self.dtype, sliding, pooling, &index_of(i, &dims))
             })
         })
+    }
+}
+
+/// The output at `at`.
+fn pooled(x: &Host, dtype: DataType, sliding: &Sliding, pooling: Pooling, at: &[usize]) -> Cell {
+    let taps = 0..sliding.taps();
+    let seen: Vec<Cell> = taps
+        .clone()
+        .filter_map(|tap| sliding.see(x, at, at[1], tap))
+        .collect();
+    match pooling {
+        Pooling::Max => extreme(seen, dtype, true),
+        Pooling::MaxPosition if seen.is_empty() => Cell::from(-1),
+        Pooling::MaxPosition => {
+            let positions: Vec<usize> = taps
+                .filter_map(|tap| sliding.position(&x.dims, at, tap))
+                .collect();
+            let Span { low, high, .. } = winner(&seen, true).span();
+            Cell::Int(
+                positions[low as usize] as i64,
+                positions[high as usize] as i64,
+            )
+        }
+        Pooling::Mean { count_padding } => {
+            let count = match count_padding {
+                true => sliding.taps_within_padding(&x.dims, at),
+                false => seen.len(),
+            };
+            Cell::Float(mean(Span::sum(seen.into_iter().map(Cell::span), 1), count))
+        }
     }
 }

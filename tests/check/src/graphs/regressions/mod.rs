@@ -17,7 +17,7 @@ use super::{
     reductions::Reduction::{Max, Mean, Min, Sum},
     trial::Trial,
     trial_file::Reader,
-    windows::Sliding,
+    windows::{Pooling, Sliding},
 };
 use crate::{report::Report, settings::Settings};
 
@@ -96,10 +96,17 @@ fn compiler_crash<'g>(
     let sliding = Sliding {
         window: vec![3, 1, 1],
         stride: vec![2, 3, 1],
-        padding: vec![1, 0, 0],
+        before: vec![1, 0, 0],
+        after: vec![1, 0, 0],
         dilation: vec![2, 1, 1],
+        ceil_mode: false,
     };
-    let averaged = volume.pool(&sliding, false, false);
+    let averaged = volume.pool(
+        &sliding,
+        Pooling::Mean {
+            count_padding: false,
+        },
+    );
     let activated = eights.apply(GELU)?;
     let scaled = volume.calculate(MULTIPLY, &data.input(Bf16, &fixed([1, 1])))?;
     scaled.reshape(&fixed([11, 2, 3])).cast(F16);
