@@ -14,7 +14,7 @@
 #define BLOCK (1u << BLOCK_BITS)
 #define MAX_HEIGHT ((31 + BLOCK_BITS - 1) / BLOCK_BITS)
 
-// PLUS is the operation, and NOTHING the value that it leaves every other unchanged with.
+// PLUS is the operation, and NOTHING its identity.
 #if INTEGERS && MULTIPLY
 #define PLUS(a, b) as_float(as_uint(a) * as_uint(b))
 #define NOTHING as_float(1u)
@@ -92,7 +92,12 @@ INLINE float after(float sum, bool restarts, float x) { return restarts ? x : PL
 // first added among themselves, so that only one addition in four waits for the sum so far.
 INLINE vec add_vector(Running *running, const Level *level, uint first, uint count) {
     vec x = load_lanes(level->type, level->values, level->start + first * level->stride, level->stride, count);
+#if INTEGERS && MULTIPLY
+    // Lane by lane: Oclgrind 21.10 spoils the low byte if a vector select's other side has the bits of 1.
+    x = (vec)(x.x, count > 1 ? x.y : NOTHING, count > 2 ? x.z : NOTHING, count > 3 ? x.w : NOTHING);
+#else
     x = first_lanes(x, count, NOTHING);
+#endif
     int4 flag = 0;
 #if SEGMENTS
     ulong at = level->flag_start + first * level->flag_stride;
