@@ -94,7 +94,10 @@ fn combined<'g>(
             };
             let ones = |like: Tensor<'g>| n.graph.full(1, dtype, like.shape());
             let sums = write(wide(x).cast(dtype), values.cast(dtype), Combine::Add);
-            return Ok((sums / write(ones(x), ones(values), Combine::Add)).cast(x.data_type()));
+            let counts = write(ones(x), ones(values), Combine::Add);
+            // A mean of integers rounds down.
+            let rest = if dtype.is_float() { ones(x) * 0 } else { (sums % counts + counts) % counts };
+            return Ok(((sums - rest) / counts).cast(x.data_type()));
         }
     };
     Ok(write(x, values, combine))

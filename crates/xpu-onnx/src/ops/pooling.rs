@@ -5,6 +5,7 @@ use xpu_codegen::{DataType, Dim, Integer, PoolOptions, Tensor};
 use super::operator::{Operator, results, several, tensor};
 use super::support::{flattened, positions, signed, widened};
 use super::windows::Window;
+use crate::error::ensure;
 use crate::trace::{Call, Traced, Value, count};
 
 macro_rules! pool_and {
@@ -46,8 +47,15 @@ fn options(n: &Call<'_>) -> Traced<PoolOptions> {
 }
 
 fn average<'g>(n: &Call<'g>) -> Traced<Tensor<'g>> {
-    Ok(n.tensor(0)?
-        .avg_pool(&options(n)?.count_padding(n.flag("count_include_pad", false)?)))
+    let counts_padding = n.flag("count_include_pad", false)?;
+    let is_dilated = n.ints("dilations")?.is_some_and(|all| all.iter().any(|&own| own > 1));
+    ensure!(
+        !(counts_padding && is_dilated && n.flag("ceil_mode", false)? && n.ints("pads")?.is_none()),
+        Unsupported,
+        "for dilations with ceil_mode and count_include_pad but no pads, ONNX's reference and \
+         ONNX Runtime divide by different counts"
+    );
+    Ok(n.tensor(0)?.avg_pool(&options(n)?.count_padding(counts_padding)))
 }
 
 /// The `p`th root of `total` of the magnitudes' `p`th powers.

@@ -37,7 +37,7 @@ pub(super) fn product<'g>(n: &Call<'g>, a: Tensor<'g>, b: Tensor<'g>) -> Traced<
 }
 
 pub(super) fn transposed_if<'g>(n: &Call<'g>, flag: &str, x: Tensor<'g>) -> Traced<Tensor<'g>> {
-    Ok(if n.flag(flag, false)? {
+    Ok(if n.flag(flag, false)? && x.rank() > 1 {
         x.transpose(-2, -1)
     } else {
         x
@@ -45,13 +45,13 @@ pub(super) fn transposed_if<'g>(n: &Call<'g>, flag: &str, x: Tensor<'g>) -> Trac
 }
 
 pub(super) fn gemm<'g>(n: &Call<'g>) -> Traced<Tensor<'g>> {
-    n.dims::<2>(0).and(n.dims::<2>(1))?;
+    n.dims::<2>(1)?;
     let (a, b) = (
         transposed_if(n, "transA", n.tensor(0)?)?,
         transposed_if(n, "transB", n.tensor(1)?)?,
     );
     let scaled = |x: Tensor<'g>, factor: f32| if factor == 1.0 { x } else { x * factor };
-    let y = scaled(product(n, a, b)?, n.float("alpha", 1.0)?);
+    let y = scaled(like_numpy([a, b], |a, b| product(n, a, b))?, n.float("alpha", 1.0)?);
     match (n.optional(2)?, n.float("beta", 1.0)?) {
         (None, _) | (_, 0.0) => Ok(y),
         (Some(addend), beta) => Ok(y + scaled(n.align(addend, &y.shape())?, beta)),

@@ -115,6 +115,13 @@ fn padded<'g>(
     filler: Tensor<'g>,
 ) -> Traced<Tensor<'g>> {
     let along = axis as isize;
+    let left = n.min(before, 0)? + n.min(after, 0)? + x.dim(along);
+    if n.text("mode", "constant")? == "constant" && n.is_negative(left)? {
+        // One end removes the whole axis, and some of what the other adds.
+        let mut shape = x.shape();
+        shape.splice(axis..shape.len().min(axis + 1), [n.size(before + after + x.dim(along))?]);
+        return Ok(filler.expand(shape));
+    }
     let (start, end) = (
         n.size(-n.min(before, 0)?)?,
         n.size(n.min(after, 0)? + x.dim(along))?,

@@ -16,11 +16,7 @@ pub(super) struct Window {
 impl Window {
     /// With the padding of `pads`. `sizes` is the window's, unless the attribute has to say it.
     pub(super) fn new<'g>(n: &Call<'g>, rank: usize, sizes: Option<&[Dim<'g>]>) -> Traced<Self> {
-        ensure!(
-            (1..=3).contains(&rank),
-            Unsupported,
-            "it has {rank} spatial axes, not 1 to 3"
-        );
+        
         let sizes: Vec<usize> = match sizes {
             Some(sizes) => sizes
                 .iter()
@@ -51,7 +47,9 @@ impl Window {
     /// A window over the first input, with the padding that `auto_pad` asks for.
     pub(super) fn over_input<'g>(n: &Call<'g>, sizes: Option<&[Dim<'g>]>) -> Traced<Self> {
         let shape = n.shape(0, 3)?;
-        let mut window = Self::new(n, shape.len() - 2, sizes)?;
+        let rank = shape.len() - 2;
+        ensure!(rank <= 3, Unsupported, "it has {rank} spatial axes, not 1 to 3");
+        let mut window = Self::new(n, rank, sizes)?;
         let mode = n.text("auto_pad", "NOTSET")?;
         for (axis, &size) in shape[2..]
             .iter()

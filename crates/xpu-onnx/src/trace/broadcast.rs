@@ -41,6 +41,12 @@ impl<'g> Context<'g> {
             .try_fold(x, |x, (axis, &size)| self.fit(x, axis, size))
     }
 
+    /// Whether an axis of size `own` is repeated to meet `other`. If not, the caller must require
+    /// them to be equal. Two that are both 1 in this run most likely stay so.
+    fn repeats(&self, own: Dim<'g>, other: Dim<'g>) -> Traced<bool> {
+        Ok(self.is_now_equal(own, 1.into())? && !self.is_now_equal(own, other)? && self.is_equal(own, 1)?)
+    }
+
     /// The shape that all of these broadcast to.
     pub(crate) fn common_shape(&self, shapes: &[Vec<Dim<'g>>]) -> Traced<Vec<Dim<'g>>> {
         // The largest tensor's sizes are kept, so that what is sliced is small and fusion goes on.
@@ -59,12 +65,10 @@ impl<'g> Context<'g> {
                     *kept = size;
                     continue;
                 }
-                // Two sizes that are both 1 in this run most likely stay equal.
-                let differ = !self.is_now_equal(*kept, size)?;
-                if differ && self.is_equal(size, 1)? {
+                if self.repeats(size, *kept)? {
                     continue;
                 }
-                if differ && self.is_equal(*kept, 1)? {
+                if self.repeats(*kept, size)? {
                     *kept = size;
                     continue;
                 }
@@ -86,7 +90,7 @@ impl<'g> Context<'g> {
     pub(crate) fn align(&self, mut x: Tensor<'g>, shape: &[Dim<'g>]) -> Traced<Tensor<'g>> {
         for (axis, (own, &size)) in (1..).zip(x.shape().into_iter().rev().zip(shape.iter().rev())) {
             if own != size && own.fixed() != Some(1) {
-                let repeats = !self.is_now_equal(own, size)? && self.is_equal(own, 1)?;
+                let repeats = self.repeats(own, size)?;
                 x = self.fit(x, -axis, if repeats { 1.into() } else { size })?;
             }
         }
