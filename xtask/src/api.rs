@@ -76,13 +76,20 @@ fn only_in<'a>(these: &'a str, others: &'a str) -> impl Iterator<Item = &'a str>
     these.lines().filter(move |line| !others.contains(line))
 }
 
+/// Each crate that a release lacks, with that release.
+const NEWER_THAN: [(&str, &str); 1] = [("xpu-onnx", "0.1.0")];
+
 /// The lines of all releases of a crate.
 fn released(name: &str) -> Result<String> {
     let mut lines = String::new();
     for entry in fs::read_dir(paths::root().join("tests/released"))? {
         let release = entry?.path();
-        if release.is_dir() {
-            let file = release.join(format!("api/{name}.txt"));
+        let file = release.join(format!("api/{name}.txt"));
+
+        let is_newer = NEWER_THAN
+            .iter()
+            .any(|&(own, last)| own == name && release.ends_with(last));
+        if release.is_dir() && !is_newer {
             lines += &fs::read_to_string(&file).with_context(|| file.display().to_string())?;
         }
     }

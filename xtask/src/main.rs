@@ -32,11 +32,13 @@ enum Task {
     Demo(PassedOn),
     /// Talk to a language model; installs a CPU driver if there is no device
     Chat(PassedOn),
+    /// Inspect, run, time or test an ONNX model; installs a CPU driver if there is no device
+    Onnx(PassedOn),
     /// List the devices, and why any backend or device was passed over
     Info,
     /// Run the benchmarks
     Bench(PassedOn),
-    /// Compare primitives or random graphs with an independent reference, `wrappers` with PyTorch, or `chat` with llama.cpp
+    /// Compare primitives or random graphs with an independent reference, `wrappers` with PyTorch, `chat` with llama.cpp, or `onnx` with its node cases
     Check(PassedOn),
     /// Run a command under one driver profile, installing the driver if needed
     With {
@@ -105,6 +107,8 @@ fn run(task: Task) -> Result<ExitCode> {
     match task {
         Task::Demo(passed) => return programs::demo(&passed.arguments),
         Task::Chat(passed) => return programs::chat(&passed.arguments),
+        Task::Onnx(passed) => return programs::onnx(&passed.arguments),
+        Task::Check(passed) if passed.arguments == ["onnx"] => return programs::check_onnx(),
         Task::Info => return programs::info(),
         Task::Bench(passed) => return programs::bench(&passed.arguments),
         Task::Check(passed) if passed.arguments == ["wrappers"] => return wrappers::check(),

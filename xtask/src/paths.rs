@@ -4,7 +4,13 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 /// The published crates, each of which may depend only on those before it.
-pub(crate) const CRATES: [&str; 4] = ["xpu-sys", "xpu-core", "xpu-onednn", "xpu-codegen"];
+pub(crate) const CRATES: [&str; 5] = [
+    "xpu-sys",
+    "xpu-core",
+    "xpu-onednn",
+    "xpu-codegen",
+    "xpu-onnx",
+];
 
 /// The checkout's root.
 pub(crate) fn root() -> &'static Path {

@@ -122,10 +122,16 @@ impl Artifact {
         self.is_test && self.source.starts_with(suites)
     }
 
-    /// Whether this tests the model of the demo or of the chat program.
+    /// Whether this tests whole models: the demo's, the chat program's, or imported ones.
     pub(crate) fn is_model(&self) -> bool {
         let is_in = |folder| self.source.starts_with(paths::root().join(folder));
-        self.is_test && (is_in("examples/embed/tests") || is_in("examples/chat/tests"))
+        let folders = [
+            "examples/embed/tests",
+            "examples/chat/tests",
+            "examples/speak/tests",
+            "crates/xpu-onnx/tests",
+        ];
+        self.is_test && folders.into_iter().any(is_in)
     }
 }
 

@@ -36,6 +36,16 @@ pub(crate) fn chat(arguments: &[OsString]) -> Result<ExitCode> {
         .hand_over()
 }
 
+pub(crate) fn onnx(arguments: &[OsString]) -> Result<ExitCode> {
+    on_a_device("xpu-onnx", "release", Environment::default())?
+        .args(arguments)
+        .hand_over()
+}
+
+pub(crate) fn check_onnx() -> Result<ExitCode> {
+    onnx(&["test".into(), install::onnx_cases()?.join("node").into()])
+}
+
 /// Runs the script that compares the chat example with llama.cpp.
 pub(crate) fn check_chat(arguments: &[OsString]) -> Result<ExitCode> {
     let (python, llama_cpp) = (install::python_with_gguf()?, install::llama_cpp()?);

@@ -9,11 +9,12 @@ use super::cycles;
 use crate::process::{Run, cargo};
 
 /// The published crates, each with the workspace crates that it may depend on.
-const LAYERS: [(&str, &[&str]); 4] = [
+const LAYERS: [(&str, &[&str]); 5] = [
     ("xpu-sys", &[]),
     ("xpu-core", &["xpu-sys"]),
     ("xpu-onednn", &["xpu-core"]),
     ("xpu-codegen", &["xpu-core", "xpu-onednn"]),
+    ("xpu-onnx", &["xpu-codegen"]),
 ];
 
 pub(crate) fn check() -> Result<()> {

@@ -63,6 +63,7 @@ pub(crate) fn run(only: &[Profile]) -> Result<ExitCode> {
             environment
                 .add_debian(&install::references()?)?
                 .remove("ONEAPI_DEVICE_SELECTOR")
+                .set("XPU_ONNX_CASES", install::onnx_cases()?)
                 .set("XPU_CACHE_DIR", caches.join("xpu"))
                 .set("MESA_SHADER_CACHE_DIR", caches.join("mesa"))
                 .set("POCL_CACHE_DIR", caches.join("pocl"));

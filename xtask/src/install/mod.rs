@@ -12,6 +12,7 @@ mod mesa;
 mod system_libraries;
 
 use std::fs;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -164,6 +165,32 @@ pub(crate) fn python_with_gguf() -> Result<PathBuf> {
     Ok(python("python-gguf", &["gguf==0.19.0"])?.join("bin/python"))
 }
 
+/// ONNX's node cases in `node`, and ours for ONNX Runtime's operators in `microsoft`.
+pub(crate) fn onnx_cases() -> Result<PathBuf> {
+    let packages = ["onnx==1.24.0", "onnxruntime==1.32.0"];
+    let python = python("python-onnx", &packages)?.join("bin/python");
+    let scripts =
+        [("node", "cases.py"), ("microsoft", "microsoft_cases.py")].map(|(group, name)| {
+            (
+                group,
+                paths::root().join("crates/xpu-onnx/scripts").join(name),
+            )
+        });
+    let mut hasher = DefaultHasher::new();
+    for (_, script) in &scripts {
+        fs::read(script)?.hash(&mut hasher);
+    }
+    let recipe = format!("{}, by scripts {:x}", packages.join(", "), hasher.finish());
+    install("onnx-cases", &recipe, |folder| {
+        (scripts.iter()).try_for_each(|(group, script)| {
+            Command::new(&python)
+                .arg(script)
+                .arg(folder.join(group))
+                .run()
+        })
+    })
+}
+
 pub(crate) fn python_linters() -> Result<PathBuf> {
     python("python-linters", &["ruff==0.17.8", "mypy==2.5.0"])
 }
@@ -196,7 +223,13 @@ pub(crate) fn everything() -> Result<()> {
         old_loader,
         new_loader,
     ];
-    let tools = [references, python_linters, level_zero_headers, libclang];
+    let tools = [
+        references,
+        onnx_cases,
+        python_linters,
+        level_zero_headers,
+        libclang,
+    ];
     drivers
         .iter()
         .chain(&tools)

@@ -2,10 +2,11 @@
 
 use super::editor::Editor;
 use super::scores::{Scores, as_matmul, as_scaling, is_relabelling};
+use super::softmax::as_row_total;
 use crate::dtype::{DataType, Literal};
 use crate::graph::node::{GraphCall, GraphOp};
 use crate::id::GraphNodeId;
-use crate::ops::{Compare, Pointwise};
+use crate::ops::{Binary, Compare, Pointwise, Reduction};
 use crate::routine::{Arg, Attention, Routine};
 use crate::size::Size;
 
@@ -91,6 +92,9 @@ fn softmax_behind(graph: &Editor, mut id: GraphNodeId) -> Option<GraphNodeId> {
             GraphOp::Pointwise(Pointwise::Select) if is_nan_guard(graph, id) => {
                 (node.operands[2], 3)
             }
+            GraphOp::Pointwise(Pointwise::Select) if is_mask_guard(graph, id) => {
+                (node.operands[2], 1)
+            }
             _ if is_relabelling(graph, id) => (node.operands[0], 1),
             _ => return None,
         };
@@ -106,6 +110,26 @@ fn is_nan_guard(graph: &Editor, select: GraphNodeId) -> bool {
         GraphOp::Pointwise(Pointwise::Compare(Compare::Ne))
     ) && graph[test].operands[..] == [weights; 2]
         && graph.has_one_use(test)
+        && graph.number(zero) == Some(0.0)
+        && graph[select].shape == graph[weights].shape
+}
+
+/// Whether a select is `select(max(mask) == -inf, 0, softmax(scores + mask))`, which clears such a row
+/// too.
+fn is_mask_guard(graph: &Editor, select: GraphNodeId) -> bool {
+    let [test, zero, weights] = [0, 1, 2].map(|position| graph[select].operands[position]);
+    let (GraphOp::Pointwise(Pointwise::Compare(Compare::Eq)), GraphOp::Softmax { .. }) =
+        (&graph[test].op, &graph[weights].op)
+    else {
+        return false;
+    };
+    let [largest, lowest] = [0, 1].map(|position| graph[test].operands[position]);
+    let terms = graph.as_binary(Binary::Add, graph[weights].operands[0]);
+    let is_added = |(mask, axis): (GraphNodeId, usize)| {
+        axis + 1 == graph[mask].shape.len() && terms.is_some_and(|terms| terms.contains(&mask))
+    };
+    as_row_total(graph, Reduction::Max, largest).is_some_and(is_added)
+        && graph.number(lowest) == Some(f32::NEG_INFINITY)
         && graph.number(zero) == Some(0.0)
         && graph[select].shape == graph[weights].shape
 }

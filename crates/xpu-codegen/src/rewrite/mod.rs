@@ -15,6 +15,7 @@ mod precision;
 mod product;
 mod scores;
 mod siblings;
+mod softmax;
 mod spelling;
 
 use editor::Editor;
@@ -43,7 +44,8 @@ impl Settings {
 
 /// In order. Attention takes the scale off the queries, which lets their product join its siblings,
 /// and a GELU must be one operation before it can move.
-const RULES: [fn(&mut Editor); 6] = [
+const RULES: [fn(&mut Editor); 7] = [
+    |graph| graph.replace_each(softmax::fuse),
     |graph| graph.replace_each(attention::fuse),
     |graph| graph.replace_each(norm::fuse),
     |graph| graph.replace_each(gelu::fuse),

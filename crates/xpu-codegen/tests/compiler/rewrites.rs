@@ -160,6 +160,51 @@ fn what_only_resembles_a_norm_is_kept() {
 }
 
 #[test]
+fn a_narrow_softmax_rounds_once() {
+    let of = |layer: Activation| graph_of(|g, _| layer(g.input("narrow", F16, [64, 64])));
+    let pairs: [[Activation; 2]; 2] = [
+        [
+            |x| x.softmax(0),
+            |x| {
+                let powers = (x - x.max_keepdim(0)).exp();
+                powers / powers.sum_keepdim(0)
+            },
+        ],
+        [
+            |x| x.log_softmax(1),
+            |x| {
+                let shifted = x - x.max_keepdim(1);
+                shifted - shifted.exp().sum_keepdim(1).log()
+            },
+        ],
+    ];
+    for pair in pairs {
+        let [fused, spelt] = pair.map(|layer| of(layer).explain().unwrap().opencl_c());
+        assert_eq!(fused, spelt);
+    }
+    let crossed = of(|x| {
+        let powers = (x - x.max_keepdim(0)).exp();
+        powers / powers.sum_keepdim(1)
+    });
+    assert_unchanged("two axes", &crossed);
+}
+
+#[test]
+fn attention_may_clear_the_rows_that_its_own_mask_hides() {
+    for (is_own, calls) in [(true, 1), (false, 0)] {
+        let graph = Graph::new();
+        let x = graph.input("x", F32, [2, 2, 16, 16]);
+        let [mask, other] = ["mask", "other"].map(|name| graph.input(name, F32, [16, 16]));
+        let weights = (x.matmul(x.transpose(2, 3)) + mask).softmax(-1);
+        let is_hidden = (if is_own { mask } else { other })
+            .max_keepdim(-1)
+            .eq(f32::NEG_INFINITY);
+        graph.output("y", is_hidden.select(0.0, weights).matmul(x));
+        assert_eq!(count(&rewritten(&graph), "attention"), calls);
+    }
+}
+
+#[test]
 fn gelu_is_a_post_op() {
     for (gelu, name) in spelt_out::GELUS {
         let direct = graph_of(|g, x| gelu(linear(g, x, 1)));

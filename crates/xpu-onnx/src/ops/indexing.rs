@@ -96,7 +96,11 @@ fn combined<'g>(
             let sums = write(wide(x).cast(dtype), values.cast(dtype), Combine::Add);
             let counts = write(ones(x), ones(values), Combine::Add);
             // A mean of integers rounds down.
-            let rest = if dtype.is_float() { ones(x) * 0 } else { (sums % counts + counts) % counts };
+            let rest = if dtype.is_float() {
+                ones(x) * 0
+            } else {
+                (sums % counts + counts) % counts
+            };
             return Ok(((sums - rest) / counts).cast(x.data_type()));
         }
     };

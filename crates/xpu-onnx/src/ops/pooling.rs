@@ -48,14 +48,17 @@ fn options(n: &Call<'_>) -> Traced<PoolOptions> {
 
 fn average<'g>(n: &Call<'g>) -> Traced<Tensor<'g>> {
     let counts_padding = n.flag("count_include_pad", false)?;
-    let is_dilated = n.ints("dilations")?.is_some_and(|all| all.iter().any(|&own| own > 1));
+    let is_dilated = n
+        .ints("dilations")?
+        .is_some_and(|all| all.iter().any(|&own| own > 1));
     ensure!(
         !(counts_padding && is_dilated && n.flag("ceil_mode", false)? && n.ints("pads")?.is_none()),
         Unsupported,
         "for dilations with ceil_mode and count_include_pad but no pads, ONNX's reference and \
          ONNX Runtime divide by different counts"
     );
-    Ok(n.tensor(0)?.avg_pool(&options(n)?.count_padding(counts_padding)))
+    Ok(n.tensor(0)?
+        .avg_pool(&options(n)?.count_padding(counts_padding)))
 }
 
 /// The `p`th root of `total` of the magnitudes' `p`th powers.

@@ -51,7 +51,10 @@ pub(super) fn gemm<'g>(n: &Call<'g>) -> Traced<Tensor<'g>> {
         transposed_if(n, "transB", n.tensor(1)?)?,
     );
     let scaled = |x: Tensor<'g>, factor: f32| if factor == 1.0 { x } else { x * factor };
-    let y = scaled(like_numpy([a, b], |a, b| product(n, a, b))?, n.float("alpha", 1.0)?);
+    let y = scaled(
+        like_numpy([a, b], |a, b| product(n, a, b))?,
+        n.float("alpha", 1.0)?,
+    );
     match (n.optional(2)?, n.float("beta", 1.0)?) {
         (None, _) | (_, 0.0) => Ok(y),
         (Some(addend), beta) => Ok(y + scaled(n.align(addend, &y.shape())?, beta)),

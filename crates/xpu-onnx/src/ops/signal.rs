@@ -163,5 +163,14 @@ fn stft<'g>(n: &Call<'g>) -> Traced<Tensor<'g>> {
     } else {
         length
     };
-    Ok(transform(n, frames, length, kept, false)?.cast(x.data_type()))
+    let mut spectrum = transform(n, frames, length, kept, false)?;
+    if n.is_equal(signal.dim(2), 1)? {
+        // At frequency 0 a real signal has no imaginary part. But exporters spell `atan2` so that an
+        // exact 0 beside a negative real part gives a phase of -pi, where PyTorch gives pi, and so
+        // does ONNX Runtime's rounding. A vocoder that learnt pi would then make noise.
+        let is_that_part = n.graph.arange(kept * 2).reshape((kept, 2)).eq(1);
+        spectrum =
+            (is_that_part & spectrum.slice(-1, 0, 1).lt(0)).select(f32::MIN_POSITIVE, spectrum);
+    }
+    Ok(spectrum.cast(x.data_type()))
 }

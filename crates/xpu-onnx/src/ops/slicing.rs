@@ -119,7 +119,10 @@ fn padded<'g>(
     if n.text("mode", "constant")? == "constant" && n.is_negative(left)? {
         // One end removes the whole axis, and some of what the other adds.
         let mut shape = x.shape();
-        shape.splice(axis..shape.len().min(axis + 1), [n.size(before + after + x.dim(along))?]);
+        shape.splice(
+            axis..shape.len().min(axis + 1),
+            [n.size(before + after + x.dim(along))?],
+        );
         return Ok(filler.expand(shape));
     }
     let (start, end) = (

@@ -16,7 +16,6 @@ pub(super) struct Window {
 impl Window {
     /// With the padding of `pads`. `sizes` is the window's, unless the attribute has to say it.
     pub(super) fn new<'g>(n: &Call<'g>, rank: usize, sizes: Option<&[Dim<'g>]>) -> Traced<Self> {
-        
         let sizes: Vec<usize> = match sizes {
             Some(sizes) => sizes
                 .iter()
@@ -48,7 +47,11 @@ impl Window {
     pub(super) fn over_input<'g>(n: &Call<'g>, sizes: Option<&[Dim<'g>]>) -> Traced<Self> {
         let shape = n.shape(0, 3)?;
         let rank = shape.len() - 2;
-        ensure!(rank <= 3, Unsupported, "it has {rank} spatial axes, not 1 to 3");
+        ensure!(
+            rank <= 3,
+            Unsupported,
+            "it has {rank} spatial axes, not 1 to 3"
+        );
         let mut window = Self::new(n, rank, sizes)?;
         let mode = n.text("auto_pad", "NOTSET")?;
         for (axis, &size) in shape[2..]

@@ -44,7 +44,9 @@ impl<'g> Context<'g> {
     /// Whether an axis of size `own` is repeated to meet `other`. If not, the caller must require
     /// them to be equal. Two that are both 1 in this run most likely stay so.
     fn repeats(&self, own: Dim<'g>, other: Dim<'g>) -> Traced<bool> {
-        Ok(self.is_now_equal(own, 1.into())? && !self.is_now_equal(own, other)? && self.is_equal(own, 1)?)
+        Ok(self.is_now_equal(own, 1.into())?
+            && !self.is_now_equal(own, other)?
+            && self.is_equal(own, 1)?)
     }
 
     /// The shape that all of these broadcast to.

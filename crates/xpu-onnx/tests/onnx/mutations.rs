@@ -9,10 +9,14 @@ use crate::{control, node_cases, sizes};
 
 pub(crate) fn cases() -> Vec<Case> {
     // Nothing here depends on the driver.
-    let is_first = |device: &Device| device.global_index() == 0 && xpu_tests::profile().is_none_or(|own| own == "intel-cpu");
+    let is_first = |device: &Device| {
+        device.global_index() == 0 && xpu_tests::profile().is_none_or(|own| own == "intel-cpu")
+    };
     cases![
         of_dynamic_models.needs("the first profile", is_first),
-        of_every_operator.needs("the first profile", is_first).needs(node_cases::NEEDS, node_cases::are_there),
+        of_every_operator
+            .needs("the first profile", is_first)
+            .needs(node_cases::NEEDS, node_cases::are_there),
     ]
 }
 
@@ -33,7 +37,9 @@ fn mutate(file: &mut Vec<u8>, random: &mut fastrand::Rng) {
         5 => file[at] ^= 1 << random.u8(..8),
         _ => {
             // Small numbers are sizes, axes, types and attributes.
-            let small = (at..file.len()).find(|&at| at > 0 && file[at] < 32 && matches!(file[at - 1], 0x08 | 0x18 | 0x38 | 0x40));
+            let small = (at..file.len()).find(|&at| {
+                at > 0 && file[at] < 32 && matches!(file[at - 1], 0x08 | 0x18 | 0x38 | 0x40)
+            });
             file[small.unwrap_or(at)] = [0, 1, 2, 3, 4, 6, 7, 9, 127][random.usize(..9)];
         }
     }
@@ -51,20 +57,35 @@ fn check(files: &[Vec<u8>], trials: usize) {
         let outcome = std::panic::catch_unwind(|| heap_peak(plan));
         let (result, peak) = outcome.unwrap_or_else(|_| panic!("trial {trial} panicked"));
         assert!(peak < 32 << 20, "trial {trial} took {peak} bytes");
-        *(if result.is_ok() { &mut planned } else { &mut refused }) += 1;
+        *(if result.is_ok() {
+            &mut planned
+        } else {
+            &mut refused
+        }) += 1;
     }
-    assert!(planned > trials / 20 && refused > trials / 20, "{planned} planned, {refused} refused");
+    assert!(
+        planned > trials / 20 && refused > trials / 20,
+        "{planned} planned, {refused} refused"
+    );
 }
 
 fn of_dynamic_models(_: &Device) -> Result<()> {
-    let nets = [sizes::heads(), sizes::positives(), sizes::cache(), control::doubling(), control::scan()];
+    let nets = [
+        sizes::heads(),
+        sizes::positives(),
+        sizes::cache(),
+        control::doubling(),
+        control::scan(),
+    ];
     check(&nets.map(|net| net.file()), scaled(2500));
     Ok(())
 }
 
 fn of_every_operator(_: &Device) -> Result<()> {
     let folders = node_cases::one_for_each_operator()?;
-    let files = folders.iter().map(|folder| fs::read(folder.join("model.onnx")));
+    let files = folders
+        .iter()
+        .map(|folder| fs::read(folder.join("model.onnx")));
     check(&files.collect::<Result<Vec<_>, _>>()?, scaled(8000));
     Ok(())
 }

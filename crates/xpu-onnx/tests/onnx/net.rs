@@ -62,7 +62,9 @@ fn literal(text: &str) -> Message {
         let values: Vec<f32> = items.iter().map(|item| item.parse().unwrap()).collect();
         return floats(text, &shape, &values);
     }
-    (items.iter()).fold(header(text, INT64, &shape), |all, item| all.number(7, item.parse().unwrap()))
+    (items.iter()).fold(header(text, INT64, &shape), |all, item| {
+        all.number(7, item.parse().unwrap())
+    })
 }
 
 fn list(text: &str) -> Vec<&str> {
@@ -78,7 +80,9 @@ pub(crate) fn attribute(text: &str) -> Message {
         (_, Ok(number), _) => message.float(2, number).number(20, 1),
         (.., Some(reference)) => message.bytes(21, reference),
         _ if value.starts_with('[') => (list(value.trim_matches(['[', ']'])).iter())
-            .fold(message.number(20, 7), |all, item| all.number(8, item.parse().unwrap())),
+            .fold(message.number(20, 7), |all, item| {
+                all.number(8, item.parse().unwrap())
+            }),
         _ => message.bytes(4, value).number(20, 3),
     }
 }
@@ -120,7 +124,9 @@ impl Net {
 
     /// Names with commas between.
     pub(crate) fn outputs(mut self, names: &str) -> Self {
-        let ports = list(names).into_iter().map(|name| Message::default().bytes(1, name));
+        let ports = list(names)
+            .into_iter()
+            .map(|name| Message::default().bytes(1, name));
         self.graph = self.graph.all(12, ports);
         self
     }
@@ -138,7 +144,8 @@ impl Net {
     /// Nodes such as `a,b = Split x [1,2] axis=1`, with `;` between. An input may be a [literal], or
     /// `_` if it is left out. An operator `local.Name` is a [function](Self::function).
     pub(crate) fn nodes(self, text: &str) -> Self {
-        text.split(';').fold(self, |net, line| net.holding(line, &[]))
+        text.split(';')
+            .fold(self, |net, line| net.holding(line, &[]))
     }
 
     /// A node that has graphs as attributes.
@@ -147,14 +154,20 @@ impl Net {
         let mut words = rest.split_whitespace();
         let operator = words.next().unwrap();
         let (domain, operator) = operator.rsplit_once('.').unwrap_or(("", operator));
-        let mut node = Message::default().all(2, list(outputs)).bytes(4, operator).bytes(7, domain);
+        let mut node = Message::default()
+            .all(2, list(outputs))
+            .bytes(4, operator)
+            .bytes(7, domain);
         for word in words {
             node = match word.as_bytes()[0] {
                 _ if word.contains('=') => node.bytes(5, attribute(word)),
                 b'_' => node.bytes(1, ""),
                 b'0'..=b'9' | b'-' | b'[' => {
                     let name = format!("{outputs}.{}", self.nodes.len());
-                    let value = Message::default().bytes(1, "value").bytes(5, literal(word)).number(20, 4);
+                    let value = Message::default()
+                        .bytes(1, "value")
+                        .bytes(5, literal(word))
+                        .number(20, 4);
                     let constant = Message::default().bytes(2, &name).bytes(4, "Constant");
                     self.nodes.push(constant.bytes(5, value));
                     node.bytes(1, name)
@@ -162,16 +175,26 @@ impl Net {
                 _ => node.bytes(1, word),
             };
         }
-        let graph = |(name, net): &(&str, Self)| Message::default().bytes(1, name).bytes(6, net.graph()).number(20, 5);
+        let graph = |(name, net): &(&str, Self)| {
+            Message::default()
+                .bytes(1, name)
+                .bytes(6, net.graph())
+                .number(20, 5)
+        };
         self.nodes.push(node.all(5, graphs.iter().map(graph)));
         self
     }
 
     /// Defines `local.NAME`, from `x` to `y`. `defaults` are [attribute]s.
     pub(crate) fn function(mut self, name: &str, nodes: &str, defaults: &[&str]) -> Self {
-        let head = Message::default().bytes(1, name).bytes(10, "local").bytes(4, "x").bytes(5, "y");
+        let head = Message::default()
+            .bytes(1, name)
+            .bytes(10, "local")
+            .bytes(4, "x")
+            .bytes(5, "y");
         let function = head.all(7, Self::new().nodes(nodes).nodes);
-        self.functions.push(function.all(11, defaults.iter().map(|own| attribute(own))));
+        self.functions
+            .push(function.all(11, defaults.iter().map(|own| attribute(own))));
         self
     }
 
@@ -196,7 +219,11 @@ impl Net {
 }
 
 /// Runs a model from `x` to `y`, and gives the shape and the elements of that.
-pub(crate) fn y_of<X: Element, Y: Element>(model: &Compiled, x: &[X], shape: &[usize]) -> Result<(Vec<usize>, Vec<Y>)> {
+pub(crate) fn y_of<X: Element, Y: Element>(
+    model: &Compiled,
+    x: &[X],
+    shape: &[usize],
+) -> Result<(Vec<usize>, Vec<Y>)> {
     let outputs = model.run(&Inputs::new().slice("x", x, shape))?;
     Ok((outputs.get("y")?.shape().into(), outputs.to_vec("y")?))
 }
@@ -207,10 +234,18 @@ pub(crate) fn counting(len: usize) -> Vec<f32> {
 }
 
 #[track_caller]
-pub(crate) fn assert_fails<T>(result: xpu_onnx::Result<T>, kind: xpu_onnx::ErrorKind, parts: &[&str]) {
+pub(crate) fn assert_fails<T>(
+    result: xpu_onnx::Result<T>,
+    kind: xpu_onnx::ErrorKind,
+    parts: &[&str],
+) {
     let Err(error) = result else {
         panic!("it did not fail with {parts:?}");
     };
     let has_all = parts.iter().all(|part| error.to_string().contains(part));
-    assert!(error.kind() == kind && has_all, "{:?}: {error}", error.kind());
+    assert!(
+        error.kind() == kind && has_all,
+        "{:?}: {error}",
+        error.kind()
+    );
 }

@@ -21,7 +21,9 @@ pub(crate) fn cases() -> Vec<Case> {
     cases![
         one_passes_for_each_operator.needs(NEEDS, are_there),
         those_of_onnx_runtime_pass.needs(NEEDS, are_there),
-        all_pass_or_are_refused.needs(NEEDS, are_there).needs("the first profile", has_time),
+        all_pass_or_are_refused
+            .needs(NEEDS, are_there)
+            .needs("the first profile", has_time),
         the_manual_lists_the_operators,
     ]
 }
@@ -32,7 +34,9 @@ pub(crate) fn are_there(_: &Device) -> bool {
 
 fn folders(group: &str) -> Result<Vec<PathBuf>> {
     let entries = fs::read_dir(Path::new(&env::var("XPU_ONNX_CASES")?).join(group))?;
-    let mut all = entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+    let mut all = entries
+        .map(|entry| Ok(entry?.path()))
+        .collect::<Result<Vec<_>>>()?;
     all.sort();
     Ok(all)
 }
@@ -44,30 +48,54 @@ fn is_inexact(folder: &Path) -> bool {
 /// For each operator, the first case with the fewest nodes.
 fn by_operator(group: &str) -> Result<BTreeMap<String, PathBuf>> {
     let mut models = Vec::new();
-    for folder in folders(group)?.into_iter().filter(|folder| !is_inexact(folder)) {
+    for folder in folders(group)?
+        .into_iter()
+        .filter(|folder| !is_inexact(folder))
+    {
         let model = Model::load(folder.join("model.onnx")).ok();
-        models.extend(model.filter(|model| model.unsupported().is_empty()).map(|model| (model, folder)));
+        models.extend(
+            model
+                .filter(|model| model.unsupported().is_empty())
+                .map(|model| (model, folder)),
+        );
     }
     models.sort_by_key(|(model, _)| model.operators().map(|(_, count)| count).sum::<usize>());
     let mut chosen = BTreeMap::new();
     for (model, folder) in &models {
         for (operator, _) in model.operators() {
-            chosen.entry(operator.into()).or_insert_with(|| folder.clone());
+            chosen
+                .entry(operator.into())
+                .or_insert_with(|| folder.clone());
         }
     }
     Ok(chosen)
 }
 
 pub(crate) fn one_for_each_operator() -> Result<BTreeSet<PathBuf>> {
-    Ok((by_operator("node")?.into_values()).chain(by_operator("microsoft")?.into_values()).collect())
+    Ok((by_operator("node")?.into_values())
+        .chain(by_operator("microsoft")?.into_values())
+        .collect())
 }
 
 /// Returns how many passed, and checks that none failed.
-fn run<'a>(device: &Device, options: &[&str], folders: impl IntoIterator<Item = &'a PathBuf>) -> Result<usize> {
-    let output = program(device).arg("test").args(options).args(folders).output()?;
+fn run<'a>(
+    device: &Device,
+    options: &[&str],
+    folders: impl IntoIterator<Item = &'a PathBuf>,
+) -> Result<usize> {
+    let output = program(device)
+        .arg("test")
+        .args(options)
+        .args(folders)
+        .output()?;
     let text = String::from_utf8([output.stdout, output.stderr].concat())?;
-    let (passed, others): (Vec<&str>, Vec<&str>) = text.lines().partition(|line| line.starts_with("pass "));
-    assert!(output.status.success() && text.contains(" failed:0\n"), "{}", others.join("\n"));
+    let (passed, others): (Vec<&str>, Vec<&str>) =
+        text.lines().partition(|line| line.starts_with("pass "));
+    assert!(
+        output.status.success() && text.contains(" failed:0\n"),
+        "{}",
+        others.join("\n")
+    );
     Ok(passed.len())
 }
 
@@ -89,7 +117,9 @@ fn those_of_onnx_runtime_pass(device: &Device) -> Result<()> {
 }
 
 fn all_pass_or_are_refused(device: &Device) -> Result<()> {
-    let (inexact, others): (Vec<_>, Vec<_>) = folders("node")?.into_iter().partition(|own| is_inexact(own));
+    let (inexact, others): (Vec<_>, Vec<_>) = folders("node")?
+        .into_iter()
+        .partition(|own| is_inexact(own));
     assert_eq!(run(device, &["--atol", "1e-6"], &inexact)?, INEXACT.len());
     let passed = run(device, &[], &others)?;
     assert!(passed >= 1700, "only {passed} passed");

@@ -6,7 +6,12 @@ use xpu_tests::{Case, Result, cases};
 use crate::net::{FLOAT, Net, counting, y_of};
 
 pub(crate) fn cases() -> Vec<Case> {
-    cases![sequences, random_numbers, old_opsets, einsum_and_integer_powers]
+    cases![
+        sequences,
+        random_numbers,
+        old_opsets,
+        einsum_and_integer_powers
+    ]
 }
 
 /// Those that only this file runs.
@@ -15,9 +20,17 @@ pub(crate) const TESTED_HERE: &str = "Bernoulli ConcatFromSequence Multinomial R
     SequenceErase SequenceInsert SequenceLength SplitToSequence";
 
 /// `y` for the `x` that is 0 to 5 in this shape.
-fn of_six(device: &Device, opset: i64, shape: &[usize], nodes: &str) -> Result<(Vec<usize>, Vec<f32>)> {
+fn of_six(
+    device: &Device,
+    opset: i64,
+    shape: &[usize],
+    nodes: &str,
+) -> Result<(Vec<usize>, Vec<f32>)> {
     let sizes: Vec<String> = shape.iter().map(usize::to_string).collect();
-    let net = Net::new().opset(opset).input("x", FLOAT, &sizes.join(",")).outputs("y");
+    let net = Net::new()
+        .opset(opset)
+        .input("x", FLOAT, &sizes.join(","))
+        .outputs("y");
     y_of(&net.nodes(nodes).compile(device)?, &counting(6), shape)
 }
 
@@ -27,7 +40,10 @@ fn sequences(device: &Device) -> Result<()> {
         at = NonZero last; count = Size at; minus = Neg last; more = SequenceInsert fewer minus count;
         a = ConcatFromSequence more axis=1 new_axis=1; none = SequenceEmpty; one = SequenceInsert none a;
         n = SequenceLength one; pair = SequenceConstruct x a; y = SequenceAt pair n";
-    assert_eq!(of_six(device, 21, &[3, 2], nodes)?, (vec![2, 3], vec![2.0, 4.0, -4.0, 3.0, 5.0, -5.0]));
+    assert_eq!(
+        of_six(device, 21, &[3, 2], nodes)?,
+        (vec![2, 3], vec![2.0, 4.0, -4.0, 3.0, 5.0, -5.0])
+    );
     Ok(())
 }
 
@@ -42,13 +58,34 @@ fn random_numbers(device: &Device) -> Result<()> {
     let (model, x) = (net.load()?, vec![0.25f32; LEN]);
     let seeded = || model.compile_with(device, &Options::new().seed(7));
     let (first, inputs) = (seeded()?, Inputs::new().slice("x", &x, &[LEN]));
-    let [once, twice, again] = [first.run(&inputs)?, first.run(&inputs)?, seeded()?.run(&inputs)?];
-    let moments = [("a", 3.0, 4.0), ("b", 0.0, 1.0), ("c", 2.0, 3.0), ("d", 0.5, 1.0 / 12.0), ("e", 0.25, 0.1875), ("f", 0.75, 0.1875)];
+    let [once, twice, again] = [
+        first.run(&inputs)?,
+        first.run(&inputs)?,
+        seeded()?.run(&inputs)?,
+    ];
+    let moments = [
+        ("a", 3.0, 4.0),
+        ("b", 0.0, 1.0),
+        ("c", 2.0, 3.0),
+        ("d", 0.5, 1.0 / 12.0),
+        ("e", 0.25, 0.1875),
+        ("f", 0.75, 0.1875),
+    ];
     for (name, mean, variance) in moments {
         let drawn = once.to_vec::<f32>(name)?;
-        assert!(drawn != twice.to_vec::<f32>(name)? && drawn == again.to_vec::<f32>(name)?, "{name}");
-        let moment = |power| drawn.iter().map(|&own| (f64::from(own) - mean).powi(power)).sum::<f64>() / LEN as f64;
-        let is_near = moment(1).abs() < 4.0 * (variance / LEN as f64).sqrt() && (moment(2) / variance - 1.0).abs() < 0.05;
+        assert!(
+            drawn != twice.to_vec::<f32>(name)? && drawn == again.to_vec::<f32>(name)?,
+            "{name}"
+        );
+        let moment = |power| {
+            drawn
+                .iter()
+                .map(|&own| (f64::from(own) - mean).powi(power))
+                .sum::<f64>()
+                / LEN as f64
+        };
+        let is_near = moment(1).abs() < 4.0 * (variance / LEN as f64).sqrt()
+            && (moment(2) / variance - 1.0).abs() < 0.05;
         assert!(is_near, "{name}: {} and {}", moment(1), moment(2));
     }
     Ok(())
@@ -57,10 +94,19 @@ fn random_numbers(device: &Device) -> Result<()> {
 fn old_opsets(device: &Device) -> Result<()> {
     let nodes = "a = Slice x starts=[1] ends=[9] axes=[1]; b = Pad a pads=[0,0,0,1] value=9.0;
         c = Clip b min=2.0 max=8.0; d = Unsqueeze c axes=[0]; y = ReduceSum d axes=[1] keepdims=0";
-    assert_eq!(of_six(device, 7, &[2, 3], nodes)?, (vec![1, 3], vec![6.0, 7.0, 16.0]));
+    assert_eq!(
+        of_six(device, 7, &[2, 3], nodes)?,
+        (vec![1, 3], vec![6.0, 7.0, 16.0])
+    );
     // The axis and those after it are one row.
-    assert_eq!(of_six(device, 11, &[1, 2, 3], "y = Hardmax x")?.1, [0.0, 0.0, 0.0, 0.0, 0.0, 1.0]);
-    assert_eq!(of_six(device, 10, &[1, 6], "y = Resize x [1.0,1.5]")?.1, [0.0, 0.0, 1.0, 2.0, 2.0, 3.0, 4.0, 4.0, 5.0]);
+    assert_eq!(
+        of_six(device, 11, &[1, 2, 3], "y = Hardmax x")?.1,
+        [0.0, 0.0, 0.0, 0.0, 0.0, 1.0]
+    );
+    assert_eq!(
+        of_six(device, 10, &[1, 6], "y = Resize x [1.0,1.5]")?.1,
+        [0.0, 0.0, 1.0, 2.0, 2.0, 3.0, 4.0, 4.0, 5.0]
+    );
     assert_eq!(of_six(device, 9, &[6], "y,at = TopK x k=2")?.1, [5.0, 4.0]);
     Ok(())
 }
@@ -73,10 +119,21 @@ fn einsum_and_integer_powers(device: &Device) -> Result<()> {
         ("ij,kj,kl->l", "x x x", vec![192.0, 275.0, 358.0]),
         ("ii", "square", vec![55.0]),
     ] {
-        let nodes = format!("square = Gemm x x transB=1; y = Einsum {operands} equation={equation}");
-        assert_eq!(of_six(device, 21, &[2, 3], &nodes)?.1, expected, "{equation}");
+        let nodes =
+            format!("square = Gemm x x transB=1; y = Einsum {operands} equation={equation}");
+        assert_eq!(
+            of_six(device, 21, &[2, 3], &nodes)?.1,
+            expected,
+            "{equation}"
+        );
     }
-    let net = Net::new().input("x", crate::net::INT64, "4").outputs("y").nodes("y = Pow x [39,-1,101,0]");
-    assert_eq!(y_of::<i64, i64>(&net.compile(device)?, &[3, 2, -1, 0], &[4])?.1, [3i64.pow(39), 0, -1, 1]);
+    let net = Net::new()
+        .input("x", crate::net::INT64, "4")
+        .outputs("y")
+        .nodes("y = Pow x [39,-1,101,0]");
+    assert_eq!(
+        y_of::<i64, i64>(&net.compile(device)?, &[3, 2, -1, 0], &[4])?.1,
+        [3i64.pow(39), 0, -1, 1]
+    );
     Ok(())
 }

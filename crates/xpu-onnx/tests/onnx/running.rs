@@ -23,8 +23,14 @@ pub(crate) fn cases() -> Vec<Case> {
 }
 
 fn ports_are_listed_as_declared(_: &Device) -> Result<()> {
-    let net = Net::new().input("x", FLOAT, "batch,3,-1").input("w", FLOAT, "1");
-    let model = net.initializer(floats("w", &[1], &[2.0])).outputs("y").nodes("y = Mul x w").load()?;
+    let net = Net::new()
+        .input("x", FLOAT, "batch,3,-1")
+        .input("w", FLOAT, "1");
+    let model = net
+        .initializer(floats("w", &[1], &[2.0]))
+        .outputs("y")
+        .nodes("y = Mul x w")
+        .load()?;
     let ports = model.inputs().iter().chain(model.outputs());
     let listed: Vec<String> = ports.map(ToString::to_string).collect();
     assert_eq!(listed, ["x: f32[batch, 3, ?]", "y: ? of any shape"]);
@@ -32,26 +38,51 @@ fn ports_are_listed_as_declared(_: &Device) -> Result<()> {
 }
 
 fn wrong_inputs_are_named(device: &Device) -> Result<()> {
-    let net = Net::new().input("x", FLOAT, "n,2").input("keep", BOOL, "m,1").outputs("y");
+    let net = Net::new()
+        .input("x", FLOAT, "n,2")
+        .input("keep", BOOL, "m,1")
+        .outputs("y");
     let model = net.nodes("y = Where keep x 0.0").compile(device)?;
     let (x, keep) = (counting(6), [1u8, 0, 1]);
     let with_keep = || Inputs::new().slice("keep", &keep, &[3, 1]);
     for (inputs, cause) in [
         (with_keep(), "input x: f32[n, 2] is missing"),
-        (with_keep().slice("X", &x, &[3, 2]), "no input \"X\"; it has \"x\", \"keep\""),
+        (
+            with_keep().slice("X", &x, &[3, 2]),
+            "no input \"X\"; it has \"x\", \"keep\"",
+        ),
         (with_keep().slice("keep", &keep, &[3, 1]), "given twice"),
-        (with_keep().slice("x", &[0; 6], &[3, 2]), "it is i32, but the model takes f32"),
-        (with_keep().slice("x", &x, &[6]), "shape [6], but the model takes x: f32[n, 2]"),
-        (with_keep().slice("x", &x, &[2, 3]), "axis 1 of x: f32[n, 2] must be 2"),
-        (with_keep().slice("x", &x, &[4, 2]), "8 elements in 32 bytes, but 24 bytes were given"),
-        (with_keep().slice("x", &x[..4], &[2, 2]), "Where node \"y\": shapes [2, 2] and [3, 1] do not"),
+        (
+            with_keep().slice("x", &[0; 6], &[3, 2]),
+            "it is i32, but the model takes f32",
+        ),
+        (
+            with_keep().slice("x", &x, &[6]),
+            "shape [6], but the model takes x: f32[n, 2]",
+        ),
+        (
+            with_keep().slice("x", &x, &[2, 3]),
+            "axis 1 of x: f32[n, 2] must be 2",
+        ),
+        (
+            with_keep().slice("x", &x, &[4, 2]),
+            "8 elements in 32 bytes, but 24 bytes were given",
+        ),
+        (
+            with_keep().slice("x", &x[..4], &[2, 2]),
+            "Where node \"y\": shapes [2, 2] and [3, 1] do not",
+        ),
     ] {
         assert_fails(model.run(&inputs), InvalidInput, &[cause]);
     }
     let mut outputs = model.run(&with_keep().slice("x", &x, &[3, 2]))?;
     assert_eq!(outputs.to_vec::<f32>("y")?, [0.0, 1.0, 0.0, 0.0, 4.0, 5.0]);
     assert_fails(outputs.to_vec::<i32>("y"), InvalidInput, &["f32"]);
-    assert_fails(outputs.get("z"), InvalidInput, &["no output \"z\"; it has \"y\""]);
+    assert_fails(
+        outputs.get("z"),
+        InvalidInput,
+        &["no output \"z\"; it has \"y\""],
+    );
     outputs.take("y")?;
     assert_fails(outputs.to_host("y"), InvalidInput, &["has been taken"]);
     Ok(())
@@ -67,17 +98,30 @@ fn an_output_feeds_the_next_run_on_the_device(device: &Device) -> Result<()> {
         assert_eq!(outputs.to_vec::<f32>("y")?, [(step * (step + 1)) as f32]);
         past = outputs.take("present")?;
     }
-    assert_eq!((past.to_vec::<f32>(&stream)?, model.build_count()), (counting(6)[1..].into(), 1));
+    assert_eq!(
+        (past.to_vec::<f32>(&stream)?, model.build_count()),
+        (counting(6)[1..].into(), 1)
+    );
     Ok(())
 }
 
 fn an_output_may_be_an_input_a_constant_or_repeated(device: &Device) -> Result<()> {
-    let net = Net::new().input("x", FLOAT, "n").initializer(floats("w", &[100], &counting(100)));
-    let model = net.outputs("x,w,size,a,b").nodes("size = Shape x; a = Neg x; b = Identity a").compile(device)?;
+    let net = Net::new()
+        .input("x", FLOAT, "n")
+        .initializer(floats("w", &[100], &counting(100)));
+    let model = net
+        .outputs("x,w,size,a,b")
+        .nodes("size = Shape x; a = Neg x; b = Identity a")
+        .compile(device)?;
     let x = DeviceTensor::from_slice(&device.current_stream()?, &[1.0f32, 2.0], &[2])?;
     let outputs = model.run(&Inputs::new().device("x", &x))?;
     drop(x);
-    for (name, expected) in [("x", vec![1.0, 2.0]), ("w", counting(100)), ("a", vec![-1.0, -2.0]), ("b", vec![-1.0, -2.0])] {
+    for (name, expected) in [
+        ("x", vec![1.0, 2.0]),
+        ("w", counting(100)),
+        ("a", vec![-1.0, -2.0]),
+        ("b", vec![-1.0, -2.0]),
+    ] {
         assert_eq!(outputs.to_vec::<f32>(name)?, expected, "{name}");
     }
     assert_eq!(outputs.to_vec::<i64>("size")?, [2]);
@@ -85,7 +129,9 @@ fn an_output_may_be_an_input_a_constant_or_repeated(device: &Device) -> Result<(
 }
 
 fn threads_share_a_model_and_build_it_once(device: &Device) -> Result<()> {
-    let model = sizes::positives().load()?.compile_with(device, &Options::new().lazy(true))?;
+    let model = sizes::positives()
+        .load()?
+        .compile_with(device, &Options::new().lazy(true))?;
     assert_eq!(model.build_count(), 0);
     thread::scope(|scope| {
         let run = |own: usize| -> Result<()> {
@@ -98,30 +144,55 @@ fn threads_share_a_model_and_build_it_once(device: &Device) -> Result<()> {
             Ok(())
         };
         let threads: Vec<_> = (0..4).map(|own| scope.spawn(move || run(own))).collect();
-        threads.into_iter().try_for_each(|thread| thread.join().unwrap())
+        threads
+            .into_iter()
+            .try_for_each(|thread| thread.join().unwrap())
     })?;
     assert_eq!(model.build_count(), model.plan().graphs().len());
     Ok(())
 }
 
 fn a_fixed_dimension_is_checked(device: &Device) -> Result<()> {
-    let model = Net::new().input("x", FLOAT, "n").outputs("y").nodes("y = Neg x").load()?;
+    let model = Net::new()
+        .input("x", FLOAT, "n")
+        .outputs("y")
+        .nodes("y = Neg x")
+        .load()?;
     let fixed = model.compile_with(device, &Options::new().dim("n", 2))?;
     assert_eq!(y_of::<f32, f32>(&fixed, &[1.0, 2.0], &[2])?.1, [-1.0, -2.0]);
-    assert_fails(fixed.run(&Inputs::new().slice("x", &[0.0f32], &[1])), InvalidInput, &["must be 2"]);
+    assert_fails(
+        fixed.run(&Inputs::new().slice("x", &[0.0f32], &[1])),
+        InvalidInput,
+        &["must be 2"],
+    );
     let misspelt = model.compile_with(device, &Options::new().dim("N", 2));
-    assert_fails(misspelt, InvalidInput, &["no input has a dimension \"N\"; they have [\"n\"]"]);
+    assert_fails(
+        misspelt,
+        InvalidInput,
+        &["no input has a dimension \"N\"; they have [\"n\"]"],
+    );
     Ok(())
 }
 
 fn an_f32_model_runs_in_16_bits(device: &Device) -> Result<()> {
     let net = Net::new().input("x", FLOAT, "n,16").outputs("y");
-    let model = net.initializer(floats("w", &[16, 8], &[1.0; 128])).nodes("y = MatMul x w").load()?;
+    let model = net
+        .initializer(floats("w", &[16, 8], &[1.0; 128]))
+        .nodes("y = MatMul x w")
+        .load()?;
     // 1 + 2^-12 is 1 in both of the narrow types.
     let x = [1.0 + 1.0 / 4096.0f32; 16];
-    for (dtype, expected) in [(DataType::F32, 16.0 * x[0]), (DataType::F16, 16.0), (DataType::Bf16, 16.0)] {
+    for (dtype, expected) in [
+        (DataType::F32, 16.0 * x[0]),
+        (DataType::F16, 16.0),
+        (DataType::Bf16, 16.0),
+    ] {
         let compiled = model.compile_with(device, &Options::new().float_type(dtype))?;
-        assert_eq!(y_of::<f32, f32>(&compiled, &x, &[1, 16])?.1, [expected; 8], "{dtype}");
+        assert_eq!(
+            y_of::<f32, f32>(&compiled, &x, &[1, 16])?.1,
+            [expected; 8],
+            "{dtype}"
+        );
     }
     Ok(())
 }
