@@ -1,4 +1,4 @@
-"""Times PyTorch for the benchmark binary, which embeds this file.
+"""Times PyTorch and ONNX Runtime for the benchmark binary, which embeds this file.
 
 Arguments: the kind of device and its UUID. Each line of input is `[function, {arguments}]` in
 JSON, and each line of output is the seconds per call, or a string that says why there are none.
@@ -230,6 +230,68 @@ def embed(batch: int, tokens: int, compiled: bool) -> Work:
     if compiled:
         run = torch.compile(embeddings, mode="reduce-overhead", dynamic=False)
     return lambda: run(ids, mask)
+
+
+def network(name: str, shape: list[int]) -> Work:
+    """A network of `export.py` in f16, with random weights. `shape` is its first input's."""
+    import transformers
+    from torch._inductor import config
+
+    kind = {
+        "resnet50": transformers.ResNetForImageClassification,
+        "vit": transformers.ViTForImageClassification,
+        "bert": transformers.BertModel,
+    }[name]
+    model = kind(kind.config_class(num_labels=1000)).to(KIND, torch.float16).eval()
+    if name == "bert":
+        ids = torch.randint(model.config.vocab_size, shape, device=KIND)
+        inputs = [ids, torch.ones_like(ids), torch.zeros_like(ids)]
+    else:
+        model = model.to(memory_format=torch.channels_last)
+        inputs = [random(*shape).half().to(memory_format=torch.channels_last)]
+
+    torch.compiler.reset()
+    compiled = torch.compile(
+        lambda *tensors: model(*tensors).to_tuple(),
+        mode="reduce-overhead",
+        dynamic=False,
+    )
+    # With constant weights, Inductor folds batch norms and joins projections, as we do.
+    with config.patch(freezing=True):
+        compiled(*inputs)
+    return lambda: compiled(*inputs)
+
+
+def onnx_session(model: str, sizes: dict[str, int], threads: int) -> Any:
+    """Every optimisation is on by default. With 0 threads, it takes one for each core."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    for name, size in sizes.items():
+        options.add_free_dimension_override_by_name(name, size)
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+
+def onnx_load(model: str) -> Work:
+    return lambda: onnx_session(model, {}, 0)
+
+
+def onnx_run(model: str, sizes: dict[str, int], inputs: list[str], batch: int) -> Work:
+    """`inputs` are files of examples, which are repeated to fill the batch."""
+    import numpy as np
+    import onnx
+
+    arrays = {}
+    for tensor in map(onnx.load_tensor, inputs):
+        examples = onnx.numpy_helper.to_array(tensor)
+        arrays[tensor.name] = examples[np.arange(batch) % len(examples)]
+
+    def way(threads: int) -> Work:
+        session = onnx_session(model, sizes, threads)
+        return lambda: session.run(None, arrays)
+
+    return fastest([way(0), way(os.cpu_count() or 1)])
 
 
 def linear_weights(outputs: int, inputs: int, four_bit: bool) -> list[Any]:

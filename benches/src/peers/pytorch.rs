@@ -2,11 +2,13 @@
 
 use std::cell::RefCell;
 use std::io::{BufRead, BufReader, Write};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 
 use anyhow::{Context, Result, anyhow};
 use serde_json::{Value, json};
 use xpu_core::{Device, DeviceType};
+
+use crate::python::start_python;
 
 pub(crate) struct PyTorch {
     /// The script's arguments: PyTorch's name for the kind of device, and its UUID in hex.
@@ -32,17 +34,9 @@ impl PyTorch {
     }
 
     fn start(&self) -> Result<Child> {
-        let python = std::env::var_os("PYTHON").unwrap_or("python3".into());
-        let mut command = Command::new(&python);
-        command
-            .args(["-c", include_str!("pytorch.py")])
-            .args(&self.device);
-        let process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
-        process.with_context(|| {
-            format!(
-                "cannot run {}: set PYTHON to one that has PyTorch",
-                python.display()
-            )
+        start_python(include_str!("pytorch.py"), |command| {
+            let command = command.args(&self.device);
+            command.stdin(Stdio::piped()).stdout(Stdio::piped())
         })
     }
 

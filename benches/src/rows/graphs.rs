@@ -1,10 +1,9 @@
 //! Graphs through `xpu-codegen`: a fused kernel, a whole model, and the compiler itself.
 
-use std::path::Path;
-
 use anyhow::{Result, ensure};
 use model_files::stand_in::{self, MINI_LM_WIDTH, MINI_LM_WORDS};
 use serde_json::json;
+use tempfile::TempDir;
 use xpu_codegen::{DataType, Graph, Inputs};
 use xpu_core::bytemuck;
 use xpu_embed::{Checkpoint, Model};
@@ -92,12 +91,8 @@ fn fused(bench: &mut Bench) -> Result<()> {
 
 /// The demo's model in bf16, checked against the same in f32, which the demo's own tests check.
 fn embed(bench: &mut Bench, name: &str, batch: usize) -> Result<()> {
-    let folder = tempfile::tempdir()?;
-    write_random_model(folder.path())?;
-    let (checkpoint, stream) = (
-        Checkpoint::load(folder.path())?,
-        bench.stream.runtime().clone(),
-    );
+    let (_folder, checkpoint) = random_checkpoint()?;
+    let stream = bench.stream.runtime().clone();
     let ids: Vec<i32> = (0..batch * TOKENS)
         .map(|_| fastrand::i32(0..MINI_LM_WORDS as i32))
         .collect();
@@ -148,8 +143,10 @@ fn embed(bench: &mut Bench, name: &str, batch: usize) -> Result<()> {
     Ok(())
 }
 
-fn write_random_model(folder: &Path) -> Result<()> {
-    stand_in::write_mini_lm(folder, |name, count| {
+/// The demo's model with random weights, and the folder that they are read from.
+pub(super) fn random_checkpoint() -> Result<(TempDir, Checkpoint)> {
+    let folder = tempfile::tempdir()?;
+    stand_in::write_mini_lm(folder.path(), |name, count| {
         let centre = f32::from(name.ends_with("LayerNorm.weight"));
         let mut values = random(count);
         if !dry_run::is_enabled() {
@@ -158,7 +155,9 @@ fn write_random_model(folder: &Path) -> Result<()> {
                 .for_each(|value| *value = centre + 0.05 * *value);
         }
         values
-    })
+    })?;
+    let checkpoint = Checkpoint::load(folder.path())?;
+    Ok((folder, checkpoint))
 }
 
 /// Writing a chain of operations and compiling it to SPIR-V, without the driver's part.

@@ -6,6 +6,7 @@ mod convolution;
 mod counted;
 mod decoding;
 mod graphs;
+mod imported;
 mod language;
 mod matmul;
 mod overhead;
@@ -32,6 +33,7 @@ pub(crate) const GROUPS: &[fn(&mut Bench)] = &[
     convolution::all,
     recurrent::all,
     graphs::all,
+    imported::all,
     sampling::all,
     language::all,
 ];

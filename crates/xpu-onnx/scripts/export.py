@@ -1,9 +1,12 @@
 """Writes real networks as ONNX files, each with two data sets and ONNX Runtime's outputs for them.
 
-    export.py FOLDER [NAME..] [--random] [--exporter torchscript|dynamo] [--opset N]
+    export.py FOLDER [NAME..] [--random] [--benchmark] [--exporter torchscript|dynamo] [--opset N]
 
 FOLDER/NAME has ONNX's test layout, which `xpu-onnx test` reads. Without a name, it writes every
 network. It needs `pip install torch transformers timm onnx onnxscript onnxruntime`.
+
+With `--benchmark`, the only data set is `benchmark_data`, of the size that `xpu-bench` times. An
+exported network's outputs are then PyTorch's, so ONNX Runtime is needed for downloads alone.
 """
 
 import argparse
@@ -15,7 +18,6 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 import torch
 import transformers
 from huggingface_hub import hf_hub_download
@@ -23,6 +25,8 @@ from huggingface_hub import hf_hub_download
 Arrays = dict[str, np.ndarray]
 # For each tensor, the names of its dynamic axes.
 Axes = dict[str, dict[int, str]]
+# Runs a data set, and gives the inputs and the outputs in the file's order.
+Reference = Callable[[Arrays], tuple[Arrays, Arrays]]
 
 BATCH = {0: "batch"}
 SEQUENCES = {0: "batch", 1: "tokens"}
@@ -75,7 +79,12 @@ def sentences(batch: int, tokens: int) -> Arrays:
 def load(kind: Any, repository: str, random: bool, **settings: Any) -> Any:
     """With `random`, `settings` are where the network differs from its class's defaults."""
     if random:
-        return kind(kind.config_class(**settings)).eval()
+        model = kind(kind.config_class(**settings)).eval()
+        # Biases start at 0 and scales at 1, where leaving one out would go unnoticed.
+        for parameter in model.parameters():
+            if parameter.dim() == 1:
+                parameter.data += 0.02 * torch.randn_like(parameter)
+        return model
     return kind.from_pretrained(repository).eval()
 
 
@@ -103,23 +112,34 @@ def vit(random: bool) -> Network:
     return classifier(model, BATCH, [(batch, 3, 224, 224) for batch in [2, 1]])
 
 
-def bert(random: bool) -> Network:
-    model = load(transformers.BertModel, "google-bert/bert-base-uncased", random)
-
+def encoder(model: Any, outputs: Axes) -> Network:
     def forward(
         ids: torch.Tensor, mask: torch.Tensor, types: torch.Tensor
     ) -> tuple[torch.Tensor, ...]:
         result = model(input_ids=ids, attention_mask=mask, token_type_ids=types)
-        return result.last_hidden_state, result.pooler_output
+        return tuple(result[name] for name in outputs)
 
     data_sets = [sentences(2, 9), sentences(3, 20)]
     return Network(
-        model,
-        forward,
-        dict.fromkeys(data_sets[0], SEQUENCES),
-        {"last_hidden_state": SEQUENCES, "pooler_output": BATCH},
-        data_sets,
+        model, forward, dict.fromkeys(data_sets[0], SEQUENCES), outputs, data_sets
     )
+
+
+def bert(random: bool) -> Network:
+    model = load(transformers.BertModel, "google-bert/bert-base-uncased", random)
+    return encoder(model, {"last_hidden_state": SEQUENCES, "pooler_output": BATCH})
+
+
+def minilm_exported(random: bool) -> Network:
+    model = load(
+        transformers.BertModel,
+        "sentence-transformers/all-MiniLM-L6-v2",
+        random,
+        hidden_size=384,
+        num_hidden_layers=6,
+        intermediate_size=1536,
+    )
+    return encoder(model, {"last_hidden_state": SEQUENCES})
 
 
 def gpt2(random: bool) -> Network:
@@ -279,6 +299,7 @@ EXPORTED: dict[str, Callable[[bool], Network]] = {
     "resnet50": resnet50,
     "vit": vit,
     "bert": bert,
+    "minilm-exported": minilm_exported,
     "gpt2": gpt2,
     "whisper-encoder": whisper_encoder,
     "whisper-decoder": whisper_decoder,
@@ -298,6 +319,13 @@ DOWNLOADED: dict[str, tuple[str, str, Callable[[], list[Arrays]]]] = {
         piper_data,
     ),
     "kokoro": ("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx", kokoro_data),
+}
+# The benchmark repeats these three examples to fill a batch.
+BENCHMARK_DATA: dict[str, Callable[[], Arrays]] = {
+    **dict.fromkeys(
+        ["resnet50", "vit"], lambda: {"pixel_values": normal(3, 3, 224, 224)}
+    ),
+    **dict.fromkeys(["bert", "minilm", "minilm-exported"], lambda: sentences(3, 128)),
 }
 
 
@@ -324,21 +352,36 @@ def export(network: Network, path: Path, exporter: str, opset: int | None) -> No
         )
 
 
-def write_data_sets(path: Path, data_sets: list[Arrays]) -> None:
+def runtime(path: Path) -> Reference:
+    import onnxruntime
+
     session = onnxruntime.InferenceSession(
         str(path), providers=["CPUExecutionProvider"]
     )
-    input_names = [port.name for port in session.get_inputs()]
-    output_names = [port.name for port in session.get_outputs()]
-    for number, data_set in enumerate(data_sets):
-        folder = path.parent / f"test_data_set_{number}"
-        folder.mkdir(exist_ok=True)
-        inputs = {name: data_set[name] for name in input_names}
-        outputs = dict(zip(output_names, session.run(None, inputs)))
-        for prefix, arrays in [("input", inputs), ("output", outputs)]:
-            for position, (name, array) in enumerate(arrays.items()):
-                tensor = onnx.numpy_helper.from_array(array, name)
-                onnx.save_tensor(tensor, str(folder / f"{prefix}_{position}.pb"))
+
+    def run(data_set: Arrays) -> tuple[Arrays, Arrays]:
+        inputs = {port.name: data_set[port.name] for port in session.get_inputs()}
+        names = [port.name for port in session.get_outputs()]
+        return inputs, dict(zip(names, session.run(None, inputs)))
+
+    return run
+
+
+def pytorch(network: Network) -> Reference:
+    def run(data_set: Arrays) -> tuple[Arrays, Arrays]:
+        with torch.no_grad():
+            results = network.forward(*map(torch.from_numpy, data_set.values()))
+        return data_set, dict(zip(network.outputs, (own.numpy() for own in results)))
+
+    return run
+
+
+def write_data_set(folder: Path, inputs: Arrays, outputs: Arrays) -> None:
+    folder.mkdir(exist_ok=True)
+    for prefix, arrays in [("input", inputs), ("output", outputs)]:
+        for position, (name, array) in enumerate(arrays.items()):
+            tensor = onnx.numpy_helper.from_array(array, name)
+            onnx.save_tensor(tensor, str(folder / f"{prefix}_{position}.pb"))
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -358,8 +401,13 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--opset", metavar="N", type=int, help="the default is the exporter's"
     )
+    parser.add_argument(
+        "--benchmark", action="store_true", help="the data set of xpu-bench alone"
+    )
     arguments = parser.parse_intermixed_args()
     known = [*EXPORTED] if arguments.random else [*EXPORTED, *DOWNLOADED]
+    if arguments.benchmark:
+        known = [name for name in known if name in BENCHMARK_DATA]
     for name in arguments.names:
         if name not in known:
             parser.error(f"cannot write {name}; the choices are {', '.join(known)}")
@@ -373,6 +421,7 @@ def main() -> None:
         torch.manual_seed(0)
         path = arguments.folder / name / "model.onnx"
         path.parent.mkdir(parents=True, exist_ok=True)
+        network = None
         if name in EXPORTED:
             network = EXPORTED[name](arguments.random)
             export(network, path, arguments.exporter, arguments.opset)
@@ -381,7 +430,12 @@ def main() -> None:
             repository, file, make_data_sets = DOWNLOADED[name]
             shutil.copyfile(hf_hub_download(repository, file), path)
             data_sets = make_data_sets()
-        write_data_sets(path, data_sets)
+        folders = {f"test_data_set_{at}": own for at, own in enumerate(data_sets)}
+        if arguments.benchmark:
+            folders = {"benchmark_data": BENCHMARK_DATA[name]()}
+        run = pytorch(network) if network and arguments.benchmark else runtime(path)
+        for folder, data_set in folders.items():
+            write_data_set(path.parent / folder, *run(data_set))
         print(f"wrote {path.parent}", flush=True)
 
 

@@ -74,6 +74,9 @@ fn measure(command: &mut Command, name: &str, session: &mut Session) -> Result<V
     match measurements(&run.output) {
         Some(rows) => session.findings.measurements.extend(rows),
         None if run.succeeded() => {
+            if let Some((_, reason)) = run.errors.split_once(" is left out: ") {
+                return Ok(Verdict::NotRun(reason.trim().to_owned()));
+            }
             return Ok(Verdict::Failed(format!("it gave no rows\n{}", run.output)));
         }
         None => {}
