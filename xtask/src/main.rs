@@ -60,11 +60,7 @@ enum Task {
         minutes: u32,
     },
     /// Count what Intel's compiler makes of the benchmark's and the examples' kernels
-    Xe {
-        /// Families, parts of rows' names or parts of kernels' names, as in `bmg,hgemm`
-        #[arg(value_delimiter = ',')]
-        filter: Vec<String>,
-    },
+    Xe(xe::Arguments),
     /// Check the order of the crates, and that no modules form a cycle
     Layering,
     /// Pack the crates, use each from outside the checkout, and check them for Windows
@@ -122,7 +118,7 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Package => package::run()?,
         Task::Api => api::write(&api::build_lister()?)?,
         Task::Soak { minutes } => return soak::run(minutes),
-        Task::Xe { filter } => xe::run(&filter)?,
+        Task::Xe(arguments) => xe::run(&arguments)?,
         Task::Layering => ci::layering::check()?,
         Task::Bindgen { check: true } => bindings::check(&bindings::build_generator()?)?,
         Task::Bindgen { check: false } => bindings::write(&bindings::build_generator()?)?,

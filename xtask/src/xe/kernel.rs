@@ -12,6 +12,9 @@ use super::rows::Launch;
 use crate::environment::Environment;
 use crate::process::cannot_start;
 
+/// The compiler lists this among the kernels of a program that has a symbol table.
+const SYMBOL_TABLE: &str = "Intel_Symbol_Table_Void_Program";
+
 pub(super) struct Kernel {
     pub name: String,
     pub binary: PathBuf,
@@ -35,12 +38,29 @@ pub(super) struct Resources {
 
 impl Kernel {
     pub(super) fn read(launch: Launch, environment: &Environment) -> Result<Self> {
+        let metadata = metadata(&launch.binary, environment)?;
+        Self::new(launch, &metadata)
+    }
+
+    /// Every kernel of a binary that `row` builds.
+    pub(super) fn all_in(binary: &Path, row: &str, environment: &Environment) -> Result<Vec<Self>> {
+        let metadata = metadata(binary, environment)?;
+        let read = |entry: &Yaml| {
+            let name = entry["name"].as_str().context("a kernel has no name")?;
+            let launch = Launch {
+                row: row.into(),
+                kernel: name.into(),
+                binary: binary.into(),
+            };
+            Self::new(launch, &metadata)
+        };
+        let is_kernel = |entry: &&Yaml| entry["name"].as_str() != Some(SYMBOL_TABLE);
+        entries(&metadata).filter(is_kernel).map(read).collect()
+    }
+
+    fn new(launch: Launch, metadata: &[Yaml]) -> Result<Self> {
         let sections = launch.binary.with_extension("");
         let read = || -> Result<_> {
-            if !sections.exists() {
-                disassemble(&launch.binary, &sections, environment)?;
-            }
-            let metadata = fs::read_to_string(sections.join(".ze_info"))?;
             let listing =
                 fs::read_to_string(sections.join(format!(".text.{}.asm", launch.kernel)))?;
             // `ocloc` names it after the section, which hides it from `ls`.
@@ -48,7 +68,7 @@ impl Kernel {
                 sections.with_extension(format!("{}.asm", launch.kernel)),
                 &listing,
             )?;
-            let resources = Resources::parse(&metadata, &launch.kernel)?;
+            let resources = Resources::parse(metadata, &launch.kernel)?;
             Ok((resources, loops::main_loops(&listing)?))
         };
         let (resources, main_loops) = read().with_context(|| {
@@ -77,6 +97,24 @@ impl Kernel {
     }
 }
 
+/// The YAML of the `.ze_info` section. The other sections are left in a folder beside `binary`.
+fn metadata(binary: &Path, environment: &Environment) -> Result<Vec<Yaml>> {
+    let sections = binary.with_extension("");
+    let read = || -> Result<_> {
+        if !sections.exists() {
+            disassemble(binary, &sections, environment)?;
+        }
+        let text = fs::read_to_string(sections.join(".ze_info"))?;
+        Ok(YamlLoader::load_from_str(&text)?)
+    };
+    read().with_context(|| format!("cannot read {}", binary.display()))
+}
+
+/// One for each kernel.
+fn entries(metadata: &[Yaml]) -> impl Iterator<Item = &Yaml> {
+    (metadata.iter()).flat_map(|document| list(&document["kernels"]))
+}
+
 /// Writes each section of `binary` into `folder`, and the code as assembly.
 fn disassemble(binary: &Path, folder: &Path, environment: &Environment) -> Result<()> {
     let mut ocloc = Command::new("ocloc");
@@ -93,11 +131,9 @@ fn disassemble(binary: &Path, folder: &Path, environment: &Environment) -> Resul
 }
 
 impl Resources {
-    /// From the YAML of the `.ze_info` section, which leaves out a size of 0.
-    fn parse(metadata: &str, name: &str) -> Result<Self> {
-        let documents = YamlLoader::load_from_str(metadata)?;
-        let kernel = (documents.iter())
-            .flat_map(|document| list(&document["kernels"]))
+    /// The metadata leaves out a size of 0.
+    fn parse(metadata: &[Yaml], name: &str) -> Result<Self> {
+        let kernel = entries(metadata)
             .find(|kernel| kernel["name"].as_str() == Some(name))
             .context("its metadata does not list it")?;
         let value = |key: &str| kernel["execution_env"][key].as_i64();
@@ -141,10 +177,14 @@ kernels:
     execution_env: {registers: 128, simd_size: 32}
 ";
 
+    fn parse(name: &str) -> Result<Resources> {
+        Resources::parse(&YamlLoader::load_from_str(METADATA)?, name)
+    }
+
     #[test]
     fn each_kernel_has_its_own_sizes() {
         let sizes = |name| {
-            let found = Resources::parse(METADATA, name).unwrap();
+            let found = parse(name).unwrap();
             [
                 found.simd,
                 found.registers,
@@ -160,8 +200,8 @@ kernels:
 
     #[test]
     fn a_missing_kernel_or_key_is_an_error() {
-        assert!(Resources::parse(METADATA, "absent").is_err());
-        let error = Resources::parse(METADATA, "renamed").unwrap_err();
+        assert!(parse("absent").is_err());
+        let error = parse("renamed").unwrap_err();
         assert_eq!(error.to_string(), "its metadata has no grf_count");
     }
 }

@@ -1,5 +1,5 @@
 //! `cargo xtask xe`: what Intel's compiler makes of the kernels that the benchmark and the examples
-//! run. `docs/intel.md` says how to read it.
+//! run, or of those of ONNX models. `docs/intel.md` says how to read it.
 
 mod bounds;
 mod family;
@@ -7,6 +7,7 @@ mod filter;
 mod instruction;
 mod kernel;
 mod loops;
+mod models;
 mod rows;
 mod table;
 
@@ -19,21 +20,35 @@ use anyhow::{Context, Result, ensure};
 use self::family::{FAMILIES, Family};
 use self::filter::Filter;
 use self::kernel::Kernel;
+use self::models::Models;
 use self::rows::Rows;
+use crate::environment::Environment;
 use crate::paths;
 use crate::process::Build;
 
-/// Prints the kernels that `terms` select, and fails if one of them breaks a bound.
-pub(crate) fn run(terms: &[String]) -> Result<()> {
-    let build = rows::build()?;
-    let outcome = survey(terms, &build, &paths::target().join("cache"))?;
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    /// Families, parts of rows' names or parts of kernels' names, as in `bmg,hgemm`
+    #[arg(value_delimiter = ',')]
+    filter: Vec<String>,
+    #[command(flatten)]
+    models: Models,
+}
+
+/// Prints the kernels that the filter selects, and fails if one of them breaks a bound.
+pub(crate) fn run(Arguments { filter, models }: &Arguments) -> Result<()> {
+    let caches = paths::target().join("cache");
+    let outcome = match models.is_empty() {
+        true => survey_rows(filter, &rows::build()?, &caches)?,
+        false => survey_models(filter, models, &caches)?,
+    };
     print!("{}", outcome.tables);
     outcome.verdict()
 }
 
 /// The same for every kernel, with the tables in `scratch`, whose kernel caches it shares.
 pub(crate) fn check(build: &Build, scratch: &Path) -> Result<()> {
-    let outcome = survey(&[], build, &scratch.join("cache"))?;
+    let outcome = survey_rows(&[], build, &scratch.join("cache"))?;
     fs::write(scratch.join("xe.log"), &outcome.tables)?;
     outcome.verdict()
 }
@@ -52,21 +67,52 @@ impl Outcome {
     }
 }
 
-fn survey(terms: &[String], build: &Build, caches: &Path) -> Result<Outcome> {
+fn survey_rows(terms: &[String], build: &Build, caches: &Path) -> Result<Outcome> {
     let rows = Rows::list(build, &FAMILIES[0].environment(build, caches)?)?;
-    let filter = Filter::new(terms, &rows.names())?;
+    survey(terms, &rows.names(), true, |family, filter| {
+        kernels_of(family, &rows, filter, family.environment(build, caches)?)
+    })
+}
+
+fn survey_models(terms: &[String], models: &Models, caches: &Path) -> Result<Outcome> {
+    let (build, rows) = (models::build()?, models.rows());
+    let rows: Vec<_> = rows.iter().map(String::as_str).collect();
+    survey(terms, &rows, false, |family, filter| {
+        // The twin changes only whether XMX is found, which the benchmark's rows show.
+        if !family.has_twin && !filter.names_families() {
+            return Ok(Vec::new());
+        }
+        let environment = family.environment(&build, caches)?;
+        models.kernels(&build, &family.folder(), environment, |row| {
+            filter.runs(row)
+        })
+    })
+}
+
+/// With `has_xmx_rows`, the rows that must use XMX are looked for, and may not be missing.
+fn survey(
+    terms: &[String],
+    rows: &[&str],
+    has_xmx_rows: bool,
+    kernels_of: impl Fn(&Family, &Filter) -> Result<Vec<Kernel>> + Sync,
+) -> Result<Outcome> {
+    let filter = Filter::new(terms, rows)?;
     let families = filter.families();
     let found = in_parallel(&families, |family| {
-        kernels_of(family, &rows, &filter, build, caches)
-            .with_context(|| format!("on {}", family.name))
+        let folder = family.folder();
+        if folder.exists() {
+            fs::remove_dir_all(&folder)?;
+        }
+        kernels_of(family, &filter).with_context(|| format!("on {}", family.name))
     })?;
     let kernel_names = found.iter().flatten().map(|kernel| kernel.name.as_str());
-    filter.ensure_kernels_exist(&kernel_names.collect::<Vec<_>>(), &rows.names())?;
+    filter.ensure_kernels_exist(&kernel_names.collect::<Vec<_>>(), rows)?;
 
     let mut outcome = Outcome::default();
     for (family, mut kernels) in families.into_iter().zip(found) {
         kernels.retain(|kernel| filter.shows(&kernel.name, &kernel.rows));
-        let broken = bounds::broken(family, &kernels, |row| filter.shows_all_of(row));
+        let is_selected = |row: &str| has_xmx_rows && filter.shows_all_of(row);
+        let broken = bounds::broken(family, &kernels, is_selected);
         outcome.broken_bounds.extend(broken);
         if !kernels.is_empty() {
             outcome.tables += &table::of(family, &kernels);
@@ -85,15 +131,9 @@ fn kernels_of(
     family: &Family,
     rows: &Rows,
     filter: &Filter,
-    build: &Build,
-    caches: &Path,
+    mut environment: Environment,
 ) -> Result<Vec<Kernel>> {
-    let folder = family.folder();
-    if folder.exists() {
-        fs::remove_dir_all(&folder)?;
-    }
-    let mut environment = family.environment(build, caches)?;
-    environment.set("XPU_DUMP_DIR", &folder);
+    environment.set("XPU_DUMP_DIR", family.folder());
     // Without the OpenCL twin only the choice of XMX is in doubt, so the other rows are not built twice.
     let is_worth_it = |row: &str| family.has_twin || filter.names_families() || bounds::is_xmx(row);
     let launches = rows.run(&environment, |row| filter.runs(row) && is_worth_it(row))?;

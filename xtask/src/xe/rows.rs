@@ -160,7 +160,7 @@ impl Rows {
 }
 
 /// What the program prints on standard output and on standard error.
-fn output_of(command: &mut Command) -> Result<(String, String)> {
+pub(super) fn output_of(command: &mut Command) -> Result<(String, String)> {
     let output = command.stdin(Stdio::null()).output();
     let output = output.with_context(|| cannot_start(command))?;
     let log = String::from_utf8_lossy(&output.stderr).into_owned();

@@ -1,6 +1,7 @@
 //! The `xpu-onnx` command.
 
 mod bench;
+mod build;
 mod inspect;
 mod npy;
 mod numbers;
@@ -19,6 +20,8 @@ use clap::Parser;
 enum Command {
     /// List a model's ports, its operators, everything that is unsupported, and its launches
     Inspect(inspect::Arguments),
+    /// Build a model's kernels into the kernel cache, without running it
+    Build(build::Arguments),
     /// Run a model on .npy files, and write its outputs as .npy files
     Run(run::Arguments),
     /// Time loading, compiling and running a model on random inputs, and list the costliest kernels
@@ -31,6 +34,7 @@ fn main() -> ExitCode {
     let out: &mut dyn Write = &mut io::stdout();
     let succeeded = match Command::parse() {
         Command::Inspect(arguments) => inspect::inspect(&arguments, out),
+        Command::Build(arguments) => build::build(&arguments, out).map(|()| true),
         Command::Run(arguments) => run::run(&arguments, out).map(|()| true),
         Command::Bench(arguments) => bench::bench(&arguments, out).map(|()| true),
         Command::Test(arguments) => test::test(&arguments, out),

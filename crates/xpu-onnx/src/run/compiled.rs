@@ -15,8 +15,9 @@ use super::segment::{Position, Segment};
 use super::tracer::Tracer;
 use super::walk::walk;
 use crate::assumptions::SymbolValues;
-use crate::error::{Result, ensure};
-use crate::held::Frame;
+use crate::elements::size_in_bytes;
+use crate::error::{Result, ensure, quoted};
+use crate::held::{Frame, Held};
 use crate::options::Options;
 use crate::program::Program;
 use crate::trace::{Traced, Weights};
@@ -110,6 +111,34 @@ impl Compiled {
         })
     }
 
+    /// Builds what a run with these sizes of the named dimensions needs, the library's kernels too,
+    /// and does not run. A size that is not given, or that depends on data, is guessed.
+    ///
+    /// Returns false if it had to stop early, since the rest depends on what only a run knows, or
+    /// does not fit the sizes.
+    ///
+    /// # Errors
+    ///
+    /// No input has such a dimension, or the options fix it; otherwise as compiling.
+    pub fn prepare(&self, sizes: &[(&str, usize)]) -> Result<bool> {
+        let parts = &*self.0;
+        let Some(mut frame) = guessed(&parts.program, &parts.options)? else {
+            return Ok(false);
+        };
+        for &(name, size) in sizes {
+            resize(&mut frame, &parts.program, name, size)?;
+        }
+        let stream = parts.device.current_stream()?;
+        walk(&parts.program, &mut frame, Default::default, |at, frame| {
+            let (segment, symbols) = parts.find(at, frame, &stream)?;
+            if let Some(compiled) = &segment.compiled {
+                let values = symbols.iter().map(|(name, &value)| (&**name, value));
+                compiled.explain_with(&values.collect::<Vec<_>>())?;
+            }
+            Ok((segment, symbols))
+        })
+    }
+
     /// The device that it runs on.
     pub fn device(&self) -> &Device {
         &self.0.device
@@ -135,6 +164,28 @@ impl Compiled {
     pub fn build_count(&self) -> usize {
         self.0.builds.load(Ordering::Relaxed)
     }
+}
+
+/// Gives the open dimension `name` of a rehearsal's inputs another size.
+fn resize(frame: &mut Frame<'_>, program: &Program, name: &str, size: usize) -> Result<()> {
+    let mut is_known = false;
+    for &slot in &program.input_slots {
+        let mut form = frame.tensor(slot.into())?.form.clone();
+        for (own, label) in form.shape.iter_mut().zip(&*form.labels) {
+            if label.as_deref() == Some(name) {
+                (*own, is_known) = (size, true);
+            }
+        }
+        size_in_bytes(form.dtype, &form.shape)?;
+        frame.set(slot, Held::new(form, None, None));
+    }
+    ensure!(
+        is_known,
+        InvalidInput,
+        "no input has an open dimension {}",
+        quoted(name)
+    );
+    Ok(())
 }
 
 impl Parts {
