@@ -18,7 +18,7 @@ pub(super) struct Models {
     /// Read the kernels of these ONNX models instead
     #[arg(long = "onnx", value_name = "FILE", num_args = 1..)]
     files: Vec<PathBuf>,
-    /// The size of a named dimension that they have; 64 if it is not given
+    /// The size of a named dimension that they have; guessed if it is not given
     #[arg(long = "dim", value_name = "NAME=N", requires = "files")]
     dims: Vec<String>,
     /// Compute what they have in f32 in this type

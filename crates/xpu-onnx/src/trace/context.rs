@@ -18,6 +18,8 @@ use crate::weight::Weight;
 
 /// The most elements of a tensor that is used as a shape, or as a list of axes or sizes.
 const MAX_READ: usize = 1 << 16;
+/// The least count that is no special case, as 0 and 1 are.
+const FOUND_GUESS: i64 = 2;
 
 /// The weights on a device. Graphs share those that they use as they are, and one that is only
 /// folded into another is freed.
@@ -265,6 +267,8 @@ impl<'g> Context<'g> {
         let numbers = match self.held.numbers(place)? {
             Some(numbers) => numbers,
             None if dtype == DataType::Bool => vec![1; len],
+            // An operator reads back how many elements it found, and there may be few to search.
+            None if Slot::READ_BACKS.contains(&place.slot.0) => vec![FOUND_GUESS; len],
             // One computed number is most likely a length. Nothing else is worth a guess.
             None if dtype.is_integer() && is_computed && len == 1 => vec![GUESS as i64],
             None => return Err(Stop::Undecided),
