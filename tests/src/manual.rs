@@ -25,6 +25,7 @@ pages! {
     intel: "docs/intel.md",
     interop: "docs/interop.md",
     names: "docs/names.md",
+    onnx: "docs/onnx.md",
     performance: "docs/performance.md",
     primitives: "docs/primitives.md",
     runtime: "docs/runtime.md",
