@@ -22,6 +22,8 @@ mod host_tensor;
 mod model;
 mod ops;
 mod options;
+#[cfg(feature = "ort")]
+pub mod ort;
 mod port;
 mod program;
 mod run;

@@ -1,0 +1,57 @@
+//! Descriptions of where memory is. Only the host's can be described.
+
+use std::ffi::{CStr, c_char, c_int};
+
+use ort::sys::{OrtAllocatorType, OrtApi, OrtMemType, OrtMemoryInfo};
+
+use super::boundary::{Object, Out, Unused, entry, release};
+use super::status::Status;
+
+const NAME: &CStr = c"Cpu";
+
+#[derive(PartialEq)]
+pub(super) struct MemoryInfo {
+    allocator: OrtAllocatorType,
+    memory: OrtMemType,
+}
+
+impl Object for MemoryInfo {
+    type Handle = OrtMemoryInfo;
+}
+
+pub(super) static HOST: MemoryInfo = MemoryInfo {
+    allocator: OrtAllocatorType::OrtDeviceAllocator,
+    memory: OrtMemType::OrtMemTypeDefault,
+};
+
+pub(super) fn install(api: &mut OrtApi) {
+    api.CreateMemoryInfo =
+        entry!(|name: &'call CStr,
+                allocator: OrtAllocatorType,
+                id: c_int,
+                memory: OrtMemType,
+                out: Out<*mut OrtMemoryInfo>| {
+            if (name, id) != (NAME, 0) {
+                let what = format!("memory on {name:?} {id}; tensors are on {NAME:?} 0");
+                return Err(Status::not_implemented(what));
+            }
+            out.set(MemoryInfo { allocator, memory }.into_handle())
+        });
+    api.CreateCpuMemoryInfo = entry!(
+        |allocator: OrtAllocatorType, memory: OrtMemType, out: Out<*mut OrtMemoryInfo>| {
+            out.set(MemoryInfo { allocator, memory }.into_handle())
+        }
+    );
+    api.CompareMemoryInfo = entry!(|left: &'call MemoryInfo,
+                                    right: &'call MemoryInfo,
+                                    out: Out<c_int>| {
+        out.set(if left == right { 0 } else { -1 })
+    });
+    api.MemoryInfoGetName = entry!(|_info: Unused, out: Out<*const c_char>| out.set(NAME.as_ptr()));
+    api.MemoryInfoGetId = entry!(|_info: Unused, out: Out<c_int>| out.set(0));
+    api.MemoryInfoGetMemType =
+        entry!(|info: &'call MemoryInfo, out: Out<OrtMemType>| out.set(info.memory));
+    api.MemoryInfoGetType =
+        entry!(|info: &'call MemoryInfo, out: Out<OrtAllocatorType>| out.set(info.allocator));
+    api.ReleaseMemoryInfo = release::<MemoryInfo>;
+}
