@@ -28,19 +28,19 @@ pub(super) fn all(bench: &mut Bench) {
         transposed: [false; 2],
     };
 
-    let gemv = plain([1, 28672 / shrink, 8192], DataType::Bf16);
-    for (name, product) in [
-        ("gemv", gemv),
-        (
-            "gemv-bt",
-            Product {
-                transposed: [false, true],
-                ..gemv
-            },
-        ),
+    let (n, k) = (28672 / shrink, 8192);
+    for (name, m, is_transposed) in [
+        ("gemv", 1, false),
+        ("gemv-bt", 1, true),
+        ("gemv-4", 4, false),
+        ("gemv-4-bt", 4, true),
     ] {
+        let product = Product {
+            transposed: [false, is_transposed],
+            ..plain([m, n, k], DataType::Bf16)
+        };
         bench.run(name, |bench| {
-            product.against_pytorch(bench, name, Work::Bytes(2 * 8192 * gemv.extents[1]))
+            product.against_pytorch(bench, name, Work::Bytes(2 * k * n))
         });
     }
     for (name, data_type) in [("sgemm", DataType::F32), ("hgemm", DataType::Bf16)] {

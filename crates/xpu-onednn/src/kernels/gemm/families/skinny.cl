@@ -9,8 +9,11 @@
 // How many columns one chunk of B spans, and how many such spans a work-item has.
 #define SPAN (B_ALONG_K ? 1 : CHUNK)
 #define SPANS (TILE_N / PARTS_N / SPAN)
-// How many chunks of each row of A one round of the loop takes. A GPU needs several loads in flight.
-#define DEPTH (GROUP_SIZE > 1 ? 2 : 1)
+// Several rows of long chunks have sums that fill up to half of a GPU's registers.
+#define CROWDED (GROUP_SIZE > 1 && TILE_M * CHUNK > 16)
+// How many chunks of each row of A one round of the loop takes. A GPU needs several loads in flight,
+// which a crowded tile has with one.
+#define DEPTH (GROUP_SIZE > 1 && !CROWDED ? 2 : 1)
 #define K_STEP (PARTS_M * CHUNK)
 // How many chunks of B, in each span, cover the values of k in one chunk of A.
 #define LINES (B_ALONG_K ? 1 : CHUNK)
@@ -33,14 +36,15 @@ INLINE void add_round(floats_t sums[TILE_M][SPANS], const Input *rows, const Inp
                 chunk_load(&right[d][e][j], FACTOR_B, element_at(FACTOR_B, columns[j], B_ALONG_K ? at : (at + e) * pitch), e < lines);
     }
     UNROLL for (int d = 0; d < DEPTH; d++)
-        UNROLL for (int i = 0; i < TILE_M; i++) {
+        UNROLL for (int step = 0; step < TILE_M * LINES; step++) {
             if (d >= depth) continue;
+            // If all rows use a line of B before the next is widened, only one is held as floats.
+            int i = CROWDED ? step % TILE_M : step / LINES, e = CROWDED ? step / TILE_M : step % LINES;
             float factors[CHUNK];
             store_floats(chunk_as_floats(&left[d][i], FACTOR_A), 0, factors);
-            UNROLL for (int e = 0; e < LINES; e++)
-                UNROLL for (int j = 0; j < SPANS; j++)
-                    sums[i][j] += (B_ALONG_K ? chunk_as_floats(&left[d][i], FACTOR_A) : (floats_t)factors[e]) *
-                                  chunk_as_floats(&right[d][e][j], FACTOR_B);
+            UNROLL for (int j = 0; j < SPANS; j++)
+                sums[i][j] += (B_ALONG_K ? chunk_as_floats(&left[d][i], FACTOR_A) : (floats_t)factors[e]) *
+                              chunk_as_floats(&right[d][e][j], FACTOR_B);
         }
 }
 
@@ -72,15 +76,16 @@ GROUP_KERNEL void gemm(INPUT(a), INPUT(b), OUTPUT(dst), Geometry geometry POST_O
         }
     }
 
-    // Whole rounds first, then what is left of k, one chunk at a time.
+    // Whole rounds first, then what is left of k, one chunk at a time. A crowded tile has no registers
+    // for two loops, so its last round may be a part of one.
     int k = share.k_begin + k_item * CHUNK;
-    ROLLED for (int round = 1; k + (DEPTH - 1) * K_STEP + CHUNK <= k_end; k += DEPTH * K_STEP, round++) {
-        add_round(sums, rows, columns, geometry.b_pitch, k, DEPTH, CHUNK);
+    ROLLED for (int round = 1; CROWDED ? k < k_end : k + (DEPTH - 1) * K_STEP + CHUNK <= k_end; k += DEPTH * K_STEP, round++) {
+        add_round(sums, rows, columns, geometry.b_pitch, k, DEPTH, CROWDED ? k_end - k : CHUNK);
         if (RUN_K && round % ROUNDS_PER_RUN == 0)
             UNROLL for (int i = 0; i < TILE_M; i++)
                 UNROLL for (int j = 0; j < SPANS; j++) CARRY(floats_t, carried[i][j], sums[i][j]);
     }
-    ROLLED for (; k < k_end; k += K_STEP) add_round(sums, rows, columns, geometry.b_pitch, k, 1, k_end - k);
+    ROLLED for (; !CROWDED && k < k_end; k += K_STEP) add_round(sums, rows, columns, geometry.b_pitch, k, 1, k_end - k);
 
     UNROLL for (int i = 0; i < TILE_M; i++)
         UNROLL for (int j = 0; j < SPANS; j++) {
