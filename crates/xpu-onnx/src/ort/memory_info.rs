@@ -11,6 +11,7 @@ const NAME: &CStr = c"Cpu";
 
 #[derive(PartialEq)]
 pub(super) struct MemoryInfo {
+    id: c_int,
     allocator: OrtAllocatorType,
     memory: OrtMemType,
 }
@@ -20,9 +21,14 @@ impl Object for MemoryInfo {
 }
 
 pub(super) static HOST: MemoryInfo = MemoryInfo {
+    id: 0,
     allocator: OrtAllocatorType::OrtDeviceAllocator,
     memory: OrtMemType::OrtMemTypeDefault,
 };
+
+/// Where the ports of the session that copies tensors claim to be. `ort` clones a borrowed tensor
+/// before it binds it to a port in the same memory, which in a clone would wait for itself for ever.
+pub(super) static ELSEWHERE: MemoryInfo = MemoryInfo { id: -1, ..HOST };
 
 pub(super) fn install(api: &mut OrtApi) {
     api.CreateMemoryInfo =
@@ -35,11 +41,25 @@ pub(super) fn install(api: &mut OrtApi) {
                 let what = format!("memory on {name:?} {id}; tensors are on {NAME:?} 0");
                 return Err(Status::not_implemented(what));
             }
-            out.set(MemoryInfo { allocator, memory }.into_handle())
+            out.set(
+                MemoryInfo {
+                    id: 0,
+                    allocator,
+                    memory,
+                }
+                .into_handle(),
+            )
         });
     api.CreateCpuMemoryInfo = entry!(
         |allocator: OrtAllocatorType, memory: OrtMemType, out: Out<*mut OrtMemoryInfo>| {
-            out.set(MemoryInfo { allocator, memory }.into_handle())
+            out.set(
+                MemoryInfo {
+                    id: 0,
+                    allocator,
+                    memory,
+                }
+                .into_handle(),
+            )
         }
     );
     api.CompareMemoryInfo = entry!(|left: &'call MemoryInfo,
@@ -48,7 +68,7 @@ pub(super) fn install(api: &mut OrtApi) {
         out.set(if left == right { 0 } else { -1 })
     });
     api.MemoryInfoGetName = entry!(|_info: Unused, out: Out<*const c_char>| out.set(NAME.as_ptr()));
-    api.MemoryInfoGetId = entry!(|_info: Unused, out: Out<c_int>| out.set(0));
+    api.MemoryInfoGetId = entry!(|info: &'call MemoryInfo, out: Out<c_int>| out.set(info.id));
     api.MemoryInfoGetMemType =
         entry!(|info: &'call MemoryInfo, out: Out<OrtMemType>| out.set(info.memory));
     api.MemoryInfoGetType =

@@ -10,7 +10,7 @@ use ort::sys::{OrtApi, OrtMemoryInfo, OrtModelMetadata, OrtSession, OrtTypeInfo,
 use super::allocator::Allocator;
 use super::boundary::{FromC, Object, Out, Unused, array, entry, fill, non_null, release};
 use super::copier;
-use super::memory_info::HOST;
+use super::memory_info::{ELSEWHERE, HOST};
 use super::metadata::Metadata;
 use super::session_options::{SessionOptions, chosen_options};
 use super::status::{Result, Status};
@@ -148,11 +148,12 @@ pub(super) fn install(api: &mut OrtApi) {
                                      out: Out<*mut OrtTypeInfo>| {
                 out.set(TypeInfo(port(&session.$ports, index)?.1.clone()).into_handle())
             });
-            api.$memory_info = entry!(|_session: Unused,
+            api.$memory_info = entry!(|session: &'call Session,
                                        out: *mut *const OrtMemoryInfo,
                                        len: usize| {
+                let memory = session.compiled.as_ref().map_or(&ELSEWHERE, |_| &HOST);
                 // SAFETY: the caller has room for `len` handles.
-                unsafe { fill(out, len, iter::repeat(HOST.as_handle())) }
+                unsafe { fill(out, len, iter::repeat(memory.as_handle())) }
             });
         };
     }

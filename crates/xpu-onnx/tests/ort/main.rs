@@ -213,6 +213,8 @@ fn tensors_are_indexed_cloned_and_copied() {
     assert_eq!(clone.extract_tensor().1, [0.0, 6.0, 5.0, 0.0]);
     let scalar = Tensor::from_array(((), vec![7i64])).unwrap();
     assert_eq!(scalar.clone().extract_tensor().1, [7]);
+    let borrowed = TensorRef::from_array_view(([2], &[8u8, 9][..])).unwrap();
+    assert_eq!(Tensor::clone(&borrowed).extract_tensor().1, [8, 9]);
 }
 
 #[test]
