@@ -8,8 +8,9 @@ use crate::ops::{Binary, Pointwise, Unary};
 use crate::routine::{Arg, Routine, TypeRule};
 
 /// Why a value must be `f32`, from the weakest reason to the strongest.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Demand {
+    #[default]
     None,
     /// It is a result of the graph, or leads straight to one, so narrowing it would cost a cast.
     Stored,
@@ -19,29 +20,40 @@ pub(super) enum Demand {
     Digits,
 }
 
-/// What each node's users demand of it, and whether it is a call whose factors may be narrow.
-pub(super) fn find(graph: &Editor) -> (IdVec<GraphNodeId, Demand>, IdVec<GraphNodeId, bool>) {
+/// What a node's users need of it.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Needs {
+    pub demand: Demand,
+    /// It is a call whose factors may be narrow.
+    pub is_narrow_call: bool,
+    /// It is the result of a layer that such a call reads, perhaps through views.
+    pub is_narrow_factor: bool,
+}
+
+pub(super) fn find(graph: &Editor) -> IdVec<GraphNodeId, Needs> {
     let origins = origins(graph);
-    let (mut demands, mut narrow_calls) = (origins.map(|_| Demand::None), origins.map(|_| false));
+    let mut all = origins.map(|_| Needs::default());
     for result in graph.results() {
-        demands[result] = Demand::Stored;
+        all[result].demand = Demand::Stored;
     }
     for id in graph.ids().rev().filter(|&id| graph.uses(id) > 0) {
-        let (node, own) = (&graph[id], demands[id]);
+        let (node, own) = (&graph[id], all[id].demand);
         let is_learned = |&id: &GraphNodeId| origins[id].is_learned;
         // A product of positions and frequencies must be exact. A network's layers need not be.
         let is_exact = own == Demand::Digits && !node.operands.iter().any(is_learned);
         if let GraphOp::Call(call) = &node.op {
             // Casting a whole state on each run would cost more than the narrow product saves.
-            narrow_calls[id] = can_be_narrow(graph, node, call)
+            all[id].is_narrow_call = can_be_narrow(graph, node, call)
                 && !is_exact
                 && !graph.is_constant(id)
                 && !node.operands.iter().any(|&id| origins[id].is_state);
         }
         for (position, &operand) in node.operands.iter().enumerate() {
+            let mut is_narrow_factor = is_view(node) && all[id].is_narrow_factor;
             let demand = match &node.op {
-                GraphOp::Call(call) if narrow_calls[id] => {
-                    match is_factor(call, call.roles[position]) {
+                GraphOp::Call(call) if all[id].is_narrow_call => {
+                    is_narrow_factor = is_factor(call, call.roles[position]);
+                    match is_narrow_factor {
                         true => Demand::None,
                         false => Demand::Range,
                     }
@@ -55,11 +67,9 @@ pub(super) fn find(graph: &Editor) -> (IdVec<GraphNodeId, Demand>, IdVec<GraphNo
                 _ if is_exact => Demand::Digits,
                 GraphOp::Call(_) => Demand::Stored,
                 _ if own == Demand::Stored => {
-                    let is_free = is_view(node) || has_post_op(node);
-                    if is_free && graph.has_one_use(operand) {
-                        own
-                    } else {
-                        Demand::None
+                    match (is_view(node) || has_post_op(node)) && graph.has_one_use(operand) {
+                        true => own,
+                        false => Demand::None,
                     }
                 }
                 GraphOp::Pointwise(_) | GraphOp::Concat { .. } | GraphOp::Gather { .. } => own,
@@ -67,11 +77,13 @@ pub(super) fn find(graph: &Editor) -> (IdVec<GraphNodeId, Demand>, IdVec<GraphNo
                 _ => Demand::None,
             };
             if graph[operand].dtype.is_float() {
-                demands[operand] = demands[operand].max(demand);
+                let needs = &mut all[operand];
+                needs.demand = needs.demand.max(demand);
+                needs.is_narrow_factor |= is_narrow_factor && is_learned(&operand);
             }
         }
     }
-    (demands, narrow_calls)
+    all
 }
 
 #[derive(Clone, Copy)]

@@ -4,7 +4,7 @@
 //! between products. All other arithmetic stays in `f32`: casts cost nothing inside a kernel, so
 //! only what is stored need be narrow.
 
-use super::demands::{self, Demand, is_factor};
+use super::demands::{self, Demand, Needs, is_factor};
 use super::editor::Editor;
 use crate::dtype::DataType::{self, F32};
 use crate::graph::node::{GraphCall, GraphNode, GraphOp, PoolKind};
@@ -12,15 +12,15 @@ use crate::id::{GraphNodeId, IdVec};
 use crate::ops::{Binary, Pointwise};
 
 pub(super) fn narrow(graph: &mut Editor) {
-    let (demands, narrow_calls) = demands::find(graph);
+    let needs = demands::find(graph);
     let mut copy = Narrowing {
         dtype: graph.settings.float_type,
         versions: graph.recording().nodes.map(|_| Versions::default()),
         graph,
     };
-    for (id, &demand) in demands.entries() {
+    for (id, &needs) in needs.entries() {
         if copy.graph.uses(id) > 0 {
-            copy.add(id, demand, narrow_calls[id]);
+            copy.add(id, needs);
         }
     }
     for result in copy.graph.results() {
@@ -51,7 +51,8 @@ struct Narrowing<'a> {
 
 impl Narrowing<'_> {
     /// Appends the copy of a node.
-    fn add(&mut self, id: GraphNodeId, demand: Demand, is_narrow_call: bool) {
+    fn add(&mut self, id: GraphNodeId, needs: Needs) {
+        let (demand, is_narrow_call) = (needs.demand, needs.is_narrow_call);
         let mut node = self.graph[id].clone();
         let is_narrow = node.dtype == F32
             && match &node.op {
@@ -86,7 +87,14 @@ impl Narrowing<'_> {
                 };
         }
         if !is_narrow {
-            self.versions[id].declared = Some(self.graph.add(node));
+            let wide = self.graph.add(node);
+            // A factor's other users read the product's copy too, so that only one is stored.
+            if needs.is_narrow_factor && demand == Demand::None && self.is_arithmetic(id) {
+                self.versions[id].narrow = Some(self.graph.cast(wide, self.dtype));
+                self.versions[id].is_computed_narrow = true;
+            } else {
+                self.versions[id].declared = Some(wide);
+            }
             return;
         }
         node.dtype = self.dtype;
@@ -124,6 +132,15 @@ impl Narrowing<'_> {
             // Any other product stays wide, since the square of 256 is too large for `f16`.
             _ => self.is_post_op(node) && operands().all(is_in_range),
         }
+    }
+
+    /// Whether a generated kernel computes the node, and so can cast it at no cost.
+    fn is_arithmetic(&self, id: GraphNodeId) -> bool {
+        let computes = matches!(
+            self.graph[id].op,
+            GraphOp::Pointwise(_) | GraphOp::Norm { .. }
+        );
+        computes && self.graph.as_float_cast(id).is_none()
     }
 
     fn is_post_op(&self, node: &GraphNode) -> bool {

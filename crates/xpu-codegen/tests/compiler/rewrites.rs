@@ -334,6 +334,16 @@ fn a_float_type_narrows_every_product_and_adds_no_launch() {
 }
 
 #[test]
+fn a_narrowed_factor_is_stored_once() {
+    let graph = graph_of(|g, x| {
+        let normed = spelt_out::layer_norm(g, x);
+        linear(g, normed + x, 1) * linear(g, normed, 2)
+    });
+    let narrow = launches(&graph, &CompileOptions::new().float_type(F16));
+    assert_eq!(narrow.len(), rewritten(&graph).len(), "{narrow:#?}");
+}
+
+#[test]
 fn a_float_type_leaves_angles_and_states_alone() {
     let options = CompileOptions::new().float_type(F16);
     let angles = graph_of(|g, x| linear(g, x, 1).sin());
