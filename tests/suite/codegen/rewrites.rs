@@ -17,6 +17,7 @@ pub(crate) fn cases() -> Vec<Case> {
         gelu,
         batch_norms,
         an_encoder_layer,
+        transposed_weights,
         weights_that_the_caller_keeps_are_not_copied,
         float_types,
     ]
@@ -91,6 +92,18 @@ fn batch_norms(device: &Device) -> Result<()> {
 
 fn an_encoder_layer(device: &Device) -> Result<()> {
     compare(device, &graph_of(spelt_out::encoder_layer), 2e-5)
+}
+
+fn transposed_weights(device: &Device) -> Result<()> {
+    let (graph, cpu) = (
+        graph_of(spelt_out::wide_layer),
+        CompileOptions::new().schedule(Schedule::Cpu),
+    );
+    close(
+        &results(device, &graph, &cpu)?,
+        &as_written(device, &graph)?,
+        1e-5,
+    )
 }
 
 fn weights_that_the_caller_keeps_are_not_copied(device: &Device) -> Result<()> {

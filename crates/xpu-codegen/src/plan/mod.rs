@@ -20,7 +20,7 @@ use products::ScheduledProducts;
 pub use schedule::Schedule;
 use schedule::ScheduledKernel;
 use steps::{Launch, PlacedTensor, Plan, Step, StoredTensor, Work};
-use xpu_onednn::hardware::{Architecture, Quirks};
+use xpu_onednn::hardware::{Architecture, Processor, Quirks};
 
 use crate::error::Result;
 use crate::fuse::body::{Body, Expr, Value};
@@ -63,7 +63,11 @@ impl Target {
 pub(crate) fn plan(graph: &Graph, target: Target) -> Result<Plan> {
     let plan = graph.read(|recording| {
         let limits = products::limits(&target.architecture);
-        let recording = rewrite(recording, target.graph_rewrites, limits.max_rows);
+        let machine = rewrite::Machine {
+            small_rows: limits.max_rows,
+            prefers_transposed_weights: target.architecture.processor == Processor::Cpu,
+        };
+        let recording = rewrite(recording, target.graph_rewrites, machine);
         tracing::trace!("rewritten graph:\n{recording}");
         let mut lowered = lower(&recording);
         tracing::trace!("lowered graph:\n{lowered}");

@@ -6,7 +6,7 @@
 use std::ops::Index;
 use std::sync::Arc;
 
-use super::Settings;
+use super::{Machine, Settings};
 use crate::dtype::{DataType, Literal};
 use crate::graph::constant::Constant;
 use crate::graph::node::{GraphNode, GraphOp, Recording};
@@ -16,7 +16,7 @@ use crate::size::{Size, Sizes};
 
 pub(super) struct Editor {
     pub settings: Settings,
-    small_rows: usize,
+    pub machine: Machine,
     recording: Recording,
     facts: IdVec<GraphNodeId, Facts>,
     /// The weights that something besides the graph keeps on the device.
@@ -44,14 +44,14 @@ impl Index<GraphNodeId> for Editor {
 }
 
 impl Editor {
-    pub(super) fn new(recording: &Recording, settings: Settings, small_rows: usize) -> Self {
+    pub(super) fn new(recording: &Recording, settings: Settings, machine: Machine) -> Self {
         // This comes first, since the copy below is another owner of each weight.
         let is_shared = recording.constants.map(
             |constant| matches!(constant, Constant::Device(buffer) if Arc::strong_count(buffer) > 1),
         );
         Self {
             settings,
-            small_rows,
+            machine,
             recording: recording.clone(),
             facts: IdVec::new(),
             is_shared,
@@ -164,7 +164,7 @@ impl Editor {
     /// Whether a product of this shape has so few rows that it may get a generated kernel.
     pub(super) fn has_few_rows(&self, shape: &[Size]) -> bool {
         let rows = Size::product(shape.iter().rev().skip(1)).as_fixed();
-        rows.is_some_and(|rows| rows <= self.small_rows as i64)
+        rows.is_some_and(|rows| rows <= self.machine.small_rows as i64)
     }
 
     pub(super) fn push(

@@ -17,6 +17,7 @@ mod scores;
 mod siblings;
 mod softmax;
 mod spelling;
+mod weight_order;
 
 use editor::Editor;
 
@@ -42,9 +43,18 @@ impl Settings {
     };
 }
 
+/// What suits the device's matrix products.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Machine {
+    /// A product of up to this many rows may get a generated kernel, and is left to fusion.
+    pub small_rows: usize,
+    /// Whether weights that are stored as `[n, k]` are faster than as `[k, n]`.
+    pub prefers_transposed_weights: bool,
+}
+
 /// In order. Attention takes the scale off the queries, which lets their product join its siblings,
 /// and a GELU must be one operation before it can move.
-const RULES: [fn(&mut Editor); 7] = [
+const RULES: [fn(&mut Editor); 8] = [
     |graph| graph.replace_each(softmax::fuse),
     |graph| graph.replace_each(attention::fuse),
     |graph| graph.replace_each(norm::fuse),
@@ -52,12 +62,12 @@ const RULES: [fn(&mut Editor); 7] = [
     |graph| graph.replace_each(activation::move_before_reshape),
     |graph| graph.replace_each(channels::fold),
     siblings::join,
+    weight_order::transpose,
 ];
 
-/// An equivalent recording. A product of up to `small_rows` rows may get a generated kernel, and is
-/// left for fusion to improve.
-pub(crate) fn rewrite(recording: &Recording, settings: Settings, small_rows: usize) -> Recording {
-    let mut graph = Editor::new(recording, settings, small_rows);
+/// A recording that computes the same.
+pub(crate) fn rewrite(recording: &Recording, settings: Settings, machine: Machine) -> Recording {
+    let mut graph = Editor::new(recording, settings, machine);
     if settings.patterns {
         for rule in RULES {
             graph.tidy();

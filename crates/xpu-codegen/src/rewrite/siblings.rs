@@ -120,20 +120,16 @@ fn replace(graph: &mut Editor, siblings: &[&Layer]) {
     }
 }
 
-/// Weights that are all stored as `[n, k]` stay so.
+/// They are stored as `[n, k]` if they all were, or if that is faster.
 fn joined_weights(graph: &mut Editor, siblings: &[&Layer]) -> GraphNodeId {
-    let weights: Vec<_> = siblings.iter().map(|layer| layer.weights).collect();
-    let stored = |&id: &GraphNodeId| {
-        matches!(&graph[id].op, GraphOp::Permute(order) if *order == [1, 0])
-            .then(|| graph[id].operands[0])
-    };
-    match weights.iter().map(stored).collect::<Option<Vec<_>>>() {
-        Some(stored) => {
-            let joined = concat(graph, &stored, 0);
-            graph.transpose(joined)
-        }
-        None => concat(graph, &weights, 1),
+    let mut weights: Vec<_> = siblings.iter().map(|layer| layer.weights).collect();
+    let is_transposed = |&id: &GraphNodeId| matches!(graph[id].op, GraphOp::Permute(_));
+    if !graph.machine.prefers_transposed_weights && !weights.iter().all(is_transposed) {
+        return concat(graph, &weights, 1);
     }
+    weights.iter_mut().for_each(|id| *id = graph.transpose(*id));
+    let joined = concat(graph, &weights, 0);
+    graph.transpose(joined)
 }
 
 fn concat(graph: &mut Editor, parts: &[GraphNodeId], axis: usize) -> GraphNodeId {

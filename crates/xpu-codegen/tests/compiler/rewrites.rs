@@ -3,7 +3,7 @@
 use std::f32::consts::SQRT_2;
 
 use xpu_codegen::DataType::{Bf16, F16, F32, I32};
-use xpu_codegen::{AttentionOptions, CompileOptions, ErrorKind, Graph, Tensor, Wrapper};
+use xpu_codegen::{AttentionOptions, CompileOptions, ErrorKind, Graph, Schedule, Tensor, Wrapper};
 
 use crate::spelt_out::{
     self, Activation, Layer, WIDTH, attend, batch_norm, conv, graph_of, heads, linear, weights,
@@ -320,6 +320,19 @@ fn siblings_stay_apart_where_joining_them_would_cost() {
     for (name, layer) in layers {
         assert_unchanged(name, &graph_of(layer));
     }
+}
+
+#[test]
+fn only_a_cpu_gets_a_transposed_copy_of_large_weights() {
+    let folds = |layer: Layer, schedule| {
+        let options = CompileOptions::new().schedule(schedule);
+        let explanation = graph_of(layer).explain_with(&options).unwrap();
+        assert_eq!(explanation.launch_count(), 1, "{explanation}");
+        explanation.generated_kernel_count()
+    };
+    assert_eq!(folds(spelt_out::wide_layer, Schedule::Cpu), 1);
+    assert_eq!(folds(spelt_out::wide_layer, Schedule::Gpu), 0);
+    assert_eq!(folds(|g, x| linear(g, x, 1), Schedule::Cpu), 0);
 }
 
 #[test]

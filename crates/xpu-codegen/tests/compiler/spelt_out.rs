@@ -31,6 +31,11 @@ pub(crate) fn linear<'g>(graph: &'g Graph, x: Tensor<'g>, seed: usize) -> Tensor
     weights(graph, &[WIDTH], seed) + x.matmul(weights(graph, &[WIDTH, WIDTH], seed))
 }
 
+/// Its weights are 256 KiB.
+pub(crate) fn wide_layer<'g>(graph: &'g Graph, x: Tensor<'g>) -> Tensor<'g> {
+    x.matmul(weights(graph, &[WIDTH, 4096], 1)).relu()
+}
+
 fn split_heads(x: Tensor<'_>) -> Tensor<'_> {
     x.reshape((x.dim(0), x.dim(1), HEADS, DEPTH))
 }
