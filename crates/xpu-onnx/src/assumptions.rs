@@ -9,6 +9,10 @@ use crate::error::Result;
 use crate::held::{Holdings, Place};
 use crate::program::Slot;
 
+/// No symbol is larger, and no expression of them that shape arithmetic gives. That leaves room to
+/// subtract two within the limit of a graph's sizes.
+pub(crate) const MAX_SYMBOLIC: usize = MAX_ELEMENTS / 4;
+
 pub(crate) type SymbolValues = HashMap<Arc<str>, usize>;
 
 /// A number that no polynomial gives, such as `floor(h * 0.3)`, as a function of the symbols.
@@ -36,7 +40,7 @@ impl Pattern {
         };
         let value = usize::try_from(value)
             .ok()
-            .filter(|&own| own <= MAX_ELEMENTS);
+            .filter(|&own| own <= MAX_SYMBOLIC);
         value.is_some_and(|value| *symbols.entry(name.clone()).or_insert(value) == value)
     }
 }
@@ -102,7 +106,7 @@ impl Assumptions {
         let derives = |(pattern, derive): &(Pattern, Derivation)| {
             derive(&symbols).is_some_and(|number| pattern.bind(number, &mut symbols))
         };
-        let fits = self.derived.iter().map(derives).all(|fits| fits)
+        let fits = self.derived.iter().all(derives)
             && self.guards.iter().all(|(formula, sign)| {
                 evaluate(formula, &symbols).is_some_and(|number| match sign {
                     Sign::Zero => number == 0,

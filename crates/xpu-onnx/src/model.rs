@@ -79,7 +79,7 @@ impl Model {
     pub fn unsupported(&self) -> Vec<Error> {
         let of_nodes = self.program.nodes().flat_map(ops::refusals);
         self.program
-            .unsupported_types
+            .refusals
             .iter()
             .cloned()
             .chain(of_nodes)
@@ -92,7 +92,7 @@ impl Model {
         match all.len() {
             0 => return Ok(()),
             1 => return Err(error!(Unsupported, "{}", lines[0])),
-            ..=MAX_LISTED => {}
+            2..=MAX_LISTED => {}
             count => lines.push(format!("and {} more", count - MAX_LISTED)),
         }
         let (count, lines) = (all.len(), lines.join("\n  "));

@@ -147,8 +147,8 @@ pub(crate) struct Program {
     pub output_slots: Vec<Slot>,
     /// For each slot, the position of the last instruction that may need it.
     pub last_uses: Vec<usize>,
-    /// The tensors and ports whose types are not supported.
-    pub unsupported_types: Vec<Error>,
+    /// What is not supported among the tensors, the ports and the control flow.
+    pub refusals: Vec<Error>,
     /// How many nodes each operator has, with functions counted by what they hold.
     pub operators: BTreeMap<String, usize>,
 }

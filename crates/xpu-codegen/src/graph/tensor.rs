@@ -38,6 +38,8 @@ use crate::id::GraphNodeId;
 /// [`softmax`](Self::softmax), [`sum`](Self::sum) or [`gelu`](Self::gelu) rounds once, at its end.
 /// The one exception: the result of a [`matmul`](Self::matmul) or a [`conv`](Self::conv) may pass
 /// through the sums, products and activations that follow it before it is rounded.
+/// A layer that is spelt out counts as its fused form, unless
+/// [`CompileOptions::rewrite`](crate::CompileOptions::rewrite) is off.
 ///
 /// Division and `sqrt` are correctly rounded on every device that can be
 /// [asked](xpu_core::BuildOptions::exact_division). Other functions are as accurate as OpenCL

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use xpu_codegen::DataType;
 
 use super::body::{Function, Setting};
-use crate::error::{Result, ensure, error, quoted};
+use crate::error::{Error, Result, ensure, error, quoted};
 use crate::program::{Attribute, Instruction, Node, Program, Slot};
 use crate::weight::{Constant, Weight};
 
@@ -45,6 +45,8 @@ impl Scope<'_> {
 pub(super) struct Builder {
     pub program: Program,
     pub functions: HashMap<String, Rc<Function>>,
+    /// The tensors whose types are not supported. They do no harm unless they are read.
+    pub refused: Vec<(Slot, Error)>,
     nodes: usize,
     copied: usize,
 }
@@ -57,6 +59,7 @@ impl Builder {
         Self {
             program,
             functions,
+            refused: Vec::new(),
             nodes: 0,
             copied: 0,
         }
@@ -91,8 +94,9 @@ impl Builder {
             Ok(weight) => self.weight(name, weight.clone()),
             Err(refusal) => {
                 let refusal = refusal.clone().within(format!("tensor {}", quoted(name)));
-                self.program.unsupported_types.push(refusal);
-                self.slot(name)
+                let slot = self.slot(name);
+                self.refused.push((slot, refusal));
+                slot
             }
         }
     }

@@ -7,7 +7,7 @@ use xpu_codegen::DataType;
 use super::body::Body;
 use super::builder::Builder;
 use super::loops::Loop;
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, ensure, error, quoted};
 use crate::program::{Attribute, Instruction, Node, Slot};
 use crate::weight::Weight;
 
@@ -40,7 +40,25 @@ impl Control<'_> {
         }
     }
 
+    /// Notes the attributes, besides graphs, that `is_known` does not accept.
+    fn check(&self, builder: &mut Builder, is_known: fn(&str, &Attribute) -> bool) {
+        let node = self.node;
+        for (name, _) in node
+            .attributes
+            .iter()
+            .filter(|(name, own)| !is_known(name, own))
+        {
+            let refusal = error!(
+                Unsupported,
+                "{node}: attribute {} is not supported",
+                quoted(name)
+            );
+            builder.program.refusals.push(refusal);
+        }
+    }
+
     pub(super) fn branch(&self, builder: &mut Builder) -> Result<Vec<Slot>> {
+        self.check(builder, |_, _| false);
         let [condition] = self.inputs_from(0)?[..] else {
             return Err(error!(InvalidModel, "it takes one input"));
         };
@@ -76,6 +94,7 @@ impl Control<'_> {
     }
 
     pub(super) fn repeat(&self, builder: &mut Builder) -> Result<Vec<Slot>> {
+        self.check(builder, |_, _| false);
         let [limit, condition] = [0, 1].map(|at| self.node.inputs.get(at).copied().flatten());
         ensure!(
             limit.is_some() || condition.is_some(),
@@ -100,11 +119,20 @@ impl Control<'_> {
     }
 
     pub(super) fn scan(&self, builder: &mut Builder) -> Result<Vec<Slot>> {
-        ensure!(
-            self.node.opset >= 9,
-            Unsupported,
-            "the form of opset 8, with a batch axis, is not supported"
-        );
+        if self.node.opset < 9 {
+            let refusal = error!(
+                Unsupported,
+                "{}: the form of opset 8 is not supported", self.node
+            );
+            builder.program.refusals.push(refusal);
+            return Ok(self.node.outputs.iter().map(|_| builder.slot("")).collect());
+        }
+        self.check(builder, |name, value| match (name, value) {
+            ("num_scan_inputs", Attribute::Int(_)) => true,
+            ("scan_input_axes" | "scan_input_directions", Attribute::Ints(_)) => true,
+            ("scan_output_axes" | "scan_output_directions", Attribute::Ints(_)) => true,
+            _ => false,
+        });
         let (name, body, inputs) = (&self.node.name, self.graph("body")?, self.inputs_from(0)?);
         let scanned = match self.node.attribute("num_scan_inputs") {
             Some(&Attribute::Int(count)) if (1..=inputs.len() as i64).contains(&count) => count,
@@ -116,12 +144,14 @@ impl Control<'_> {
             }
         };
         let (initial, scanned) = inputs.split_at(inputs.len() - scanned as usize);
-        let sizes = builder.helper(name, "Shape", &scanned[..1], None);
-        let axis = builder.integers(&[], &[self.setting("scan_input_axes", 0)]);
-        let steps = builder.helper(name, "Gather", &[sizes, axis], None);
+        let steps = (0..).zip(scanned).fold(None, |steps, (position, &tensor)| {
+            let inputs: Vec<Slot> = [tensor].into_iter().chain(steps).collect();
+            let axis = self.setting("scan_input_axes", position);
+            Some(builder.helper(name, "Scan:length", &inputs, Some(axis)))
+        });
         let shape = Loop {
             name,
-            limit: Some(steps),
+            limit: steps,
             initial,
             has_condition: false,
             stacked: (body.outputs.get(initial.len()..))

@@ -13,7 +13,7 @@ use super::proto::ModelProto;
 use super::tensors::Tensors;
 use crate::elements::of_float;
 use crate::error::{Result, ensure, error, quoted};
-use crate::program::{Attribute, Node, Program, Slot};
+use crate::program::{Attribute, Instruction, Node, Program, Slot};
 use crate::weight::{Constant, Weight};
 
 pub(super) fn program(model: &ModelProto, tensors: Tensors) -> Result<Program> {
@@ -69,7 +69,17 @@ pub(super) fn program(model: &ModelProto, tensors: Tensors) -> Result<Program> {
         output_slots,
         ..builder.program
     };
-    program.unsupported_types.splice(0..0, body.refusals);
+    let read = program.instructions.iter().flat_map(Instruction::reads);
+    let read: HashSet<Slot> = read.chain(program.output_slots.iter().copied()).collect();
+    let of_tensors = builder
+        .refused
+        .into_iter()
+        .filter(|(slot, _)| read.contains(slot));
+    let found = body
+        .refusals
+        .into_iter()
+        .chain(of_tensors.map(|(_, refusal)| refusal));
+    program.refusals.splice(0..0, found);
     program.find_last_uses();
     Ok(program)
 }
@@ -101,6 +111,12 @@ impl Builder {
         ensure!(
             inputs.len() <= function.body.inputs.len(),
             "it has too many inputs"
+        );
+        let captures = |(_, own): &(_, Setting)| matches!(own, Setting::Graph(body) if !body.captures.is_empty());
+        ensure!(
+            !settings.iter().any(captures),
+            Unsupported,
+            "a function's attribute is a graph that uses the values around it"
         );
         let defaults = function.defaults.iter();
         let bytes = defaults
@@ -236,7 +252,7 @@ impl Builder {
             ("Loop", ..) => control.repeat(self),
             ("Scan", ..) => control.scan(self),
             // Exporters name a shared weight a second time so. Its slot keeps it a constant.
-            ("Identity", &[Some(slot)], _) => Ok(vec![slot]),
+            ("Identity", &[Some(slot)], _) if node.attributes.is_empty() => Ok(vec![slot]),
             (_, [], Some(constant)) => Ok(vec![self.constant(&node.name, &constant)]),
             _ => {
                 let unknown = graphs

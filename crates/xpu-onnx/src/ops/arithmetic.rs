@@ -47,7 +47,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     tensor("Log", "", |n| Ok(n.tensor(0)?.log())),
     tensor("Log1p", "", |n| Ok(n.tensor(0)?.log1p())),
     tensor("Max", "", |n| chain(n, |a, b| a.maximum(b))),
-    tensor("Mean", "", |n| Ok(chain(n, |a, b| a + b)? / n.inputs.len())),
+    tensor("Mean", "", mean),
     tensor("Min", "", |n| chain(n, |a, b| a.minimum(b))),
     tensor("Mod", "fmod", remainder),
     tensor("Mul", "", |n| n.operands().map(|[a, b]| a * b)),
@@ -80,6 +80,11 @@ fn chain<'g>(
         let [total, next] = n.broadcast([total, n.tensor(position)?])?;
         Ok(combine(total, next))
     })
+}
+
+fn mean<'g>(n: &Call<'g>) -> Traced<Tensor<'g>> {
+    let sum = chain(n, |a, b| wide(a) + wide(b))?;
+    Ok((sum / n.inputs.len()).cast(n.value(0)?.dtype))
 }
 
 fn target(n: &Call<'_>) -> Traced<DataType> {

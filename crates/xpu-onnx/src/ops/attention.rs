@@ -94,7 +94,8 @@ fn bias<'g>(
         let is_bool = mask.data_type() == DataType::Bool;
         // A mask may be shorter than the keys, and then hides the rest.
         let missing = Integer::from(keys) - mask.dim(-1);
-        if !n.is_at_most(missing, 0)? {
+        let repeats = n.node.opset < 24 && mask.dim(-1).fixed() == Some(1);
+        if !repeats && !n.is_at_most(missing, 0)? {
             mask = mask.pad(
                 -1,
                 0,

@@ -30,7 +30,7 @@ pub(super) fn operands<'g>(
     weights: usize,
 ) -> Traced<(Tensor<'g>, Tensor<'g>, ConvOptions)> {
     let (filters, groups) = (n.shape(weights, 3)?, n.positive("group", Some(1))?);
-    let window = Window::over_input(n, Some(&filters[2..]))?;
+    let (x, window) = Window::over_input(n, Some(&filters[2..]), Some(0.0))?;
     let options = ConvOptions::new()
         .stride(window.strides)
         .dilation(window.dilations);
@@ -38,7 +38,7 @@ pub(super) fn operands<'g>(
         .padding_ends(window.before, window.after)
         .groups(groups);
     Ok((
-        n.fit(n.tensor(0)?, 1, filters[1] * groups)?,
+        n.fit(x, 1, filters[1] * groups)?,
         n.tensor(weights)?,
         options,
     ))

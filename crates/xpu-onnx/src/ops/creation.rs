@@ -1,13 +1,17 @@
 //! Operators that make a tensor from nothing but a shape or a few numbers.
 
+use std::sync::Arc;
+
 use xpu_codegen::{DataType, Dim, Integer, Tensor};
 
 use super::operator::{Operator, tensor, value};
 use super::shapes::given_shape;
 use super::support::{on_axis, pick, positions, wide};
+use crate::assumptions::evaluate;
+use crate::elements::to_float;
 use crate::error::ensure;
 use crate::program::Slot;
-use crate::trace::{Call, MAX_ON_HOST, Scalar, Traced, Value, resolve_axis, wrapped};
+use crate::trace::{Call, Evaluate, MAX_ON_HOST, Scalar, Traced, Value, resolve_axis, wrapped};
 
 pub(super) const OPERATORS: &[Operator] = &[
     tensor("Bernoulli", "dtype seed", bernoulli),
@@ -56,27 +60,30 @@ fn range<'g>(n: &Call<'g>) -> Traced<Value<'g>> {
     })
 }
 
+/// The host divides, since an `F32` quotient can round down to a whole number and lose an element.
 fn float_range_length<'g>(n: &Call<'g>) -> Traced<Dim<'g>> {
-    let real = |position| match n.value(position).ok()?.on_host()? {
-        (_, [Scalar::Float(number)]) => {
-            Some((true, crate::trace::Real::of_float(n.graph, *number)))
-        }
-        (_, [Scalar::Real(real)]) => Some((false, real.clone())),
-        _ => None,
+    let mut is_fixed = true;
+    let mut operand = |position| -> Traced<Evaluate> {
+        let known = n.value(position)?.on_host().map(|(_, elements)| elements);
+        is_fixed &= matches!(known, Some([Scalar::Float(_)]));
+        Ok(match known {
+            Some(&[Scalar::Float(number)]) => Arc::new(move |_| Some(number)),
+            Some([Scalar::Real(real)]) => real.evaluate.clone(),
+            _ => {
+                let bits = wide(n.reshape(n.tensor(position)?, &[])?).bitcast(DataType::U32);
+                let bits = n.read_back(bits)?.formula();
+                Arc::new(move |symbols| evaluate(&bits, symbols).map(to_float))
+            }
+        })
     };
-    let (Some(start), Some(end), Some(step)) = (real(0), real(1), real(2)) else {
-        let [start, end, step] = n.operands()?.map(wide);
-        return n.size(n.read_back(((end - start) / step).ceil().relu().cast(DataType::I64))?);
-    };
-    let is_fixed = start.0 && end.0 && step.0;
-    let [start, end, step] = [start, end, step].map(|(_, real)| real.evaluate);
+    let (start, end, step) = (operand(0)?, operand(1)?, operand(2)?);
     let length = move |own: &_| {
-        let steps = (f64::from(end(own)?) - f64::from(start(own)?)) / f64::from(step(own)?);
+        let steps = f64::from(end(own)? - start(own)?) / f64::from(step(own)?);
         steps.is_finite().then(|| steps.ceil().max(0.0) as i64)
     };
     match length(&Default::default()).filter(|_| is_fixed) {
         Some(len) => n.size(len),
-        None => n.size(n.derive(&n.node.name, std::sync::Arc::new(length))?),
+        None => n.size(n.derive(&n.node.name, Arc::new(length))?),
     }
 }
 

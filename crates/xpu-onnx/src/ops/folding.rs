@@ -5,14 +5,16 @@
 
 use std::sync::Arc;
 
-use xpu_codegen::{DataType, Integer, MAX_ELEMENTS, Tensor};
+use xpu_codegen::{DataType, Integer, MAX_ELEMENTS, MAX_RANK, Tensor};
 
+use crate::assumptions::MAX_SYMBOLIC;
 use crate::elements;
 use crate::trace::{Call, Real, Scalar, Traced, Value};
 
 /// `None` leaves the element to the device.
 type Folded<'g> = Traced<Option<Scalar<'g>>>;
 
+const MAX_QUOTIENTS: usize = 200;
 const COMPARISONS: [&str; 5] = ["Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"];
 
 pub(super) fn fold<'g>(n: &Call<'g>) -> Traced<Option<Value<'g>>> {
@@ -23,6 +25,22 @@ pub(super) fn fold<'g>(n: &Call<'g>) -> Traced<Option<Value<'g>>> {
         return Ok(None);
     }
     let dtypes: Vec<DataType> = n.inputs.iter().flatten().map(|own| own.dtype).collect();
+    // Each comparison with a symbol is a guard. That suits a shape, but a mask such as
+    // `positions < length` would then need a graph for each length.
+    let known = || {
+        n.inputs
+            .iter()
+            .flatten()
+            .filter_map(Value::on_host)
+            .map(|(_, all)| all)
+    };
+    let compares = COMPARISONS.contains(&name) || matches!(name, "Min" | "Max");
+    if compares
+        && known().any(|all| all.len() > MAX_RANK)
+        && known().flatten().any(|own| own.encoded().is_none())
+    {
+        return Ok(None);
+    }
     match (name, &dtypes[..]) {
         ("Cast", &[from]) => match n.data_type("to")? {
             Some(to) => each(n, 1, to, |own| cast(n, &own[0], from, to)),
@@ -50,10 +68,10 @@ pub(super) fn fold<'g>(n: &Call<'g>) -> Traced<Option<Value<'g>>> {
         {
             each(n, 2, a, |own| binary(n, name, a, &own[0], &own[1]))
         }
-        ("ReduceProd", &[dtype]) => reduce(n, "Mul", dtype),
-        ("ReduceSum", &[dtype]) => reduce(n, "Add", dtype),
-        ("ReduceMin", &[dtype]) => reduce(n, "Min", dtype),
-        ("ReduceMax", &[dtype]) => reduce(n, "Max", dtype),
+        ("ReduceProd", &[dtype, ..]) => reduce(n, "Mul", dtype),
+        ("ReduceSum", &[dtype, ..]) => reduce(n, "Add", dtype),
+        ("ReduceMin", &[dtype, ..]) => reduce(n, "Min", dtype),
+        ("ReduceMax", &[dtype, ..]) => reduce(n, "Max", dtype),
         _ => Ok(None),
     }
 }
@@ -92,14 +110,13 @@ fn each<'g>(
 
 /// Over all the elements of a vector of integers.
 fn reduce<'g>(n: &Call<'g>, name: &str, dtype: DataType) -> Traced<Option<Value<'g>>> {
-    let is_whole = matches!(n.ints("axes")?, None | Some([0 | -1]))
-        && !n.flag("noop_with_empty_axes", false)?;
+    let is_whole = n.value(0)?.rank() == 1 && !n.flag("noop_with_empty_axes", false)?;
     let x = n.value(0)?;
-    let (Some((_, [first, rest @ ..])), 1, true) =
-        (x.on_host(), x.rank(), is_whole && dtype.is_integer())
+    let (Some((_, [first, rest @ ..])), true) = (x.on_host(), is_whole && dtype.is_integer())
     else {
         return Ok(None);
     };
+    n.axes(1, 1)?;
     let mut total = first.clone();
     for element in rest {
         match binary(n, name, dtype, &total, element)? {
@@ -120,13 +137,8 @@ fn narrowed<'g>(n: &Call<'g>, number: Integer<'g>, dtype: DataType) -> Folded<'g
     let number = match (number.fixed(), dtype) {
         (_, DataType::Bool) => i64::from(!n.is_equal(number, 0)?).into(),
         (Some(fixed), _) => elements::decode(dtype, &elements::encode(dtype, &[fixed]))[0].into(),
-        (None, DataType::I64) => number,
-        (None, DataType::I32)
-            if n.is_at_most(number, i64::from(i32::MAX))?
-                && n.is_at_most(i64::from(i32::MIN), number)? =>
-        {
-            number
-        }
+        (None, DataType::I64) if n.is_within(number, MAX_SYMBOLIC as i64)? => number,
+        (None, DataType::I32) if n.is_within(number, i32::MAX.into())? => number,
         (None, _) => return Ok(None),
     };
     Ok(Some(Scalar::Integer(number)))
@@ -215,6 +227,13 @@ fn binary<'g>(
             .is_some_and(|own| own.unsigned_abs() > MAX_ELEMENTS as u64 >> 16)
     };
     let is_symbolic = a.fixed().is_none() || b.fixed().is_none();
+    if is_symbolic && matches!(name, "Div" | "Mod") {
+        n.quotients.update(|count| count + 1);
+        // A chain of quotients is one long expression, which each guard would have to copy.
+        if n.quotients.get() > MAX_QUOTIENTS && a.div_exact(b).is_none() {
+            return Ok(None);
+        }
+    }
     let towards_zero = || match n.is_negative(a)? == n.is_negative(b)? {
         true => n.div_floor(a, b),
         false => Ok(-n.div_floor(-a, b)?),

@@ -95,13 +95,13 @@ fn combined<'g>(
             let ones = |like: Tensor<'g>| n.graph.full(1, dtype, like.shape());
             let sums = write(wide(x).cast(dtype), values.cast(dtype), Combine::Add);
             let counts = write(ones(x), ones(values), Combine::Add);
-            // A mean of integers rounds down.
-            let rest = if dtype.is_float() {
-                ones(x) * 0
+            // A mean of integers rounds down, where their quotient rounds towards zero.
+            let whole = if dtype.is_float() {
+                sums
             } else {
-                (sums % counts + counts) % counts
+                sums - (sums % counts + counts) % counts
             };
-            return Ok(((sums - rest) / counts).cast(x.data_type()));
+            return Ok((whole / counts).cast(x.data_type()));
         }
     };
     Ok(write(x, values, combine))

@@ -36,7 +36,10 @@ fn spatial_axes(n: &Call<'_>) -> Traced<Vec<isize>> {
 }
 
 fn options(n: &Call<'_>) -> Traced<PoolOptions> {
-    let window = Window::over_input(n, None)?;
+    options_of(n, Window::over_input(n, None, None)?.1)
+}
+
+fn options_of(n: &Call<'_>, window: Window) -> Traced<PoolOptions> {
     let options = PoolOptions::new(window.sizes)
         .stride(window.strides)
         .dilation(window.dilations);
@@ -79,7 +82,7 @@ fn global_norm<'g>(n: &Call<'g>) -> Traced<Tensor<'g>> {
 fn norm<'g>(n: &Call<'g>) -> Traced<Tensor<'g>> {
     // An average times its divisor. That is smaller for a window which passes the padding, so it is
     // found as the count of real elements: their share of the window, with padding not counted.
-    let (options, window) = (options(n)?, Window::over_input(n, None)?);
+    let (options, window) = (options(n)?, Window::over_input(n, None, None)?.1);
     let places = n.tensor(0)?.avg_pool(&options).shape();
     let mut elements = n.graph.full(1, DataType::I64, ());
     for (axis, &size) in n
@@ -102,10 +105,11 @@ fn norm<'g>(n: &Call<'g>) -> Traced<Tensor<'g>> {
 }
 
 fn largest<'g>(n: &Call<'g>) -> Traced<Vec<Value<'g>>> {
-    let (x, options, shape) = (n.tensor(0)?, options(n)?, n.shape(0, 3)?);
     if !n.gives(1) {
-        return results([x.max_pool(&options)]);
+        let (x, window) = Window::over_input(n, None, Some(f32::NEG_INFINITY))?;
+        return results([x.max_pool(&options_of(n, window)?)]);
     }
+    let (x, options, shape) = (n.tensor(0)?, options(n)?, n.shape(0, 3)?);
     let mut within = x.max_pool_indices(&options);
     if n.flag("storage_order", false)? {
         let index =

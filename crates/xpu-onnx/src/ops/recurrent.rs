@@ -152,9 +152,18 @@ fn layer<'g>(n: &Call<'g>, cell: Cell, gates: &[usize]) -> Traced<Vec<Value<'g>>
     } else {
         layer.outputs()
     };
+    let is_empty = n
+        .optional(4)?
+        .map(|own| {
+            n.fit_shape(own, &[x.dim(1)])
+                .map(|own| own.le(0).unsqueeze(1))
+        })
+        .transpose()?;
+    // A sequence without steps ends with zeros, not with its initial state.
+    let last = |state: Tensor<'g>| swapped(is_empty.map_or(state, |is| is.select(0, state)));
     results(
-        [outputs, swapped(layer.hidden())]
+        [outputs, last(layer.hidden())]
             .into_iter()
-            .chain(layer.cell().map(swapped)),
+            .chain(layer.cell().map(last)),
     )
 }

@@ -14,7 +14,7 @@ use crate::error::{ensure, error};
 use crate::trace::{Call, Traced, count};
 
 const RESIZE: &str = "antialias axes cubic_coeff_a exclude_outside extrapolation_value \
-    coordinate_transformation_mode=half_pixel|half_pixel_symmetric|pytorch_half_pixel|align_corners|asymmetric|tf_crop_and_resize \
+    coordinate_transformation_mode=half_pixel|half_pixel_symmetric|pytorch_half_pixel|align_corners|asymmetric|tf_crop_and_resize|tf_half_pixel_for_nn \
     keep_aspect_ratio_policy=stretch|not_larger|not_smaller mode=nearest|linear|cubic \
     nearest_mode=round_prefer_floor|round_prefer_ceil|floor|ceil";
 const GRID_SAMPLE: &str =
@@ -137,7 +137,7 @@ fn resize<'g>(n: &Call<'g>) -> Traced<Tensor<'g>> {
             region.get(position),
             region.get(axes.len() + position),
         ) {
-            ("half_pixel", ..) => Coordinates::HalfPixel,
+            ("half_pixel" | "tf_half_pixel_for_nn", ..) => Coordinates::HalfPixel,
             ("half_pixel_symmetric", ..) => Coordinates::HalfPixelSymmetric,
             ("pytorch_half_pixel", ..) => Coordinates::PytorchHalfPixel,
             ("align_corners", ..) => Coordinates::AlignCorners,
@@ -167,6 +167,19 @@ fn resize<'g>(n: &Call<'g>) -> Traced<Tensor<'g>> {
             "round_prefer_ceil" => Rounding::HalfUp,
             "floor" => Rounding::Down,
             _ => Rounding::Up,
+        };
+        // Those coordinates are half a pixel further on, which another rounding makes up for.
+        let rounding = match (mode, rounding, is_exact) {
+            ("tf_half_pixel_for_nn", Rounding::Down, true) => Rounding::HalfUp,
+            ("tf_half_pixel_for_nn", Rounding::HalfDown, true) => Rounding::Up,
+            ("tf_half_pixel_for_nn", ..) => {
+                return Err(error!(
+                    Unsupported,
+                    "{mode} needs the nearest pixel, by floor or round_prefer_floor"
+                )
+                .into());
+            }
+            _ => rounding,
         };
         let options = common.clone().coordinates(coordinates).rounding(rounding);
         let options = scale.into_iter().fold(options, ResizeOptions::scale);

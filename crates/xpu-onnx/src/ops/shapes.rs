@@ -12,6 +12,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     value("Flatten", "axis", flatten),
     value("Identity", "", |n| n.any(0).cloned()),
     value("Reshape", "allowzero", reshape),
+    value("Scan:length", "axis", scan_length),
     value("Scan:move", "axis", move_first_axis),
     value("Shape", "start end", shape),
     value("Size", "", |n| {
@@ -135,6 +136,15 @@ fn transpose<'g>(n: &Call<'g>) -> Traced<Value<'g>> {
         x.rank()
     );
     n.permuted(x, &order)
+}
+
+/// The length of a scanned axis, which must be the second input if there is one.
+fn scan_length<'g>(n: &Call<'g>) -> Traced<Value<'g>> {
+    let x = n.value(0)?;
+    let len = x.shape[n.axis(0, x.rank())?];
+    let agree = !n.has(1) || n.must_be_equal(n.integer(1)?, len)?;
+    ensure!(agree, "the scanned inputs differ in length");
+    Ok(Value::scalar(DataType::I64, len))
 }
 
 fn move_first_axis<'g>(n: &Call<'g>) -> Traced<Value<'g>> {

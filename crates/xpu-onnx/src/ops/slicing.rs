@@ -9,9 +9,7 @@ use crate::trace::{Call, Traced, Value};
 
 pub(super) const OPERATORS: &[Operator] = &[
     tensor("CenterCropPad", "axes", center_crop_pad),
-    value("Concat", "axis", |n| {
-        n.joined(&n.values()?, n.axis(1, n.value(0)?.rank())?)
-    }),
+    value("Concat", "axis", concat),
     tensor("Pad", "mode=constant|edge|reflect|wrap pads value", pad),
     tensor(
         "ReverseSequence",
@@ -22,6 +20,17 @@ pub(super) const OPERATORS: &[Operator] = &[
     several("Split", "axis split num_outputs", split),
     tensor("Trilu", "upper", triangle),
 ];
+
+/// A part that adds nothing may have any other sizes, as ONNX Runtime allows.
+fn concat<'g>(n: &Call<'g>) -> Traced<Value<'g>> {
+    let mut parts = n.values()?;
+    let axis = n.axis(1, parts[0].rank())?;
+    let adds = |part: &Value<'g>| part.shape.get(axis) != Some(&0.into());
+    if parts.iter().any(adds) {
+        parts.retain(adds);
+    }
+    n.joined(&parts, axis)
+}
 
 fn slice<'g>(n: &Call<'g>) -> Traced<Value<'g>> {
     let mut x = n.value(0)?.clone();

@@ -1,6 +1,6 @@
 //! The attributes of a window that slides over `[batch, channels, spatial..]`.
 
-use xpu_codegen::{Dim, Integer};
+use xpu_codegen::{Dim, Integer, Tensor};
 
 use crate::error::ensure;
 use crate::trace::{Call, Traced};
@@ -33,7 +33,13 @@ impl Window {
             sizes.len() == rank && sizes.iter().all(|size| (1..=1 << 30).contains(size)),
             "a window of {sizes:?} does not suit {rank} spatial axes"
         );
-        let mut before = n.counts("pads", 2 * rank, 0)?;
+        let is_as_declared =
+            n.ints("kernel_shape")?.is_none() || n.counts("kernel_shape", rank, 1)? == sizes;
+        ensure!(is_as_declared, "kernel_shape is not the weights' {sizes:?}");
+        let mut before = match n.text("auto_pad", "NOTSET")? {
+            "NOTSET" => n.counts("pads", 2 * rank, 0)?,
+            _ => vec![0; 2 * rank],
+        };
         Ok(Self {
             sizes,
             strides: n.counts("strides", rank, 1)?,
@@ -43,32 +49,51 @@ impl Window {
         })
     }
 
-    /// A window over the first input, with the padding that `auto_pad` asks for.
-    pub(super) fn over_input<'g>(n: &Call<'g>, sizes: Option<&[Dim<'g>]>) -> Traced<Self> {
-        let shape = n.shape(0, 3)?;
+    /// The first input, and a window over it with the padding that `auto_pad` asks for.
+    ///
+    /// With a stride, that depends on the remainder of a size. If the size is symbolic, the input is
+    /// padded with `filler`. Without one, each remainder gets a graph.
+    pub(super) fn over_input<'g>(
+        n: &Call<'g>,
+        sizes: Option<&[Dim<'g>]>,
+        filler: Option<f32>,
+    ) -> Traced<(Tensor<'g>, Self)> {
+        let (mut x, shape) = (n.tensor(0)?, n.shape(0, 3)?);
         let rank = shape.len() - 2;
         ensure!(
             rank <= 3,
             Unsupported,
             "it has {rank} spatial axes, not 1 to 3"
         );
-        let mut window = Self::new(n, rank, sizes)?;
-        let mode = n.text("auto_pad", "NOTSET")?;
+        let (mut window, mode) = (Self::new(n, rank, sizes)?, n.text("auto_pad", "NOTSET")?);
+        let odd_one_after = mode == "SAME_UPPER";
         for (axis, &size) in shape[2..]
             .iter()
             .enumerate()
             .filter(|_| mode.starts_with("SAME"))
         {
-            // With a stride, this depends on the size's remainder, so each remainder gets a graph.
             let (size, stride) = (Integer::from(size), window.strides[axis] as i64);
             let reach = (n.div_ceil(size, stride)? - 1) * stride + window.span(axis);
-            window.share(
-                axis,
-                n.fix(reach - size)?.max(0) as usize,
-                mode == "SAME_UPPER",
-            );
+            // A window that is shorter than its stride may stop before the end.
+            let total = if window.span(axis) == 1 {
+                0.into()
+            } else {
+                n.max(reach - size, 0)?
+            };
+            match filler.filter(|_| total.fixed().is_none() && x.data_type().is_float()) {
+                Some(filler) => {
+                    let before = n.div_floor(total + i64::from(!odd_one_after), 2)?;
+                    x = x.pad(
+                        axis as isize + 2,
+                        before.to_dim(),
+                        (total - before).to_dim(),
+                        filler,
+                    );
+                }
+                None => window.share(axis, n.fix_size(total)?, odd_one_after),
+            }
         }
-        Ok(window)
+        Ok((x, window))
     }
 
     /// From its first element to its last.

@@ -13,7 +13,7 @@ use super::outputs::Outputs;
 use super::plan::Plan;
 use super::segment::{Position, Segment};
 use super::tracer::Tracer;
-use super::walk::walk;
+use super::walk::{Progress, walk};
 use crate::assumptions::SymbolValues;
 use crate::elements::size_in_bytes;
 use crate::error::{Result, ensure, quoted};
@@ -24,6 +24,8 @@ use crate::trace::{Traced, Weights};
 
 /// How many segments are kept for one position. The oldest makes way.
 const MAX_VARIANTS: usize = 16;
+/// The same, where a sequence is used. A loop that fills or reads one needs a segment for each pass.
+const MAX_SEQUENCE_VARIANTS: usize = 512;
 
 /// A model's kernels and weights on one device. Cheap to clone, and safe to run from many threads
 /// and on many streams at once. See [the crate](crate) for an example.
@@ -129,14 +131,15 @@ impl Compiled {
             resize(&mut frame, &parts.program, name, size)?;
         }
         let stream = parts.device.current_stream()?;
-        walk(&parts.program, &mut frame, Default::default, |at, frame| {
+        let progress = walk(&parts.program, &mut frame, Default::default, |at, frame| {
             let (segment, symbols) = parts.find(at, frame, &stream)?;
             if let Some(compiled) = &segment.compiled {
                 let values = symbols.iter().map(|(name, &value)| (&**name, value));
                 compiled.explain_with(&values.collect::<Vec<_>>())?;
             }
             Ok((segment, symbols))
-        })
+        })?;
+        Ok(matches!(progress, Progress::Complete))
     }
 
     /// The device that it runs on.
@@ -156,7 +159,10 @@ impl Compiled {
             .filter_map(|all| all.first()?.compiled.as_ref());
         Plan {
             graphs: newest.map(xpu_codegen::Compiled::explain).collect(),
-            is_complete: self.0.has_reached_the_end.load(Ordering::Relaxed),
+            progress: match self.0.has_reached_the_end.load(Ordering::Relaxed) {
+                true => Progress::Complete,
+                false => Progress::Stopped(None),
+            },
         }
     }
 
@@ -194,11 +200,13 @@ impl Parts {
             let count = self.draws.fetch_add(1, Ordering::Relaxed);
             [self.seed, count]
         };
-        let has_ended = walk(&self.program, frame, seeds, |at, frame| {
+        let progress = walk(&self.program, frame, seeds, |at, frame| {
             self.find(at, frame, stream)
         })?;
-        self.has_reached_the_end
-            .fetch_or(has_ended, Ordering::Relaxed);
+        match progress {
+            Progress::Complete => self.has_reached_the_end.store(true, Ordering::Relaxed),
+            Progress::Stopped(doubt) => tracing::debug!(?doubt, "the first run compiles the rest"),
+        }
         Ok(())
     }
 
@@ -237,6 +245,7 @@ impl Parts {
         let earlier = self.variants(at);
         let bindings: Vec<_> = earlier
             .iter()
+            .take(MAX_VARIANTS)
             .flat_map(|own| &own.assumptions.bindings)
             .collect();
         let tracer = Tracer {
@@ -256,7 +265,11 @@ impl Parts {
             self.builds.fetch_add(1, Ordering::Relaxed);
         }
         let segment = Arc::new(trace.segment);
-        let kept = [&segment].into_iter().chain(&*earlier).take(MAX_VARIANTS);
+        let room = match segment.assumptions.sequences[..] {
+            [] => MAX_VARIANTS,
+            _ => MAX_SEQUENCE_VARIANTS,
+        };
+        let kept = [&segment].into_iter().chain(&*earlier).take(room);
         let mut segments = self
             .segments
             .write()

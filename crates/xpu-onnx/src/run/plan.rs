@@ -7,7 +7,7 @@ use xpu_codegen::Explanation;
 
 use super::inputs::guessed;
 use super::tracer::Tracer;
-use super::walk::walk;
+use super::walk::{Progress, walk};
 use crate::error::Result;
 use crate::options::Options;
 use crate::program::Program;
@@ -17,20 +17,17 @@ use crate::program::Program;
 #[derive(Clone, Debug)]
 pub struct Plan {
     pub(super) graphs: Vec<Explanation>,
-    pub(super) is_complete: bool,
+    pub(super) progress: Progress,
 }
 
 impl Plan {
     pub(crate) fn of(program: &Program, options: &Options) -> Result<Self> {
         let mut graphs = Vec::new();
         let Some(mut frame) = guessed(program, options)? else {
-            let is_complete = false;
-            return Ok(Self {
-                graphs,
-                is_complete,
-            });
+            let progress = Progress::Stopped(None);
+            return Ok(Self { graphs, progress });
         };
-        let is_complete = walk(program, &mut frame, Default::default, |at, held| {
+        let progress = walk(program, &mut frame, Default::default, |at, held| {
             let tracer = Tracer {
                 program,
                 held,
@@ -42,10 +39,7 @@ impl Plan {
             }
             Ok((Arc::new(trace.segment), trace.symbols))
         })?;
-        Ok(Self {
-            graphs,
-            is_complete,
-        })
+        Ok(Self { graphs, progress })
     }
 
     /// The graphs, in the model's order. There are several if the host must read a size or a
@@ -61,7 +55,7 @@ impl Plan {
 
     /// False if the rest depends on what only a run knows, such as axes that are an input.
     pub fn is_complete(&self) -> bool {
-        self.is_complete
+        matches!(self.progress, Progress::Complete)
     }
 }
 
@@ -74,7 +68,13 @@ impl fmt::Display for Plan {
             fmt::Display::fmt(graph, f)?;
             writeln!(f)?;
         }
-        if !self.is_complete {
+        if let Progress::Stopped(Some(doubt)) = &self.progress {
+            writeln!(
+                f,
+                "with guesses for what only a run knows, it fails: {doubt}"
+            )?;
+        }
+        if !self.is_complete() {
             writeln!(
                 f,
                 "the rest depends on the inputs, and is planned by the first run"

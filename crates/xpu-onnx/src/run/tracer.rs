@@ -34,12 +34,17 @@ impl Tracer<'_> {
         let earlier = earlier.iter().copied();
         let context = Context::new(&graph, self.program, self.held, self.device, earlier);
         let context = Rc::new(context);
-        let traced = follow(self.program, &context, start)
+        let mut asked_before = 0;
+        let traced = follow(self.program, &context, start, &mut asked_before)
             .and_then(|(next, written)| finish(self.program, &context, next, &written));
-        let (symbols, has_asked) = (context.symbol_values(), context.has_asked.get());
+        let (symbols, asked) = (context.symbol_values(), context.questions.get());
         drop(context);
-        let is_doubtful = |error: &Error| {
-            has_asked && !matches!(error.kind(), ErrorKind::Io | ErrorKind::Runtime)
+        // After a cut or a loop, even the sizes that look fixed may come from a guess.
+        let depends_on_run = asked > 0 || start != Position::default();
+        let is_doubtful = |error: &Error| match error.kind() {
+            ErrorKind::Io | ErrorKind::Runtime => false,
+            ErrorKind::Unsupported => asked > asked_before,
+            _ => depends_on_run,
         };
         match traced {
             Ok((segment, has_outputs)) => Ok(Trace {
@@ -49,24 +54,26 @@ impl Tracer<'_> {
             }),
             // The fault may lie in the guesses. If not, the first run reports it.
             Err(Stop::Failed(error)) if self.held.is_rehearsal() && is_doubtful(&error) => {
-                tracing::debug!("cannot trace with guessed sizes: {error}");
-                Err(Stop::Undecided)
+                Err(Stop::Undecided(Some(error)))
             }
-            Err(Stop::Failed(error)) if has_asked => Err(error.blame_inputs().into()),
+            Err(Stop::Failed(error)) if depends_on_run => Err(error.blame_inputs().into()),
             Err(stop) => Err(stop),
         }
     }
 }
 
-/// Returns where the segment ends, and the slots that it has written.
+/// Returns where the segment ends, and the slots that it has written. `asked_before` gets the count
+/// of questions before the last instruction.
 fn follow<'g>(
     program: &'g Program,
     context: &Rc<Context<'g>>,
     start: Position,
+    asked_before: &mut usize,
 ) -> Traced<(Position, BTreeSet<Slot>)> {
     let (mut at, mut written) = (start, BTreeSet::new());
     while let Some(instruction) = program.instructions.get(at.instruction) {
         context.read_backs.set((at.read_backs, 0));
+        *asked_before = context.questions.get();
         let mut next = at.instruction + 1;
         let results = match instruction {
             Instruction::Loop(_) => break,

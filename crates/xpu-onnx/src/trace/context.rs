@@ -262,7 +262,7 @@ impl<'g> Context<'g> {
     }
 
     fn held_elements(&self, place: Place, dtype: DataType, len: usize) -> Traced<Vec<Scalar<'g>>> {
-        self.has_asked.set(true);
+        self.questions.update(|count| count + 1);
         let is_computed = matches!(self.held.form(place)?.origin, Origin::Device);
         let numbers = match self.held.numbers(place)? {
             Some(numbers) => numbers,
@@ -271,7 +271,7 @@ impl<'g> Context<'g> {
             None if Slot::READ_BACKS.contains(&place.slot.0) => vec![FOUND_GUESS; len],
             // One computed number is most likely a length. Nothing else is worth a guess.
             None if dtype.is_integer() && is_computed && len == 1 => vec![GUESS as i64],
-            None => return Err(Stop::Undecided),
+            None => return Err(Stop::Undecided(None)),
         };
         let name = &self.program.names[place.slot.0];
         let label = |index| Some(format!("{name}.{}[{index}]", place.slot.0));

@@ -14,7 +14,7 @@ mod views;
 
 pub(crate) use call::{Call, resolve_axis};
 pub(crate) use context::{Context, Weights};
-pub(crate) use scalar::{Real, Scalar};
+pub(crate) use scalar::{Evaluate, Real, Scalar};
 pub(crate) use sizes::{Stop, Traced, label};
 pub(crate) use value::{MAX_ON_HOST, Source, Value, count};
 pub(crate) use views::wrapped;

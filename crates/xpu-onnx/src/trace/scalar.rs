@@ -9,7 +9,7 @@ use crate::assumptions::{SymbolValues, evaluate};
 /// The most operations in a [`Real`]. What takes more is left to the device.
 const MAX_OPERATIONS: usize = 64;
 
-type Evaluate = Arc<dyn Fn(&SymbolValues) -> Option<f32> + Send + Sync>;
+pub(crate) type Evaluate = Arc<dyn Fn(&SymbolValues) -> Option<f32> + Send + Sync>;
 
 /// An `f32` that depends on symbols, such as `0.5 * height`. It may end as a size, for which the host
 /// evaluates it, or in arithmetic on tensors, for which a kernel does.

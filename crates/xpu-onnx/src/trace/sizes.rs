@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use xpu_codegen::{Dim, Graph, Integer, MAX_ELEMENTS};
 
-use crate::assumptions::{Assumptions, Derivation, Pattern, Sign, SymbolValues, evaluate};
+use crate::assumptions::{
+    Assumptions, Derivation, MAX_SYMBOLIC, Pattern, Sign, SymbolValues, evaluate,
+};
 use crate::error::{Error, ensure, error};
 use crate::held::Label;
 
@@ -15,8 +17,8 @@ pub(crate) enum Stop {
     Failed(Error),
     /// The host needs something that the device computes. The graph ends before this node.
     Cut,
-    /// A rehearsal has met something that it cannot guess.
-    Undecided,
+    /// A rehearsal has met something that it cannot guess, or an error that its guesses may cause.
+    Undecided(Option<Error>),
 }
 
 pub(crate) type Traced<T> = Result<T, Stop>;
@@ -40,8 +42,10 @@ pub(crate) struct Sizes<'g> {
     values: RefCell<SymbolValues>,
     names: RefCell<HashMap<Integer<'g>, Arc<str>>>,
     guarded: RefCell<HashSet<(Integer<'g>, Sign)>>,
-    /// Whether the path so far depended on those values.
-    pub has_asked: Cell<bool>,
+    /// How often the path so far has depended on those values.
+    pub questions: Cell<usize>,
+    /// How many quotients shape arithmetic has made.
+    pub quotients: Cell<usize>,
 }
 
 impl<'g> Sizes<'g> {
@@ -53,7 +57,8 @@ impl<'g> Sizes<'g> {
             values: RefCell::default(),
             names: RefCell::default(),
             guarded: RefCell::default(),
-            has_asked: Cell::new(false),
+            questions: Cell::new(0),
+            quotients: Cell::new(0),
         }
     }
 
@@ -69,7 +74,7 @@ impl<'g> Sizes<'g> {
         shares: bool,
     ) -> (Pattern, Integer<'g>) {
         let magnitude = number.unsigned_abs() as usize;
-        let Some(label) = label.filter(|_| magnitude <= MAX_ELEMENTS) else {
+        let Some(label) = label.filter(|_| magnitude <= MAX_SYMBOLIC) else {
             return (Pattern::Fixed(number), number.into());
         };
         let mut values = self.values.borrow_mut();
@@ -91,7 +96,7 @@ impl<'g> Sizes<'g> {
 
     /// A new symbol, whose value each run works out from the others.
     pub(crate) fn derive(&self, label: &str, derivation: Derivation) -> Traced<Integer<'g>> {
-        self.has_asked.set(true);
+        self.questions.update(|count| count + 1);
         let number = derivation(&self.values.borrow()).ok_or_else(undefined)?;
         let (pattern, symbol) = self.bind(Some(label), number, false);
         (self.assumptions.borrow_mut().derived).push((pattern, derivation));
@@ -100,8 +105,8 @@ impl<'g> Sizes<'g> {
 
     fn current(&self, number: Integer<'g>) -> Traced<i64> {
         self.graph.check()?;
-        self.has_asked
-            .set(self.has_asked.get() || number.fixed().is_none());
+        self.questions
+            .update(|count| count + usize::from(number.fixed().is_none()));
         Ok(evaluate(&number.formula(), &self.values.borrow()).ok_or_else(undefined)?)
     }
 
@@ -117,12 +122,11 @@ impl<'g> Sizes<'g> {
         b: impl Into<Integer<'g>>,
     ) -> Traced<bool> {
         let (a, b) = (a.into(), b.into());
-        // No size comes near a number such as `i64::MAX`, which a slice has for "to the end".
-        let is_huge = |number: i64| number.unsigned_abs() > MAX_ELEMENTS as u64 / 2;
+
         match (a.fixed(), b.fixed()) {
             (Some(a), Some(b)) => return Ok(a <= b),
-            (Some(a), None) if is_huge(a) => return Ok(a < 0),
-            (None, Some(b)) if is_huge(b) => return Ok(b > 0),
+            (Some(a), None) if is_out_of_reach(a) => return Ok(a < 0),
+            (None, Some(b)) if is_out_of_reach(b) => return Ok(b > 0),
             _ if a.is_at_most(b) => return Ok(true),
             _ if (b + 1).is_at_most(a) => return Ok(false),
             _ => {}
@@ -130,6 +134,15 @@ impl<'g> Sizes<'g> {
         let holds = self.current(b - a)? >= 0;
         self.guard(if holds { b - a } else { a - b - 1 }, Sign::NotNegative);
         Ok(holds)
+    }
+
+    /// Whether its magnitude is at most `limit`. Only a yes is guarded, so a no must lead to something
+    /// that is right for any number.
+    pub(crate) fn is_within(&self, number: Integer<'g>, limit: i64) -> Traced<bool> {
+        let now = evaluate(&number.formula(), &self.values.borrow());
+        Ok(now.is_some_and(|now| (-limit..=limit).contains(&now))
+            && self.is_at_most(number, limit)?
+            && self.is_at_most(-limit, number)?)
     }
 
     pub(crate) fn is_negative(&self, number: impl Into<Integer<'g>>) -> Traced<bool> {
@@ -142,10 +155,7 @@ impl<'g> Sizes<'g> {
         b: impl Into<Integer<'g>>,
     ) -> Traced<bool> {
         let (a, b) = (a.into(), b.into());
-        let is_huge = |own: Integer<'_>| {
-            own.fixed()
-                .is_some_and(|n| n.unsigned_abs() > MAX_ELEMENTS as u64 / 2)
-        };
+        let is_huge = |own: Integer<'_>| own.fixed().is_some_and(is_out_of_reach);
         if a == b || is_huge(a) || is_huge(b) || (a + 1).is_at_most(b) || (b + 1).is_at_most(a) {
             return Ok(a == b);
         }
@@ -172,7 +182,7 @@ impl<'g> Sizes<'g> {
             return self.is_equal(a, b);
         }
         self.guard(a - b, Sign::Zero);
-        self.has_asked.set(true);
+        self.questions.update(|count| count + 1);
         for (symbol, other) in [(b, a), (a, b)] {
             let name = self.names.borrow().get(&symbol).cloned();
             if let (Some(name), Ok(value)) = (name, self.current(other)?.try_into()) {
@@ -201,7 +211,7 @@ impl<'g> Sizes<'g> {
     pub(crate) fn fix(&self, number: impl Into<Integer<'g>>) -> Traced<i64> {
         let number = number.into();
         if number.fixed().is_none() && self.is_rehearsal {
-            return Err(Stop::Undecided);
+            return Err(Stop::Undecided(None));
         }
         let value = self.current(number)?;
         self.guard(number - value, Sign::Zero);
@@ -282,6 +292,11 @@ impl<'g> Sizes<'g> {
             false => self.div_floor(a + b - 1, b),
         }
     }
+}
+
+/// Whether nothing symbolic comes near it, as with the `i64::MAX` that a slice has for "to the end".
+fn is_out_of_reach(number: i64) -> bool {
+    number.unsigned_abs() > 2 * MAX_SYMBOLIC as u64
 }
 
 fn undefined() -> Error {

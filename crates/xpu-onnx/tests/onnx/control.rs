@@ -12,6 +12,8 @@ pub(crate) fn cases() -> Vec<Case> {
         a_loop_that_grows_and_swaps_its_values_builds_a_few_graphs,
         loops_nest_and_see_the_values_around_them,
         a_scan_takes_any_length_in_either_direction,
+        what_follows_a_loop_sees_its_last_pass,
+        carried_integers_compare_and_wrap_at_any_size,
     ]
 }
 
@@ -155,5 +157,45 @@ fn a_scan_takes_any_length_in_either_direction(device: &Device) -> Result<()> {
         (vec![2, 1], vec![0.0f32, -1.0])
     );
     assert_eq!(y_of::<f32, f32>(&model, &[], &[2, 0])?.0, [2, 0]);
+    Ok(())
+}
+
+fn what_follows_a_loop_sees_its_last_pass(device: &Device) -> Result<()> {
+    let body = body(&["all"])
+        .outputs("on,longer")
+        .nodes("longer = Concat all x axis=0");
+    let net = Net::new()
+        .input("x", FLOAT, "2")
+        .outputs("y")
+        .holding("z = Loop 3 _ x", &[("body", body)]);
+    let model = net.nodes("y = Reshape z [2,4]").compile(device)?;
+    assert_eq!(
+        y_of(&model, &[1.0f32, 2.0], &[2])?,
+        (vec![2, 4], [1.0f32, 2.0].repeat(4))
+    );
+    Ok(())
+}
+
+fn carried_integers_compare_and_wrap_at_any_size(device: &Device) -> Result<()> {
+    for (nodes, expected) in [
+        (
+            "next = Mul v 1000; more = Less next 1000000000000000",
+            10i64.pow(15),
+        ),
+        (
+            "a = Mul v 1000003; next = Mul a 1000003; more = Identity on",
+            1_000_003i64.wrapping_pow(14),
+        ),
+    ] {
+        let body = body(&["v"]).outputs("more,next").nodes(nodes);
+        let net = Net::new()
+            .input("x", INT64, "")
+            .outputs("y")
+            .nodes("start = Less 0 1");
+        let model = net
+            .holding("y = Loop x start 1", &[("body", body)])
+            .compile(device)?;
+        assert_eq!(y_of::<i64, i64>(&model, &[7], &[])?.1, [expected]);
+    }
     Ok(())
 }

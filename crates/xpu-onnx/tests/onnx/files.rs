@@ -115,7 +115,9 @@ fn a_broken_graph_is_refused_with_its_cause(_: &Device) -> Result<()> {
 }
 
 fn nodes_may_come_in_any_order_and_unused_ones_may_be_unknown(device: &Device) -> Result<()> {
-    let net = with_x().nodes("y = Mul z 2.0; unused = Mystery x; z = Add x 1.0");
+    let net = with_x()
+        .initializer(header("idle", DOUBLE, &[0]))
+        .nodes("y = Mul z 2.0; unused = Mystery x; z = Add x 1.0");
     assert_eq!(
         y_of::<f32, f32>(&net.compile(device)?, &[1.0, 2.0], &[2])?.1,
         [4.0, 6.0]

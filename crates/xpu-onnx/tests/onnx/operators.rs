@@ -10,7 +10,8 @@ pub(crate) fn cases() -> Vec<Case> {
         sequences,
         random_numbers,
         old_opsets,
-        einsum_and_integer_powers
+        einsum_and_integer_powers,
+        corners
     ]
 }
 
@@ -135,5 +136,52 @@ fn einsum_and_integer_powers(device: &Device) -> Result<()> {
         y_of::<i64, i64>(&net.compile(device)?, &[3, 2, -1, 0], &[4])?.1,
         [3i64.pow(39), 0, -1, 1]
     );
+    Ok(())
+}
+
+fn corners(device: &Device) -> Result<()> {
+    for (opset, nodes, expected) in [
+        // As `f32`s, 0.3 is a little more than three times 0.1.
+        (
+            21,
+            "low = ReduceMin x keepdims=0; end = Add low 0.3; r = Range low end 0.1; y = Ceil r",
+            &[0.0, 1.0, 1.0, 1.0][..],
+        ),
+        (
+            21,
+            "y = MaxPool x kernel_shape=[3] pads=[1,1] auto_pad=VALID",
+            &[2.0, 3.0, 4.0, 5.0],
+        ),
+        (
+            21,
+            "big = Mul x 12000.0; h = Cast big to=10; m = Mean h h; f = Cast m to=1; y = ReduceMax f",
+            &[60000.0],
+        ),
+        (
+            21,
+            "none = ConstantOfShape [0,0,0]; z = Concat none x axis=0; y = ReduceSum z",
+            &[15.0],
+        ),
+        (
+            11,
+            "y = Resize x _ _ [1,1,4] coordinate_transformation_mode=tf_half_pixel_for_nn nearest_mode=floor",
+            &[0.0, 2.0, 3.0, 5.0],
+        ),
+        (
+            23,
+            "v = Reshape x [1,1,6,1]; q = Mul v 0.0; mask = ConstantOfShape [6,1]; y = Attention q q v mask",
+            &[2.5; 6],
+        ),
+        (
+            21,
+            "s = Reshape x [6,1,1]; one = Reshape [1.0] [1,1,1]; n = Cast [0] to=6; all,y = RNN s one one _ n one",
+            &[0.0],
+        ),
+    ] {
+        let y = of_six(device, opset, &[1, 1, 6], nodes)?.1;
+        let is_close =
+            y.len() == expected.len() && y.iter().zip(expected).all(|(a, b)| (a - b).abs() < 1e-6);
+        assert!(is_close, "{nodes}: {y:?}");
+    }
     Ok(())
 }

@@ -15,6 +15,7 @@ pub(crate) fn cases() -> Vec<Case> {
         slices_clamp_as_in_numpy_for_every_length,
         sizes_pass_through_floats_and_symbolic_quotients,
         two_named_dimensions_broadcast_either_way,
+        masks_and_same_padding_serve_every_length,
     ]
 }
 
@@ -214,5 +215,36 @@ fn two_named_dimensions_broadcast_either_way(device: &Device) -> Result<()> {
         assert_eq!(outputs.to_vec::<f32>("y")?, expected, "{n} and {m}");
     }
     assert_eq!(model.build_count(), 3);
+    Ok(())
+}
+
+fn masks_and_same_padding_serve_every_length(device: &Device) -> Result<()> {
+    let model = (Net::new().input("x", FLOAT, "1,1,n").outputs("y,largest,mask"))
+        .nodes(
+            "w = Reshape [1.0,10.0,100.0] [1,1,3]; y = Conv x w strides=[2] auto_pad=SAME_UPPER;
+             minus = Neg x; largest = MaxPool minus kernel_shape=[3] strides=[2] auto_pad=SAME_LOWER;
+             s = Shape x; n = ReduceProd s [0]; all = Range 0 32 1; mask = Less all n",
+        )
+        .compile(device)?;
+    for (len, y, largest) in [
+        (3, &[210.0f32, 32.0][..], &[-1.0f32, -2.0][..]),
+        (4, &[321.0, 43.0], &[-1.0, -2.0]),
+        (5, &[210.0, 432.0, 54.0], &[-1.0, -2.0, -4.0]),
+    ] {
+        let outputs =
+            model.run(&Inputs::new().slice("x", &counting(len + 1)[1..], &[1, 1, len]))?;
+        assert_eq!(
+            (
+                outputs.to_vec::<f32>("y")?,
+                outputs.to_vec::<f32>("largest")?
+            ),
+            (y.into(), largest.into())
+        );
+        assert_eq!(
+            outputs.to_vec::<u8>("mask")?,
+            [vec![1; len], vec![0; 32 - len]].concat()
+        );
+    }
+    assert_eq!(model.build_count(), 1);
     Ok(())
 }
