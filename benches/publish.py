@@ -128,7 +128,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description="Rewrites a table of docs/performance.md."
     )
-    parser.add_argument("table", choices=["gpu", "models", "cpu"])
+    parser.add_argument(
+        "table", choices=["gpu", "models", "cpu", "onnx-gpu", "onnx-cpu"]
+    )
     parser.add_argument("rows", type=Path, help="the output of xpu-bench --json")
     arguments = parser.parse_args()
     rows: list[Row] = json.loads(arguments.rows.read_bytes())

@@ -384,6 +384,28 @@ def write_data_set(folder: Path, inputs: Arrays, outputs: Arrays) -> None:
             onnx.save_tensor(tensor, str(folder / f"{prefix}_{position}.pb"))
 
 
+def give_kokoro_its_phases(path: Path, data_sets: list[Arrays]) -> list[Arrays]:
+    """Kokoro feeds its vocoder the phases of a spectrum, even where that is only rounding errors. So
+    no two runtimes agree on its samples. This makes the spectrum an output, and ONNX Runtime's
+    magnitudes and phases an input. It returns the data sets with those."""
+    polar = "/decoder/decoder/generator/Concat_3_output_0"
+    model = onnx.load(path)
+    model.graph.output.append(onnx.ValueInfoProto(name=polar))
+    onnx.save(model, path)
+    run = runtime(path)
+    data_sets = [own | {"polar": run(own)[1][polar]} for own in data_sets]
+    for node in model.graph.node:
+        node.input[:] = ["polar" if name == polar else name for name in node.input]
+        if node.op_type == "STFT":
+            model.graph.output[-1].name = node.output[0]
+    given = onnx.helper.make_tensor_value_info(
+        "polar", onnx.TensorProto.FLOAT, [1, 22, "frames"]
+    )
+    model.graph.input.append(given)
+    onnx.save(model, path)
+    return data_sets
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -430,6 +452,8 @@ def main() -> None:
             repository, file, make_data_sets = DOWNLOADED[name]
             shutil.copyfile(hf_hub_download(repository, file), path)
             data_sets = make_data_sets()
+            if name == "kokoro":
+                data_sets = give_kokoro_its_phases(path, data_sets)
         folders = {f"test_data_set_{at}": own for at, own in enumerate(data_sets)}
         if arguments.benchmark:
             folders = {"benchmark_data": BENCHMARK_DATA[name]()}

@@ -127,11 +127,12 @@ impl Control<'_> {
             builder.program.refusals.push(refusal);
             return Ok(self.node.outputs.iter().map(|_| builder.slot("")).collect());
         }
-        self.check(builder, |name, value| match (name, value) {
-            ("num_scan_inputs", Attribute::Int(_)) => true,
-            ("scan_input_axes" | "scan_input_directions", Attribute::Ints(_)) => true,
-            ("scan_output_axes" | "scan_output_directions", Attribute::Ints(_)) => true,
-            _ => false,
+        self.check(builder, |name, value| match name {
+            "scan_input_axes"
+            | "scan_input_directions"
+            | "scan_output_axes"
+            | "scan_output_directions" => matches!(value, Attribute::Ints(_)),
+            _ => name == "num_scan_inputs",
         });
         let (name, body, inputs) = (&self.node.name, self.graph("body")?, self.inputs_from(0)?);
         let scanned = match self.node.attribute("num_scan_inputs") {
