@@ -15,6 +15,7 @@ pub(crate) fn cases() -> Vec<Case> {
         events_are_queried_waited_for_and_timed,
         events_and_transfers_are_awaited,
         threads_share_a_kernel.large(),
+        threads_copy_while_others_allocate.large(),
         long_runs_without_a_sync_finish.large(),
         the_profiler_times_every_command,
     ]
@@ -154,4 +155,28 @@ fn the_profiler_times_every_command(device: &Device) -> Result<()> {
     stream.fill(&mut x, 0)?;
     assert!(stream.profile()?.is_empty());
     Ok(())
+}
+
+/// NVIDIA's driver crashed here until its SVM calls were kept apart.
+fn threads_copy_while_others_allocate(device: &Device) -> Result<()> {
+    let round_trips = |thread: u8| -> Result<()> {
+        let mut stream = device.dedicated_stream(Default::default())?;
+        for round in 0..200u8 {
+            // A new stream has no cached memory, so the driver allocates and frees.
+            if thread % 2 == 1 {
+                stream = device.dedicated_stream(Default::default())?;
+            }
+            assert_eq!(
+                stream.download(&stream.upload(&[thread, round])?)?,
+                [thread, round]
+            );
+        }
+        Ok(())
+    };
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = (0..6)
+            .map(|own| scope.spawn(move || round_trips(own)))
+            .collect();
+        (threads.into_iter()).try_for_each(|thread| thread.join().unwrap())
+    })
 }

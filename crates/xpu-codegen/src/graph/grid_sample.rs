@@ -135,7 +135,8 @@ fn interpolate<'g>(elements: Tensor<'g>, start: Tensor<'g>, axes: &[Vec<Tap<'g>>
 
 impl Tensor<'_> {
     /// [Interpolates](Interpolation) this tensor of shape `[batch, channels, spatial..]`, with 1 to 3
-    /// spatial axes, at the points of `grid`, as PyTorch's `grid_sample` does.
+    /// spatial axes, at the points of `grid`, as PyTorch's `grid_sample` does. But the nearest
+    /// element is chosen before a border reflects it, so a tie outside the tensor may go the other way.
     ///
     /// `grid` holds floats of any type, in the shape `[batch, points.., coordinates]`, and the result is
     /// `[batch, channels, points..]`. A point has a coordinate for each spatial axis, the last axis

@@ -54,11 +54,13 @@ impl<'g> Integer<'g> {
         let other = other.into();
         match (self.0, other.0) {
             (Repr::Fixed(a), Repr::Fixed(b)) => a <= b,
+            (Repr::Symbolic(a, _), Repr::Symbolic(b, _)) if !std::ptr::eq(a, b) => false,
             _ => self.unchecked_size().is_at_most(&other.unchecked_size()),
         }
     }
 
-    /// The quotient by a positive number, rounded down. `None` for another divisor.
+    /// The quotient by a positive number, rounded down. `None` for another divisor. For a symbolic
+    /// number, one above [`MAX_ELEMENTS`](crate::MAX_ELEMENTS) is an error of the graph.
     #[track_caller]
     pub fn div_floor(self, divisor: i64) -> Option<Self> {
         let positive = usize::try_from(divisor).ok().filter(|&size| size > 0)?;

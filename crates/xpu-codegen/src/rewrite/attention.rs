@@ -12,6 +12,8 @@ use crate::size::Size;
 
 /// The most operations between the softmax and the second matmul, or after a scale on a factor.
 const MAX_BETWEEN: usize = 8;
+/// Beyond this depth or width only the library's general kernel is left, and two matmuls are faster.
+const MAX_DEPTH: i64 = 256;
 
 pub(super) fn fuse(graph: &mut Editor, root: GraphNodeId) -> Option<GraphNodeId> {
     let [weights, value] = as_matmul(graph, root)?;
@@ -23,8 +25,13 @@ pub(super) fn fuse(graph: &mut Editor, root: GraphNodeId) -> Option<GraphNodeId>
     let depth = graph[query.whole].shape.last()?.as_fixed()?;
     let has_wide_mask = scores.needs_wide_mask(graph, dtype);
     // A softmax between products of plain matrices is more likely a layer of an MLP.
-    let fits = !own_batch.is_empty()
-        && depth > 0
+    let width = shape.last()?.as_fixed()?;
+    let fits = [key.whole, value]
+        .iter()
+        .any(|&id| graph[id].shape.len() > 2)
+        && !own_batch.is_empty()
+        && (1..=MAX_DEPTH).contains(&depth)
+        && width <= MAX_DEPTH
         && scale.is_normal()
         && graph[scores.product].dtype == dtype
         && Size::product(batch_of(&shape)) == Size::product(&own_batch)

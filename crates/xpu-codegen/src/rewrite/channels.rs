@@ -29,13 +29,13 @@ pub(super) fn fold(graph: &mut Editor, root: GraphNodeId) -> Option<GraphNodeId>
     let is_post_op = |&(op, constant): &(Binary, GraphNodeId)| {
         op == Binary::Add || (op == Binary::Mul && graph.number(constant).is_some())
     };
-    if !has_channels || !node.dtype.is_float() || steps.iter().all(is_post_op) {
+    // In 16 bits, a combined scale or shift could overflow, or lose the digits that cancel.
+    if !has_channels || node.dtype != DataType::F32 || steps.iter().all(is_post_op) {
         return None;
     }
 
     let (mut scale, mut shift) = (None, None);
     for (op, constant) in steps.into_iter().rev() {
-        let constant = graph.cast(constant, DataType::F32);
         let mut apply = |so_far: Option<GraphNodeId>, identity| {
             let so_far = so_far.unwrap_or_else(|| graph.scalar(identity, DataType::F32));
             graph.binary(op, so_far, constant)
@@ -47,17 +47,16 @@ pub(super) fn fold(graph: &mut Editor, root: GraphNodeId) -> Option<GraphNodeId>
             shift = shift.map(|shift| apply(Some(shift), 0.0));
         }
     }
-    // Rounding weights to 16 bits a second time would cost accuracy. There the scale is a post-op.
+
     let changes_weights = matches!(call.routine, Routine::Conv(_))
-        && node.dtype == DataType::F32
-        && graph.is_spare_weight(node.operands[1]);
-    let dtype = node.dtype;
+        && scale.is_some()
+        && graph.is_spare_weight(node.operands[1])
+        && graph.take_room(&[node.operands[1]]);
     if let Some(scale) = scale.take_if(|_| changes_weights) {
         conv = with_scaled_weights(graph, node, scale);
     }
     for (op, constant) in [(Binary::Mul, scale), (Binary::Add, shift)] {
         if let Some(constant) = constant {
-            let constant = graph.cast(constant, dtype);
             conv = graph.binary(op, conv, constant);
         }
     }

@@ -14,6 +14,10 @@ use crate::id::{ConstantId, GraphNodeId, IdVec};
 use crate::ops::{Binary, Pointwise, Unary};
 use crate::size::{Size, Sizes};
 
+/// The graph keeps the original of a weight that was on the device already, so the rules copy only
+/// this many bytes of those.
+const MAX_DOUBLED_BYTES: usize = 512 << 20;
+
 pub(super) struct Editor {
     pub settings: Settings,
     pub machine: Machine,
@@ -21,6 +25,8 @@ pub(super) struct Editor {
     facts: IdVec<GraphNodeId, Facts>,
     /// The weights that something besides the graph keeps on the device.
     is_shared: IdVec<ConstantId, bool>,
+    /// What is left of [`MAX_DOUBLED_BYTES`].
+    room: usize,
     is_tidy: bool,
     is_sorted: bool,
 }
@@ -55,6 +61,7 @@ impl Editor {
             recording: recording.clone(),
             facts: IdVec::new(),
             is_shared,
+            room: MAX_DOUBLED_BYTES,
             is_tidy: false,
             is_sorted: true,
         }
@@ -159,6 +166,25 @@ impl Editor {
             }
         }
         false
+    }
+
+    /// Whether there is room to copy these [spare weights](Self::is_spare_weight). If so, it is taken.
+    pub(super) fn take_room(&mut self, weights: &[GraphNodeId]) -> bool {
+        let doubled = |&(mut id): &GraphNodeId| {
+            while let Some(&operand) = self[id].operands.first() {
+                id = operand;
+            }
+            let GraphOp::Constant(constant) = self[id].op else {
+                return 0;
+            };
+            match &self.recording.constants[constant] {
+                resident @ Constant::Device(_) => resident.size_in_bytes(),
+                Constant::Host(_) | Constant::Lazy(_) => 0,
+            }
+        };
+        let left = self.room.checked_sub(weights.iter().map(doubled).sum());
+        self.room = left.unwrap_or(self.room);
+        left.is_some()
     }
 
     /// Whether a product of this shape has so few rows that it may get a generated kernel.

@@ -5,7 +5,7 @@
 
 use super::editor::Editor;
 use super::product::{Product, is_near};
-use crate::dtype::DataType;
+use crate::dtype::{DataType, Literal};
 use crate::graph::node::GraphOp;
 use crate::id::GraphNodeId;
 use crate::ops::{Binary, Reduction, Unary};
@@ -27,7 +27,13 @@ pub(super) fn fuse(graph: &mut Editor, root: GraphNodeId) -> Option<GraphNodeId>
     let is_data = |&id: &GraphNodeId| are_equal(graph, unwidened(graph, id), unwidened(graph, of));
     let data = (product.factors).remove(product.factors.iter().position(is_data)?);
     let (dtype, shape) = (graph[root].dtype, graph[root].shape.clone());
-    if !product.divisors.is_empty() || product.factors.len() > 1 || graph[data].shape != shape {
+    // The coefficient is stored in the tensor's type, which must not change it.
+    let coefficient = Literal::float(product.coefficient as f32);
+    if coefficient.cast(dtype) != coefficient
+        || !product.divisors.is_empty()
+        || product.factors.len() > 1
+        || graph[data].shape != shape
+    {
         return None;
     }
     let centered = graph.as_binary(Binary::Sub, data).filter(|&[x, mean]| {

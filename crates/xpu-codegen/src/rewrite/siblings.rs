@@ -11,6 +11,8 @@ use crate::size::Size;
 const MAX_SIBLINGS: usize = 4;
 /// Larger weights fill a device by themselves, and joined they might pass its largest allocation.
 const MAX_WEIGHTS: i64 = 1 << 24;
+/// The same for a result whose size is known.
+const MAX_RESULT: i64 = 1 << 26;
 /// Each part must start on a whole vector, or the calls that read it would copy it first.
 const COLUMN_MULTIPLE: usize = 8;
 
@@ -39,7 +41,8 @@ pub(super) fn join(graph: &mut Editor) {
     let runs: Vec<_> = layers.chunk_by(are_siblings).collect();
     for siblings in runs.into_iter().flat_map(|run| run.chunks(MAX_SIBLINGS)) {
         let siblings: Vec<&Layer> = siblings.iter().flatten().collect();
-        if siblings.len() > 1 {
+        let weights: Vec<_> = siblings.iter().map(|layer| layer.weights).collect();
+        if siblings.len() > 1 && graph.take_room(&weights) {
             replace(graph, &siblings);
         }
     }
@@ -76,6 +79,9 @@ impl Layer {
         let gains = !matches!(graph[user].op, GraphOp::Pointwise(_))
             && graph.is_spare_weight(weights)
             && (1..=MAX_WEIGHTS).contains(&(depth * columns).as_fixed()?)
+            && Size::product(&*graph[product].shape)
+                .as_fixed()
+                .is_none_or(|len| len <= MAX_RESULT)
             && columns.is_multiple_of(COLUMN_MULTIPLE)
             && !graph.is_constant(input)
             && !graph.has_few_rows(&graph[product].shape);

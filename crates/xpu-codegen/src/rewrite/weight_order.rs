@@ -2,21 +2,18 @@
 
 use super::editor::Editor;
 use super::scores::as_matmul;
-use crate::graph::constant::Constant;
+
 use crate::graph::node::GraphOp;
 use crate::ops::Binary;
 
 /// Smaller weights stay in the cache, where their order hardly matters.
 const MIN_BYTES: usize = 256 << 10;
-/// The graph keeps the original of a weight that was on the device already, so only this many bytes
-/// of those are copied.
-const MAX_DOUBLED_BYTES: usize = 256 << 20;
 
 pub(super) fn transpose(graph: &mut Editor) {
     if !graph.machine.prefers_transposed_weights {
         return;
     }
-    let mut room = MAX_DOUBLED_BYTES;
+
     for id in graph.ids() {
         let Some([input, weights]) = as_matmul(graph, id) else {
             continue;
@@ -26,18 +23,15 @@ pub(super) fn transpose(graph: &mut Editor) {
             continue;
         };
         let constant = &graph.recording().constants[*constant];
-        let doubled = match constant {
-            Constant::Device(_) => constant.size_in_bytes(),
-            Constant::Host(_) | Constant::Lazy(_) => 0,
-        };
+
         let gains = constant.size_in_bytes() >= MIN_BYTES
             && graph.is_spare_weight(weights)
             && !graph.is_constant(input)
             && !graph.has_few_rows(&graph[id].shape);
-        if !gains || doubled > room {
+        if !gains || !graph.take_room(&[weights]) {
             continue;
         }
-        room -= doubled;
+
         let view = graph.transpose(weights);
         // A view alone would be read in place. This changes no element, and is folded into a copy.
         let stored = graph.binary(Binary::Min, view, view);

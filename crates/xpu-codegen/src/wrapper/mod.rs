@@ -45,6 +45,7 @@ pub struct Wrapper {
     device: String,
     index: u32,
     schedule: Schedule,
+    rewrite: bool,
 }
 
 impl Wrapper {
@@ -59,6 +60,7 @@ impl Wrapper {
             device: "xpu".into(),
             index: 0,
             schedule: Schedule::Gpu,
+            rewrite: true,
         }
     }
 
@@ -70,6 +72,11 @@ impl Wrapper {
             index,
             ..self
         }
+    }
+
+    /// As [`CompileOptions::rewrite`](crate::CompileOptions::rewrite).
+    pub fn rewrite(self, rewrite: bool) -> Self {
+        Self { rewrite, ..self }
     }
 
     /// What the Rust wrapper's kernels are shaped for. The default is [`Schedule::Gpu`], which
@@ -93,6 +100,7 @@ impl Wrapper {
         let mut target = Target::GPU;
         // Those kernels are shaped for one device's cores and memory.
         target.rewrites.generate_products = false;
+        target.graph_rewrites.patterns = self.rewrite;
         target.architecture.processor = self.schedule.processor();
         let plan = plan(graph, target)?;
         rust::generate(Script::new(&self.name, &plan)?)
@@ -135,6 +143,7 @@ impl Wrapper {
                 rewrites,
                 // PyTorch's fused attention kernels need a mask of the query's type.
                 graph_rewrites: Settings {
+                    patterns: self.rewrite,
                     wide_masks: false,
                     ..Settings::DEFAULT
                 },

@@ -160,6 +160,37 @@ fn what_only_resembles_a_norm_is_kept() {
 }
 
 #[test]
+fn what_would_be_slower_or_overflow_is_kept() {
+    let with = |dtype, shape: [usize; 3], layer: Activation| {
+        graph_of(|g, _| layer(g.input("own", dtype, shape)))
+    };
+    let deep = with(F32, [1, 64, 512], |x| {
+        x.matmul(x.transpose(1, 2)).softmax(-1).matmul(x)
+    });
+    assert_unchanged("deep attention", &deep);
+    let scaled = with(F16, [1, 8, 64], |x| {
+        x * (x.square().mean_keepdim(-1) + 0.01).rsqrt() / 1e-5
+    });
+    // As the norm's scale, 1e5 would be infinite.
+    assert!(scaled.explain().unwrap().to_string().contains(" div\n"));
+    let layers = graph_of(|g, x| {
+        let w = weights(g, &[WIDTH, WIDTH], 1);
+        x.matmul(w).softmax(-1).matmul(w)
+    });
+    assert_eq!(count(&rewritten(&layers), "attention"), 0);
+}
+
+#[test]
+fn a_wrapper_can_keep_what_is_written() {
+    let graph = graph_of(spelt_out::ATTENTION[0].1);
+    for rewrite in [true, false] {
+        let artifacts = Wrapper::new("model").rewrite(rewrite).rust(&graph).unwrap();
+        let calls = |(_, bytes)| String::from_utf8_lossy(bytes).contains("Attention::builder");
+        assert_eq!(artifacts.files().any(calls), rewrite);
+    }
+}
+
+#[test]
 fn a_narrow_softmax_rounds_once() {
     let of = |layer: Activation| graph_of(|g, _| layer(g.input("narrow", F16, [64, 64])));
     let pairs: [[Activation; 2]; 2] = [
@@ -251,10 +282,7 @@ fn a_batch_norm_leaves_a_convolution_with_a_bias() {
     for (name, layer) in spelt_out::BATCH_NORMS {
         assert_eq!(rewritten(&graph_of(layer)), rewritten(&by_hand), "{name}");
     }
-    // In 16 bits the weights stay as they are. The other launches are the two casts.
-    let narrow = graph_of(spelt_out::narrow_batch_norm).explain().unwrap();
-    assert!(narrow.to_string().contains("mul add"), "{narrow}");
-    assert_eq!(narrow.launch_count(), 3, "{narrow}");
+    assert_unchanged("in 16 bits", &graph_of(spelt_out::narrow_batch_norm));
 }
 
 #[test]

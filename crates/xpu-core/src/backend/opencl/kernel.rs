@@ -186,6 +186,7 @@ impl Kernel {
                         )
                     }
                     Space::Buffer(MemoryKind::Svm) => {
+                        let _steady = self.program.scope.hardware.workarounds.using_svm();
                         api.clSetKernelArgSVMPointer(kernel, index, address.pointer())
                     }
                     _ => {

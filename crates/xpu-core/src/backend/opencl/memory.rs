@@ -143,6 +143,7 @@ impl Heap {
 
     fn svm(&self, bytes: usize) -> Result<*mut c_void> {
         let flags = cl::CL_MEM_READ_WRITE | self.size_flag(bytes);
+        let _alone = self.scope.hardware.workarounds.changing_svm();
         // SAFETY: the context is alive. The call has no status, only a null result.
         unsafe { cl::svm_alloc(self.scope.context(), flags, bytes, 0) }
             .map_err(|_| Error::new(ErrorKind::OutOfMemory, "clSVMAlloc returned null"))
@@ -244,7 +245,10 @@ impl Drop for Memory {
                     .usm
                     .clMemFreeINTEL(scope.context(), pointer)
                     .of("clMemFreeINTEL"),
-                Origin::Svm => cl::svm_free(scope.context(), pointer).of("clSVMFree"),
+                Origin::Svm => {
+                    let _alone = scope.hardware.workarounds.changing_svm();
+                    cl::svm_free(scope.context(), pointer).of("clSVMFree")
+                }
                 Origin::Buffer(_) => Ok(()),
                 Origin::Mapped(buffer) => {
                     let queue = self.heap.mapping_queue()?;

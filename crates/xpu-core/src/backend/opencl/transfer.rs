@@ -125,9 +125,11 @@ impl Mover {
                         event,
                     )
                     .of("clEnqueueWriteBuffer"),
-                (Buffer(Svm) | Staging, Buffer(Svm) | Staging) => api
-                    .clEnqueueSVMMemcpy(queue, block, into, from, bytes, 0, null(), event)
-                    .of("clEnqueueSVMMemcpy"),
+                (Buffer(Svm) | Staging, Buffer(Svm) | Staging) => {
+                    let _steady = self.scope.hardware.workarounds.using_svm();
+                    api.clEnqueueSVMMemcpy(queue, block, into, from, bytes, 0, null(), event)
+                        .of("clEnqueueSVMMemcpy")
+                }
                 // No command joins two different families of memory.
                 (Buffer(ClMem | Svm), _) | (_, Buffer(ClMem | Svm)) => {
                     let rows = Rows {
@@ -178,10 +180,22 @@ impl Mover {
                         event,
                     )
                     .of("clEnqueueFillBuffer"),
-                Space::Buffer(Svm) => hardware
-                    .api
-                    .clEnqueueSVMMemFill(queue, dst.pointer(), value, size, bytes, 0, null(), event)
-                    .of("clEnqueueSVMMemFill"),
+                Space::Buffer(Svm) => {
+                    let _steady = hardware.workarounds.using_svm();
+                    hardware
+                        .api
+                        .clEnqueueSVMMemFill(
+                            queue,
+                            dst.pointer(),
+                            value,
+                            size,
+                            bytes,
+                            0,
+                            null(),
+                            event,
+                        )
+                        .of("clEnqueueSVMMemFill")
+                }
                 _ => hardware
                     .usm
                     .clEnqueueMemFillINTEL(

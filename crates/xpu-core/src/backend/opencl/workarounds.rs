@@ -1,10 +1,15 @@
 //! Where a driver needs something other than the specification suggests.
 
+use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+
 use crate::kinds::DeviceType;
 use xpu_sys::opencl::device as cl;
 
 const INTEL: u32 = 0x8086;
 const NVIDIA: u32 = 0x10de;
+
+/// Stands for the driver's list of SVM allocations.
+static SVM_LIST: RwLock<()> = RwLock::new(());
 
 /// What tells one driver from another. Mesa and PoCL run other makers' devices under those makers'
 /// vendor ids, so the id alone does not.
@@ -23,6 +28,8 @@ pub(super) struct Workarounds {
     /// NVIDIA and Intel's CPU runtime: a launch takes the host longer with SVM or USM pointers as
     /// its arguments than with `cl_mem`s.
     pub(super) slow_pointer_arguments: bool,
+    /// NVIDIA: a call that takes an SVM pointer can crash while another thread allocates or frees SVM.
+    svm_lookups_race: bool,
     /// NVIDIA: the driver's fill runs at a tenth of the memory's speed for most patterns.
     pub(super) slow_fill: bool,
     /// NVIDIA: a kernel's limit reads 256 although it was compiled for a larger required size.
@@ -48,6 +55,7 @@ impl Workarounds {
         Self {
             svm_arguments_stick: nvidia_gpu,
             slow_pointer_arguments: nvidia_gpu || intel_cpu,
+            svm_lookups_race: nvidia_gpu,
             slow_fill: nvidia_gpu,
             understates_group_limit: nvidia_gpu && maker.platform.contains("NVIDIA"),
             large_allocations_opt_in: intel_gpu && global_memory > 1 << 32,
@@ -55,6 +63,16 @@ impl Workarounds {
             command_buffers_leak: intel_cpu,
             shared_context_uses_host_memory: maker.platform.starts_with("AMD Accelerated"),
         }
+    }
+
+    /// To be held during a call that takes an SVM pointer.
+    pub(super) fn using_svm(&self) -> Option<RwLockReadGuard<'static, ()>> {
+        (self.svm_lookups_race).then(|| SVM_LIST.read().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    /// To be held while SVM is allocated or freed.
+    pub(super) fn changing_svm(&self) -> Option<RwLockWriteGuard<'static, ()>> {
+        (self.svm_lookups_race).then(|| SVM_LIST.write().unwrap_or_else(PoisonError::into_inner))
     }
 
     /// The most work-items in a group of a kernel, given the driver's limit for it and the size
