@@ -13,7 +13,11 @@ impl IrBuilder {
     /// bit of a buffer's offset.
     pub(super) fn hide_integer(&mut self, x: InstId) -> InstId {
         let offset = self.value(Inst::FirstOffset, Scalar::U64);
-        let zero = self.op_int(IrOp::ShiftRight, offset, 63);
+        let mut zero = self.op_int(IrOp::ShiftRight, offset, 63);
+        // If `x` is a doubled value, `y << 1 ^ offset >> 63` would itself be taken for a rotation.
+        if self.ty(x).scalar == Scalar::U64 && self.quirks.has(Quirk::Rotation) {
+            zero = self.op_int(IrOp::ShiftLeft, zero, 1);
+        }
         let zero = self.resize(zero, self.ty(x).scalar);
         self.op(IrOp::Xor, x, zero)
     }
