@@ -63,7 +63,10 @@ fn example_targets() -> Result<Vec<(String, String)>> {
         let is_example =
             (kind == "example" && is_in("crates")) || (kind == "bin" && is_in("examples"));
         // The chat programs need a downloaded model. The `llama` rows run their kernels on random ones.
-        (is_example && !name.starts_with("xpu-chat")).then(|| (kind.into(), name.into()))
+        // The speech example also reads sizes back, which takes a driver that executes. `--onnx` builds
+        // its model.
+        let needs_download = name.starts_with("xpu-chat") || name == "xpu-speak";
+        (is_example && !needs_download).then(|| (kind.into(), name.into()))
     };
     Ok(targets.filter_map(example).collect())
 }
