@@ -1,3 +1,4 @@
+mod depthwise;
 mod fast;
 mod general;
 mod integer;
@@ -116,7 +117,7 @@ impl GemmProblem for ConvolutionProblem {
     const SPECIAL: &'static [Implementation<Self>] = &[
         Implementation {
             name: "ocl:depthwise",
-            plan: fast::depthwise,
+            plan: depthwise::plan,
         },
         Implementation {
             name: "ocl:integer",
