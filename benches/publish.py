@@ -129,7 +129,7 @@ def main() -> None:
         description="Rewrites a table of docs/performance.md."
     )
     parser.add_argument(
-        "table", choices=["gpu", "models", "cpu", "onnx-gpu", "onnx-cpu"]
+        "table", choices=["gpu", "field", "models", "cpu", "onnx-gpu", "onnx-cpu"]
     )
     parser.add_argument("rows", type=Path, help="the output of xpu-bench --json")
     arguments = parser.parse_args()

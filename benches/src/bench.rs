@@ -40,6 +40,16 @@ impl Bench {
         self.device.properties().device_type == DeviceType::Cpu
     }
 
+    /// Whether the filter lets the row `name` run.
+    pub(crate) fn allows(&self, name: &str) -> bool {
+        self.filter.allows(name)
+    }
+
+    /// Whether a term of the filter selects the row `name`. An empty filter asks for none.
+    pub(crate) fn is_asked_for(&self, name: &str) -> bool {
+        self.filter.asks_for(name)
+    }
+
     /// Runs `body` if the filter allows `name`. A failure is reported, and the others still run.
     pub(crate) fn run(&mut self, name: &str, body: impl FnOnce(&mut Self) -> Result<()>) {
         self.names.push(name.to_owned());

@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 use xpu_onednn::{DataType, Memory, MemoryDesc, Stream, bf16};
 
 use crate::dry_run;
+use crate::timing::core_count;
 
 /// How many results a check recomputes on the host.
 const SAMPLES: usize = 256;
@@ -77,7 +78,7 @@ pub(crate) fn floats(stream: &Stream, memory: &Memory<'_>) -> Result<Vec<f32>> {
 pub(crate) fn check(
     stream: &Stream,
     result: &Memory<'_>,
-    expected: impl Fn(&[usize]) -> f64,
+    expected: impl Fn(&[usize]) -> f64 + Sync,
 ) -> Result<()> {
     if dry_run::is_enabled() {
         return Ok(());
@@ -100,22 +101,33 @@ pub(crate) fn check_samples(
     dims: &[usize],
     tolerance: f64,
     actual: impl Fn(&[usize]) -> f64,
-    expected: impl Fn(&[usize]) -> f64,
+    expected: impl Fn(&[usize]) -> f64 + Sync,
 ) -> Result<()> {
     if dry_run::is_enabled() {
         return Ok(());
     }
-    let (mut difference, mut norm) = (0.0, 0.0);
-    for sample in 0..SAMPLES {
+    let index = |sample: usize| {
         let position = |&dim: &usize| {
             [0, dim - 1]
                 .get(sample)
                 .copied()
                 .unwrap_or_else(|| fastrand::usize(..dim))
         };
-        let index: Vec<_> = dims.iter().map(position).collect();
-        let wanted = expected(&index);
-        difference += (actual(&index) - wanted).powi(2);
+        Vec::from_iter(dims.iter().map(position))
+    };
+    let indices = Vec::from_iter((0..SAMPLES).map(index));
+    // One result can take millions of operations.
+    let mut wanted = [0.0; SAMPLES];
+    let (share, expected) = (SAMPLES.div_ceil(core_count()), &expected);
+    std::thread::scope(|scope| {
+        for (indices, wanted) in indices.chunks(share).zip(wanted.chunks_mut(share)) {
+            let pairs = indices.iter().zip(wanted);
+            scope.spawn(move || pairs.for_each(|(index, wanted)| *wanted = expected(index)));
+        }
+    });
+    let (mut difference, mut norm) = (0.0, 0.0);
+    for (index, wanted) in indices.iter().zip(wanted) {
+        difference += (actual(index) - wanted).powi(2);
         norm += wanted * wanted;
     }
     let error = (difference / norm).sqrt();

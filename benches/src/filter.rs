@@ -22,6 +22,10 @@ impl Filter {
         Self::new(&["!".to_owned()])
     }
 
+    pub(crate) fn asks_for(&self, name: &str) -> bool {
+        !self.wanted.is_empty() && self.allows(name)
+    }
+
     pub(crate) fn allows(&self, name: &str) -> bool {
         let name = name.to_lowercase();
         let matches = |term: &String| match term.strip_prefix('=') {
@@ -43,7 +47,8 @@ mod tests {
         let filter = Filter::new(&[" GEMM".to_owned(), "conv".to_owned(), "!clblast".to_owned()]);
         let allowed = ["sgemm", "conv", "sgemm/clblast", "gemv"].map(|name| filter.allows(name));
         assert_eq!(allowed, [true, true, false, false]);
-        assert!(Filter::new(&[]).allows("gemv"));
+        assert!(Filter::new(&[]).allows("gemv") && !Filter::new(&[]).asks_for("gemv"));
+        assert!(filter.asks_for("conv") && !filter.asks_for("gemv"));
         let whole = Filter::new(&["=gemv".to_owned()]);
         assert!(whole.allows("gemv") && whole.allows("gemv/copy") && !whole.allows("gemv-bt"));
         assert!(!Filter::nothing().allows("gemv"));

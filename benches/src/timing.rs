@@ -41,3 +41,8 @@ pub(crate) fn median(mut values: Vec<f64>) -> f64 {
 pub(crate) fn geometric_mean(values: &[f64]) -> f64 {
     (values.iter().map(|value| value.ln()).sum::<f64>() / values.len() as f64).exp()
 }
+
+/// How many threads or processes may share the work that comes before a timing.
+pub(crate) fn core_count() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}

@@ -391,16 +391,14 @@ def llama(shape: dict[str, int], four_bit: bool, tokens: int, context: int) -> W
     return fastest(ways)
 
 
-def main() -> None:
+def answer_with(reply: Callable[[Any], Any]) -> None:
+    """Answers each line of input with what `reply` makes of it, or with why that failed."""
     # Libraries print too, so the answers get the only handle on the real output.
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     for line in sys.stdin:
-        function, arguments = json.loads(line)
-        answer: float | str
         try:
-            select_device()
-            answer = median_seconds(globals()[function](**arguments))
+            answer = reply(json.loads(line))
             if KIND != "cpu":
                 # Unfused attention leaves gigabytes in the cache, which xpu's next row needs.
                 gc.collect()
@@ -410,4 +408,11 @@ def main() -> None:
         print(json.dumps(answer), file=answers, flush=True)
 
 
-main()
+def seconds_of(request: list[Any]) -> float:
+    function, arguments = request
+    select_device()
+    return median_seconds(globals()[function](**arguments))
+
+
+if __name__ == "__main__":
+    answer_with(seconds_of)

@@ -66,7 +66,7 @@ pub(super) fn measure(
     bench: &Bench,
     primitive: impl Into<Primitive>,
     inputs: &[(Arg, &Tensor)],
-    expected: impl Fn(&[usize]) -> f64,
+    expected: impl Fn(&[usize]) -> f64 + Sync,
 ) -> Result<Measured> {
     let primitive = primitive.into();
     let mut dst = Memory::zeros(&bench.stream, primitive.dst_desc())?;

@@ -5,6 +5,7 @@ mod bandwidth;
 mod convolution;
 mod counted;
 mod decoding;
+mod field;
 mod graphs;
 mod imported;
 mod language;
@@ -33,6 +34,7 @@ pub(crate) const GROUPS: &[fn(&mut Bench)] = &[
     convolution::all,
     recurrent::all,
     graphs::all,
+    field::all,
     imported::all,
     sampling::all,
     language::all,

@@ -135,7 +135,12 @@ fn kernels_of(
 ) -> Result<Vec<Kernel>> {
     environment.set("XPU_DUMP_DIR", family.folder());
     // Without the OpenCL twin only the choice of XMX is in doubt, so the other rows are not built twice.
-    let is_worth_it = |row: &str| family.has_twin || filter.names_families() || bounds::is_xmx(row);
+    // The many rows of `field` are built for one GPU of each register size.
+    let is_worth_it = |row: &str| match row.starts_with("field-") {
+        true => ["bmg", "dg2"].contains(&family.name),
+        false => family.has_twin || bounds::is_xmx(row),
+    };
+    let is_worth_it = |row: &str| filter.names_families() || is_worth_it(row);
     let launches = rows.run(&environment, |row| filter.runs(row) && is_worth_it(row))?;
 
     let mut kernels = Vec::<Kernel>::new();
