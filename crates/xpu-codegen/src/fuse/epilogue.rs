@@ -4,7 +4,7 @@
 use super::facts::NodeFacts;
 use crate::id::{IdVec, NodeId};
 use crate::lower::node::{Call, Lowered, Node, Nodes, Op};
-use crate::ops::{Binary, Pointwise};
+use crate::ops::Pointwise;
 use crate::routine::PostOp;
 
 /// The most post-op operands that may be other calls' results, kept only for this one. In a sum of
@@ -121,12 +121,12 @@ fn call_including(
     match *op {
         Pointwise::Unary(op) => call.post_ops.push(PostOp::Unary(op, op.post_op()?)),
         Pointwise::Binary(op) => {
-            let (library_op, other) = (op.post_op()?, node.operands[1 - side]);
-            if let (Binary::Mul, &Op::Fill(factor)) = (op, &nodes[other].op) {
-                call.post_ops.push(PostOp::Scale(factor));
+            let other = node.operands[1 - side];
+            if let Op::Fill(number) = nodes[other].op {
+                call.post_ops.push(PostOp::with_number(op, number)?);
             } else if in_memory[other] {
                 operands.push(other);
-                call.post_ops.push(PostOp::Binary(op, library_op));
+                call.post_ops.push(PostOp::Binary(op, op.post_op()?));
             } else {
                 return None;
             }

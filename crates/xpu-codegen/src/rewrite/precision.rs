@@ -144,7 +144,11 @@ impl Narrowing<'_> {
     }
 
     fn is_post_op(&self, node: &GraphNode) -> bool {
-        demands::has_post_op(node)
+        let is_limit = matches!(
+            node.op,
+            GraphOp::Pointwise(Pointwise::Binary(Binary::Min | Binary::Max))
+        ) && (node.operands.iter()).any(|&id| self.graph.number(id).is_some());
+        (demands::has_post_op(node) || is_limit)
             && (node.operands.iter())
                 .any(|&id| self.versions[id].takes_post_ops && self.graph.has_one_use(id))
     }

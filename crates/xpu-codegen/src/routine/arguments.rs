@@ -13,17 +13,34 @@ use crate::ops::{Binary, Unary, lowercase};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum PostOp {
     Unary(Unary, EltwiseOp),
-    /// Multiplies by a number.
-    Scale(Literal),
+    /// With a number on the right. See [`with_number`](Self::with_number).
+    Number(Binary, Literal, EltwiseOp),
     /// With another tensor on the right, whose role is [`Arg::PostOp`] at this post-op's position.
     Binary(Binary, BinaryOp),
 }
 
 impl PostOp {
+    /// `op` of the result and a number, in either order, if the library has such a function.
+    pub(crate) fn with_number(op: Binary, number: Literal) -> Option<Self> {
+        let value = Some(number.to_f32()).filter(|value| !value.is_nan())?;
+        let linear = |alpha, beta| EltwiseOp::Linear { alpha, beta };
+        let clip = |min, max| EltwiseOp::Clip { min, max };
+        let function = match op {
+            // Adding -0.0 changes no value. Adding 0.0 would turn a product of -0.0 into 0.0.
+            Binary::Mul => linear(value, -0.0),
+            Binary::Add => linear(1.0, value),
+            Binary::Min => clip(f32::NEG_INFINITY, value),
+            Binary::Max => clip(value, f32::INFINITY),
+            Binary::Sub | Binary::Div | Binary::Rem | Binary::Pow => return None,
+            Binary::And | Binary::Or | Binary::Xor | Binary::Shl | Binary::Shr => return None,
+        };
+        Some(Self::Number(op, number, function))
+    }
+
     pub(crate) fn name(self) -> String {
         match self {
             Self::Unary(op, _) => lowercase(op),
-            Self::Scale(factor) => format!("mul({factor})"),
+            Self::Number(op, number, _) => format!("{}({number})", lowercase(op)),
             Self::Binary(op, _) => lowercase(op),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use xpu_onednn::{Arg, Args, EltwiseOp, Memory, MemoryDesc, PostOps, Primitive, Stream};
+use xpu_onednn::{Arg, Args, Memory, MemoryDesc, PostOps, Primitive, Stream};
 
 use super::arguments::{Arguments, PostOp};
 use crate::dtype::DataType;
@@ -71,12 +71,7 @@ impl Arguments<MemoryDesc> {
         let mut chain = PostOps::new();
         for (position, op) in self.post_ops.iter().enumerate() {
             chain = match *op {
-                PostOp::Unary(_, op) => chain.eltwise(op),
-                // Adding -0.0 changes no value. Adding 0.0 would turn a product of -0.0 into 0.0.
-                PostOp::Scale(factor) => chain.eltwise(EltwiseOp::Linear {
-                    alpha: factor.to_f32(),
-                    beta: -0.0,
-                }),
+                PostOp::Unary(_, op) | PostOp::Number(_, _, op) => chain.eltwise(op),
                 PostOp::Binary(_, op) => chain.binary(op, &self[Arg::PostOp(position)]),
             };
         }

@@ -1,6 +1,6 @@
 //! A call as source code, for the wrappers. Generated Rust knows `xpu_onednn` as `dnn`.
 
-use xpu_onednn::Arg;
+use xpu_onednn::{Arg, EltwiseOp};
 
 use super::arguments::{Arguments, PostOp};
 
@@ -27,6 +27,21 @@ pub(super) fn rust_float(value: f32) -> String {
     match value.is_finite() {
         true => format!("{value:?}"),
         false => format!("f32::from_bits({:#x})", value.to_bits()),
+    }
+}
+
+/// The variant, with its fields.
+fn rust_eltwise(op: EltwiseOp) -> String {
+    match op {
+        EltwiseOp::Linear { alpha, beta } => {
+            let [alpha, beta] = [alpha, beta].map(rust_float);
+            format!("Linear {{ alpha: {alpha}, beta: {beta} }}")
+        }
+        EltwiseOp::Clip { min, max } => {
+            let [min, max] = [min, max].map(rust_float);
+            format!("Clip {{ min: {min}, max: {max} }}")
+        }
+        _ => format!("{op:?}"),
     }
 }
 
@@ -60,11 +75,9 @@ impl Arguments<String> {
     /// What [`library_post_ops`](Arguments::library_post_ops) builds.
     fn rust_post_ops(&self) -> Option<String> {
         let spell = |(position, op): (usize, &PostOp)| match *op {
-            PostOp::Unary(_, op) => format!(".eltwise(dnn::EltwiseOp::{op:?})"),
-            PostOp::Scale(factor) => format!(
-                ".eltwise(dnn::EltwiseOp::Linear {{ alpha: {}, beta: -0.0 }})",
-                rust_float(factor.to_f32())
-            ),
+            PostOp::Unary(_, op) | PostOp::Number(_, _, op) => {
+                format!(".eltwise(dnn::EltwiseOp::{})", rust_eltwise(op))
+            }
             PostOp::Binary(_, op) => format!(
                 ".binary(dnn::BinaryOp::{op:?}, {}.desc())",
                 self[Arg::PostOp(position)]
