@@ -115,8 +115,8 @@ fn new_tokens_attend_to_the_whole_cache(device: &Device) -> Result<()> {
 }
 
 fn a_convolution_takes_its_epilogue(device: &Device) -> Result<()> {
-    compare(device, 18, 1, |g, x, call| {
-        let (x, filters) = (x.reshape((2 * x.dim(1), 2, 9)), weight(g, &[3, 2, 2]));
+    compare(device, 72, 1, |g, x, call| {
+        let (x, filters) = (x.reshape((2 * x.dim(1), 8, 9)), weight(g, &[3, 8, 2]));
         let y = match call {
             true => x.conv(filters, &ConvOptions::new().stride([2]).dilation([3])),
             false => {

@@ -9,6 +9,7 @@ mod footprint;
 mod graphs;
 mod integer_products;
 mod layers;
+mod layouts;
 mod library;
 mod miscompiles;
 mod names;
@@ -39,6 +40,7 @@ fn main() -> std::process::ExitCode {
         conv_transpose::cases(),
         integer_products::cases(),
         layers::cases(),
+        layouts::cases(),
         library::cases(),
         miscompiles::cases(),
         names::cases(),

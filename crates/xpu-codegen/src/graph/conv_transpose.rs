@@ -104,7 +104,7 @@ impl ConvTransposeOptions {
             output_padding.push(extra);
         }
         let groups = self.groups.unwrap_or(1);
-        let conv = Conv { slides, groups };
+        let conv = Conv::new(slides, groups);
         Ok((
             ConvTranspose {
                 conv,

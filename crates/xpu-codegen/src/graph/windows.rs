@@ -224,7 +224,7 @@ impl ConvOptions {
             edit.show_shape(&input)
         );
         let shape = [&[input[0].clone(), filters[0].clone()], &places[..]].concat();
-        Ok((Conv { slides, groups }, shape))
+        Ok((Conv::new(slides, groups), shape))
     }
 }
 

@@ -66,6 +66,10 @@ pub(crate) fn plan(graph: &Graph, target: Target) -> Result<Plan> {
         let machine = rewrite::Machine {
             small_rows: limits.max_rows,
             prefers_transposed_weights: target.architecture.processor == Processor::Cpu,
+            f32_chunk: match target.architecture.processor {
+                Processor::Gpu => target.architecture.gpu_vector_bytes / size_of::<f32>(),
+                Processor::Cpu => 8,
+            },
         };
         let recording = rewrite(recording, target.graph_rewrites, machine);
         tracing::trace!("rewritten graph:\n{recording}");

@@ -6,6 +6,7 @@
 use std::ops::Index;
 use std::sync::Arc;
 
+use super::demands::is_view;
 use super::{Machine, Settings};
 use crate::dtype::{DataType, Literal};
 use crate::graph::constant::Constant;
@@ -17,6 +18,10 @@ use crate::size::{Size, Sizes};
 /// The graph keeps the original of a weight that was on the device already, so the rules copy only
 /// this many bytes of those.
 const MAX_DOUBLED_BYTES: usize = 512 << 20;
+/// How far beneath its views to look for a weight.
+const MAX_VIEWS: usize = 8;
+/// The [chunk](Editor::chunk) of a 16-bit type, on every device.
+const NARROW_CHUNK: usize = 8;
 
 pub(super) struct Editor {
     pub settings: Settings,
@@ -168,6 +173,19 @@ impl Editor {
         false
     }
 
+    /// Whether the node is a constant that may be stored in another order: it is computed, and so
+    /// is stored anyway, or nothing besides the graph keeps it on the device.
+    pub(super) fn can_rearrange(&self, mut id: GraphNodeId) -> bool {
+        for _ in 0..MAX_VIEWS {
+            match self[id].op {
+                GraphOp::Constant(constant) => return !self.is_shared[constant],
+                _ if is_view(&self[id]) => id = self[id].operands[0],
+                _ => return self.is_constant(id),
+            }
+        }
+        false
+    }
+
     /// Whether there is room to copy these [spare weights](Self::is_spare_weight). If so, it is taken.
     pub(super) fn take_room(&mut self, weights: &[GraphNodeId]) -> bool {
         let doubled = |&(mut id): &GraphNodeId| {
@@ -191,6 +209,15 @@ impl Editor {
     pub(super) fn has_few_rows(&self, shape: &[Size]) -> bool {
         let rows = Size::product(shape.iter().rev().skip(1)).as_fixed();
         rows.is_some_and(|rows| rows <= self.machine.small_rows as i64)
+    }
+
+    /// How many neighbouring elements of a factor the library reads at once. It copies and pads a
+    /// factor whose lines are not a multiple of that.
+    pub(super) fn chunk(&self, dtype: DataType) -> usize {
+        match dtype == DataType::F32 {
+            true => self.machine.f32_chunk,
+            false => NARROW_CHUNK,
+        }
     }
 
     pub(super) fn push(

@@ -7,14 +7,18 @@
 mod activation;
 mod attention;
 mod channels;
+mod convolution;
 mod demands;
 mod editor;
 mod gelu;
+mod layout;
 mod norm;
 mod precision;
+mod preferences;
 mod product;
 mod scores;
 mod siblings;
+mod silu;
 mod softmax;
 mod spelling;
 mod weight_order;
@@ -33,6 +37,8 @@ pub(crate) struct Settings {
     pub float_type: DataType,
     /// Whether attention on 16-bit tensors may be given an `f32` mask.
     pub wide_masks: bool,
+    /// Whether to choose the layouts that suit `xpu-onednn`, if patterns are rewritten too.
+    pub layouts: bool,
 }
 
 impl Settings {
@@ -40,6 +46,7 @@ impl Settings {
         patterns: true,
         float_type: DataType::F32,
         wide_masks: true,
+        layouts: true,
     };
 }
 
@@ -50,15 +57,18 @@ pub(crate) struct Machine {
     pub small_rows: usize,
     /// Whether weights that are stored as `[n, k]` are faster than as `[k, n]`.
     pub prefers_transposed_weights: bool,
+    /// How many neighbouring elements of an `f32` factor the library reads at once.
+    pub f32_chunk: usize,
 }
 
 /// In order. Attention takes the scale off the queries, which lets their product join its siblings,
 /// and a GELU must be one operation before it can move.
-const RULES: [fn(&mut Editor); 8] = [
+const RULES: [fn(&mut Editor); 9] = [
     |graph| graph.replace_each(softmax::fuse),
     |graph| graph.replace_each(attention::fuse),
     |graph| graph.replace_each(norm::fuse),
     |graph| graph.replace_each(gelu::fuse),
+    |graph| graph.replace_each(silu::fuse),
     |graph| graph.replace_each(activation::move_before_reshape),
     |graph| graph.replace_each(channels::fold),
     siblings::join,
@@ -77,6 +87,13 @@ pub(crate) fn rewrite(recording: &Recording, settings: Settings, machine: Machin
     if settings.float_type != DataType::F32 {
         graph.tidy();
         precision::narrow(&mut graph);
+    }
+    // These come last, since a chunk's length depends on the type.
+    if settings.patterns && settings.layouts {
+        for rule in [weight_order::align, layout::choose] {
+            graph.tidy();
+            rule(&mut graph);
+        }
     }
     graph.finish()
 }

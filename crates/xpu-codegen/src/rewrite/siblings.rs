@@ -110,7 +110,7 @@ fn replace(graph: &mut Editor, siblings: &[&Layer]) {
             None => graph.stored_zeros(dtype, layer.columns),
         };
         let biases: Vec<_> = siblings.iter().map(bias).collect();
-        let bias = concat(graph, &biases, 0);
+        let bias = graph.concat(&biases, 0);
         joined = graph.binary(Binary::Add, joined, bias);
     }
     let mut start = 0;
@@ -131,20 +131,9 @@ fn joined_weights(graph: &mut Editor, siblings: &[&Layer]) -> GraphNodeId {
     let mut weights: Vec<_> = siblings.iter().map(|layer| layer.weights).collect();
     let is_transposed = |&id: &GraphNodeId| matches!(graph[id].op, GraphOp::Permute(_));
     if !graph.machine.prefers_transposed_weights && !weights.iter().all(is_transposed) {
-        return concat(graph, &weights, 1);
+        return graph.concat(&weights, 1);
     }
     weights.iter_mut().for_each(|id| *id = graph.transpose(*id));
-    let joined = concat(graph, &weights, 0);
+    let joined = graph.concat(&weights, 0);
     graph.transpose(joined)
-}
-
-fn concat(graph: &mut Editor, parts: &[GraphNodeId], axis: usize) -> GraphNodeId {
-    let mut shape = graph[parts[0]].shape.to_vec();
-    shape[axis] = Size::sum(parts.iter().map(|&id| &graph[id].shape[axis]));
-    graph.push(
-        GraphOp::Concat { axis },
-        parts,
-        graph[parts[0]].dtype,
-        shape,
-    )
 }

@@ -7,6 +7,7 @@ use super::{
     TorchSetting, TypeRule,
 };
 use crate::error::Result;
+use crate::layout::Layout;
 use crate::ops::Slide;
 
 /// `[batch, channels, spatial..]` with weights `[outputs, channels / groups, window..]`.
@@ -15,6 +16,8 @@ pub(crate) struct Conv {
     /// One for each spatial axis.
     pub slides: Vec<Slide>,
     pub groups: usize,
+    /// The result and the operands of its post-ops are `[batch, spatial.., outputs]`.
+    pub stores_channels_last: bool,
 }
 
 impl Conv {
@@ -29,6 +32,14 @@ impl Conv {
         empty_operand_gives_zeros: true,
         has_torch_function: true,
     };
+
+    pub(crate) fn new(slides: Vec<Slide>, groups: usize) -> Self {
+        Self {
+            slides,
+            groups,
+            stores_channels_last: false,
+        }
+    }
 
     fn each_axis(&self, setting: fn(&Slide) -> usize) -> Vec<usize> {
         self.slides.iter().map(setting).collect()
@@ -90,6 +101,16 @@ impl Definition for Conv {
 
     fn independent_axes(&self, _rank: usize) -> Vec<(usize, &'static [Arg])> {
         vec![(0, &[Arg::Src(0)])]
+    }
+
+    /// The library always has the channels as axis 1, and learns their place from the strides.
+    fn simplify_layouts(&self, layouts: &mut [(Arg, &mut Layout)]) {
+        for (role, layout) in layouts {
+            if self.stores_channels_last && matches!(role, Arg::Dst | Arg::PostOp(_)) {
+                layout.dims[1..].rotate_right(1);
+                layout.strides[1..].rotate_right(1);
+            }
+        }
     }
 
     fn setting_that_torch_lacks(&self) -> Option<&'static str> {

@@ -52,8 +52,9 @@ impl CompileOptions {
     ///
     /// Attention, layer norm, RMS norm and GELU that are spelt out become the fused operations, a
     /// batch norm folds into the convolution before it, and linear layers of one input become one
-    /// product. The results have the accuracy and the special cases of those operations: a query
-    /// whose scores are all minus infinity gives zeros, where a softmax gives NaN.
+    /// product. Chains of convolutions stay channels-last. The results have the accuracy and the
+    /// special cases of those operations: a query whose scores are all minus infinity gives zeros,
+    /// where a softmax gives NaN.
     pub fn rewrite(self, rewrite: bool) -> Self {
         Self {
             rewrite: Some(rewrite),

@@ -145,6 +145,7 @@ impl Wrapper {
                 graph_rewrites: Settings {
                     patterns: self.rewrite,
                     wide_masks: false,
+                    layouts: false,
                     ..Settings::DEFAULT
                 },
                 ..Target::GPU

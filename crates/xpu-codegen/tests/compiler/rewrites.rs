@@ -33,6 +33,19 @@ fn assert_unchanged(name: &str, graph: &Graph) {
     assert_eq!(on, off, "{name}");
 }
 
+/// For a graph with a convolution, whose weights are reordered by a `min` with themselves.
+#[track_caller]
+fn assert_same_arithmetic(name: &str, graph: &Graph) {
+    let [on, off] = [true, false].map(|rewrite| {
+        let explanation = graph.explain_with(&CompileOptions::new().rewrite(rewrite));
+        let listing = explanation.unwrap().to_string().replace(" min", "");
+        let steps = (listing.lines()).filter_map(|line| line.strip_prefix("    fuses "));
+        steps.map(String::from).collect::<Vec<_>>()
+    });
+    assert!(!off.is_empty(), "{name}");
+    assert_eq!(on, off, "{name}");
+}
+
 #[test]
 fn attention_is_one_call() {
     for (name, layer, most) in spelt_out::ATTENTION {
@@ -282,7 +295,7 @@ fn a_batch_norm_leaves_a_convolution_with_a_bias() {
     for (name, layer) in spelt_out::BATCH_NORMS {
         assert_eq!(rewritten(&graph_of(layer)), rewritten(&by_hand), "{name}");
     }
-    assert_unchanged("in 16 bits", &graph_of(spelt_out::narrow_batch_norm));
+    assert_same_arithmetic("in 16 bits", &graph_of(spelt_out::narrow_batch_norm));
 }
 
 #[test]
@@ -303,7 +316,7 @@ fn what_is_no_constant_of_each_channel_is_not_folded() {
         }),
     ];
     for (name, layer) in layers {
-        assert_unchanged(name, &graph_of(layer));
+        assert_same_arithmetic(name, &graph_of(layer));
     }
 }
 
