@@ -36,6 +36,12 @@ pub(crate) fn all(bench: &mut Bench) {
             beside_the_demo(bench, &name, network, batch)
         });
     }
+    if bench.is_cpu() {
+        let name = "onnx-minilm-16";
+        run_with(bench, name, mini_lm, |bench, network| {
+            beside_a_peer(bench, name, network, "minilm", 16)
+        });
+    }
     run_with(bench, "onnx-plan", || Network::get("piper", &[]), plan);
 }
 

@@ -11,6 +11,12 @@ pub(crate) const MARK: &str = "//90a ";
 pub(crate) fn unmarked(ptx: &[u8]) -> Option<Vec<u8>> {
     let (head, rest) = str::from_utf8(ptx).ok()?.split_once(".target sm_90")?;
     let is_expected = rest.starts_with([',', ' ', '\r', '\n']) && rest.contains(MARK);
+    // Before PTX 8.5, a tensor map's strides were in other units.
+    let version = head.split_once(".version ").and_then(|(_, rest)| {
+        let (major, minor) = rest.split_whitespace().next()?.split_once('.')?;
+        Some((major.parse::<u32>().ok()?, minor.parse::<u32>().ok()?))
+    });
+    let is_expected = is_expected && (version >= Some((8, 5)) || !rest.contains("tensormap"));
     is_expected.then(|| format!("{head}.target sm_90a{}", rest.replace(MARK, "")).into_bytes())
 }
 
@@ -27,5 +33,13 @@ mod tests {
         assert_eq!(unmarked(b".target sm_90\n\tret;\n"), None);
         assert_eq!(unmarked(b".target sm_80\n\t//90a wgmma.fence;\n"), None);
         assert_eq!(unmarked(b"\x7fELF\xff"), None);
+    }
+
+    #[test]
+    fn tensor_maps_need_a_driver_that_takes_their_strides_in_bytes() {
+        for (version, is_taken) in [("8.4", false), ("8.5", true), ("8.10", true), ("9.0", true)] {
+            let ptx = format!(".version {version}\n.target sm_90\n\t//90a tensormap.replace;\n");
+            assert_eq!(unmarked(ptx.as_bytes()).is_some(), is_taken, "{version}");
+        }
     }
 }

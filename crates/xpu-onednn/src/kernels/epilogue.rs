@@ -15,8 +15,8 @@ use crate::runtime::program::Defines;
 enum StepArguments {
     /// Alpha and beta.
     Eltwise([f32; 2]),
-    /// The operand, and its stride along each of the three coordinates.
-    Binary(Tensor, [u64; 3]),
+    /// The operand, its stride along each of the three coordinates, and its name in the chain.
+    Binary(Tensor, [u64; 3], String),
     /// The scale.
     Sum(f32),
 }
@@ -50,7 +50,7 @@ impl Epilogue {
         if let Some(bias) = bias {
             chain = format!("BINARY(_bias, ADD, {})", bias.desc.data_type().code());
             let (bias, strides) = with_group_strides(plan, target, bias, dst, &groups)?;
-            steps.push(StepArguments::Binary(bias, strides));
+            steps.push(StepArguments::Binary(bias, strides, "_bias".to_owned()));
         }
         for (index, op) in post_ops.iter().enumerate() {
             // Writing to a `String` cannot fail.
@@ -70,7 +70,7 @@ impl Epilogue {
                     let operand = Tensor::new(Arg::PostOp(index), desc);
                     let (operand, strides) =
                         with_group_strides(plan, target, &operand, dst, &groups)?;
-                    StepArguments::Binary(operand, strides)
+                    StepArguments::Binary(operand, strides, index.to_string())
                 }
                 PostOp::Sum(scale) => {
                     let _ = write!(chain, " SUM({index})");
@@ -93,11 +93,51 @@ impl Epilogue {
             .flag("POST_OPS_READ_DST", self.reads_dst)
     }
 
+    /// For a kernel whose vectors of `width` results run along the coordinate `axis`, and start at
+    /// multiples of that: defines `ACCESS_OF` and each operand's name as the way to load its part.
+    pub(crate) fn define_accesses(
+        &self,
+        plan: &mut Plan,
+        target: &Target,
+        axis: usize,
+        width: usize,
+        mut defines: Defines,
+    ) -> Defines {
+        for step in &self.steps {
+            let StepArguments::Binary(operand, strides, name) = step else {
+                continue;
+            };
+            let keeps_alignment =
+                |other: usize| other == axis || strides[other].is_multiple_of(width as u64);
+            let access = match strides[axis] {
+                0 => "SAME_ELEMENT",
+                1 if operand.desc.data_type().is_float()
+                    && (0..3).all(keeps_alignment)
+                    && plan.assume_aligned(operand, target.aligned) =>
+                {
+                    "ALIGNED_VECTOR"
+                }
+                _ => "ANY_STRIDE",
+            };
+            defines = defines.set(&format!("ACCESS_OF{name}"), access);
+        }
+        defines
+    }
+
+    /// Roughly how many times as long a result takes with these steps as with a bias alone.
+    pub(crate) fn effort(&self) -> f64 {
+        let extra = |step: &StepArguments| match step {
+            StepArguments::Binary(_, [_, (1..), (1..)], _) | StepArguments::Sum(_) => 0.6,
+            StepArguments::Binary(..) | StepArguments::Eltwise(_) => 0.1,
+        };
+        0.9 + self.steps.iter().map(extra).sum::<f64>()
+    }
+
     /// Appends the kernel's `POST_OP_PARAMETERS`.
     pub(crate) fn bind(&self, launch: Launch) -> Launch {
         self.steps.iter().fold(launch, |launch, step| match step {
             StepArguments::Eltwise(factors) => launch.value(*factors),
-            StepArguments::Binary(operand, strides) => launch.read(operand).value(*strides),
+            StepArguments::Binary(operand, strides, _) => launch.read(operand).value(*strides),
             StepArguments::Sum(scale) => launch.value(*scale),
         })
     }

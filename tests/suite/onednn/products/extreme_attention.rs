@@ -8,6 +8,7 @@ use xpu_tests::{Case, Result, cases};
 
 use super::attention::TILED_QUERIES;
 use super::cost::Cost;
+use super::instructions::has_wgmma;
 use crate::support::{check, check_constant, desc, engines, typed, values};
 
 pub(super) fn cases() -> Vec<Case> {
@@ -19,6 +20,7 @@ pub(super) fn cases() -> Vec<Case> {
             .many_builds()
             .large(),
         many_small_weights_count.many_builds().large(),
+        the_same_hold_on_wgmma.needs("wgmma", has_wgmma),
     ]
 }
 
@@ -170,4 +172,50 @@ fn small_weights(device: &Device, queries: usize) -> Result<()> {
         &wanted,
         2e-3,
     )
+}
+
+/// Problems of these sizes get those kernels only by force.
+fn the_same_hold_on_wgmma(device: &Device) -> Result<()> {
+    let engine = Engine::of(device);
+    let build = |builder: AttentionBuilder| builder.force_tiling("wgmma:128x128x64").build(&engine);
+    let plain = || builder(Bf16, [KEYS, KEYS]);
+
+    let size = 1.5 * 2f32.powi(58);
+    let inputs = [Arg::Query, Arg::Key, Arg::Value].map(|arg| (arg, size));
+    check_constant(build(plain())?, &inputs, size.into(), 1e-6)?;
+
+    let inputs = [
+        (Arg::Query, -1e17),
+        (Arg::Key, 1e17),
+        (Arg::Value, 3.0),
+        (Arg::Mask, f32::MIN),
+    ];
+    let masked = plain().mask(&desc(&[1, 1, 1, KEYS], "abcd"));
+    check_constant(build(masked)?, &inputs, 3.0, 1e-6)?;
+
+    let (ones, rising) = (rows(KEYS, |_| 1.0), rows(KEYS, |key| key as f32));
+    let inputs = [
+        (Arg::Query, &ones[..]),
+        (Arg::Key, &rising),
+        (Arg::Value, &rising),
+    ];
+    let last = vec![(KEYS - 1) as f64; ones.len()];
+    check(build(plain().scale(1e38))?, &inputs, &last, 1e-6)?;
+
+    for (data_type, largest) in [(Bf16, f32::from(bf16::MAX)), (F16, f16::MAX.into())] {
+        let heads = typed(&[1, 1, KEYS, DEPTH], data_type, "abcd");
+        let (query, key, value) = (
+            values(&heads, 1),
+            values(&heads, 2),
+            rows(KEYS, |_| largest),
+        );
+        let inputs = [
+            (Arg::Query, &query[..]),
+            (Arg::Key, &key),
+            (Arg::Value, &value),
+        ];
+        let attention = build(Attention::builder(&heads, &heads, &heads, &heads).scale(0.02))?;
+        check(attention, &inputs, &vec![largest.into(); query.len()], 1e-5)?;
+    }
+    Ok(())
 }

@@ -44,6 +44,10 @@ pub(super) fn instruction(device: &Device) -> Option<Instruction> {
         .then_some(Instruction::Mma(capability))
 }
 
+pub(super) fn has_wgmma(device: &Device) -> bool {
+    instruction(device) == Some(Instruction::Mma(90))
+}
+
 pub(super) struct Implementations {
     /// Of a matmul and of a convolution.
     pub gemm: &'static str,

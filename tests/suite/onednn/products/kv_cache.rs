@@ -29,6 +29,7 @@ pub(super) struct Batch {
     pub missing_page: Option<(usize, i32)>,
     pub causal: Option<Causal>,
     pub window: Option<usize>,
+    pub tiling: Option<&'static str>,
 }
 
 pub(super) fn paged(lengths: &[i32]) -> Batch {
@@ -42,6 +43,7 @@ pub(super) fn paged(lengths: &[i32]) -> Batch {
         missing_page: None,
         causal: Some(Causal::BottomRight),
         window: None,
+        tiling: None,
     }
 }
 
@@ -109,6 +111,9 @@ impl Batch {
         }
         if let Some(window) = self.window {
             builder = builder.window(window);
+        }
+        if let Some(tiling) = self.tiling {
+            builder = builder.force_tiling(tiling);
         }
         let attention = builder.build(engine)?;
         // A kernel that does not build gives way to the next, with the same results.

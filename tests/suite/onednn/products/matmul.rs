@@ -17,6 +17,7 @@ pub(super) fn cases() -> Vec<Case> {
         any_layouts_and_mixed_types.many_builds().large(),
         few_rows_or_columns.many_builds(),
         a_long_k_is_split.many_builds().large(),
+        a_cpu_packs_as_many_columns_as_k_leaves_room_for.large(),
         large_tiles_and_their_edges.many_builds().large(),
         without_k_the_result_is_the_bias,
         a_view_at_element_one_gives_the_same.many_builds(),
@@ -172,6 +173,15 @@ fn few_rows_or_columns(device: &Device) -> Result<()> {
             Some([&desc(&[1, 3], "ab"), &dst]),
         )?;
         ensure!(name == "ocl:gemv");
+    }
+    Ok(())
+}
+
+/// Up to 4,608, the longer k is, the fewer columns are packed at once. A longer one gets the shared main loop.
+fn a_cpu_packs_as_many_columns_as_k_leaves_room_for(device: &Device) -> Result<()> {
+    let engine = Engine::of(device).with_dispatch(Dispatch::Cpu);
+    for k in [700, 4608, 4616] {
+        plain(&engine, [13, 264, k])?;
     }
     Ok(())
 }

@@ -8,6 +8,7 @@ mod decoding;
 mod deconvolution;
 mod edges;
 mod extreme_attention;
+mod hopper;
 mod instructions;
 mod integers;
 mod kv_cache;
@@ -36,6 +37,7 @@ pub(crate) fn cases() -> Vec<Case> {
         deconvolution::cases(),
         edges::cases(),
         extreme_attention::cases(),
+        hopper::cases(),
         instructions::cases(),
         integers::cases(),
         long_sums::cases(),

@@ -8,7 +8,7 @@ use xpu_onednn::{Attention, Causal, Convolution, DataType, Dispatch, Engine, Mat
 use xpu_tests::{Case, Result, cases};
 
 use super::cost::Cost;
-use super::instructions::{BLOCK_IO_2D, Instruction, instruction};
+use super::instructions::{BLOCK_IO_2D, Instruction, has_wgmma, instruction};
 use super::matmul::check_matmul_with_tiling;
 use super::{attention, convolution, quantized};
 use crate::support::{desc, refused, second_handle, typed};
@@ -65,8 +65,8 @@ fn engine_and_type(
         "fma" if name.ends_with("-xe8") => (broadcast(8), F32),
         "fma" if name.ends_with("-xe16") => (broadcast(16), F32),
         "fma" => (Some(with(Dispatch::Gpu)), F32),
-        "cpu8" => (cpu.filter(|_| !has_16_lanes), F32),
-        "cpu16" => (cpu.filter(|_| has_16_lanes), F32),
+        "cpu8" | "panels8" => (cpu.filter(|_| !has_16_lanes), F32),
+        "cpu16" | "panels16" => (cpu.filter(|_| has_16_lanes), F32),
         "xmx8" => (xe(xmx(8)), F16),
         "xmx16" => (xe(xmx(16)), Bf16),
         "xmx2d" => (xe(device.has_extension(BLOCK_IO_2D)), F16),
@@ -85,10 +85,11 @@ fn engine_and_type(
             let has_it = matches!(instruction(device), Some(Instruction::Mma(own)) if fits(own));
             (has_it.then(|| with(Dispatch::Auto)), Bf16)
         }
-        "qwgmma" => {
-            let has_it = instruction(device) == Some(Instruction::Mma(90));
-            (has_it.then(|| with(Dispatch::Auto)), Bf16)
-        }
+        // These go without self-checks too.
+        "wgmma" | "qwgmma" => (
+            has_wgmma(device).then(|| with(Dispatch::UncheckedXmx)),
+            Bf16,
+        ),
         // On a GPU the tile depends on how many elements fill a load of 16 bytes.
         "skinny" => match [n, k] {
             [_, 8] => (cpu, F32),
@@ -199,7 +200,7 @@ fn of_quantized_matmul(device: &Device) -> Result<()> {
     // Of `fma`'s tilings for any GPU, one has a packet for each work-item, and one leaves some without.
     let is_wanted = |name: &str| match name.split_once(':') {
         Some(("fma", tile)) => ["64x64x16", "128x64x16"].contains(&tile) || tile.contains("-xe"),
-        Some(("skinny" | "mma", _)) => false,
+        Some(("skinny" | "mma" | "wgmma" | "panels8" | "panels16", _)) => false,
         _ => true,
     };
     tilings.retain(|(_, name, _)| is_wanted(name));
@@ -219,7 +220,10 @@ fn of_quantized_matmul(device: &Device) -> Result<()> {
 }
 
 fn of_convolution(device: &Device) -> Result<()> {
-    force_each(device, Convolution::tilings(), WITH_POST_OPS, |forced| {
+    let mut tilings = Convolution::tilings();
+    // This one cannot gather windows.
+    tilings.retain(|(_, name, _)| name != "wgmma:192x192x64");
+    force_each(device, tilings, WITH_POST_OPS, |forced| {
         let [m, n, k] = forced.tile;
         // The pixels of two images are the rows, and k is nine taps of the input channels. An odd
         // number of output channels takes the stores that are not vectors.

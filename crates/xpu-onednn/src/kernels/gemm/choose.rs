@@ -92,6 +92,10 @@ pub(crate) unsafe fn append(
     gemm: &Gemm,
     forced_tiling: Option<&str>,
 ) -> Planned<()> {
+    require!(
+        forced_tiling.is_some() || variant.is_worthwhile(gemm),
+        "it is too small"
+    );
     variant.check_factors(plan, target, gemm)?;
     let mut schedules = cheapest_first(target, variant, gemm);
     if let Some(name) = forced_tiling {

@@ -7,10 +7,10 @@ use xpu_core::Kernel;
 use super::loader::Loader;
 use super::product::{Destination, Gemm};
 use super::runs;
-use super::schedule::Estimate;
+use super::schedule::{Estimate, Schedule};
 use super::tiling::Tiling;
 use crate::error::ErrorKind;
-use crate::framework::{Plan, Planned, Refusal, Target, require};
+use crate::framework::{Launch, Plan, Planned, Refusal, Target, require};
 use crate::hardware::Shuffles;
 use crate::runtime::program::{Defines, Source};
 
@@ -25,6 +25,9 @@ pub(crate) struct Family {
     pub variants: &'static [&'static dyn Variant],
 }
 
+/// Refuses a kernel that may not be used. It is told whether that stores whole vectors or blocks.
+pub(super) type Vet<'a> = &'a dyn Fn(bool) -> Planned<()>;
+
 /// A family's kernels for one kind of device, such as XMX with sub-groups of 16.
 ///
 /// # Safety
@@ -33,6 +36,7 @@ pub(crate) struct Family {
 /// that [`estimate`](Self::estimate) accepted for a product of the same kind, the tile is the
 /// estimate's or the whole tiling's, and [`check_factors`](Self::check_factors) has passed. The
 /// kernel must then read only inside the factors, and write only the results, each from one work-item.
+/// A launch from [`own_launch`](Self::own_launch) may have any parameters and grid, but must do the same.
 pub(crate) unsafe trait Variant: Sync {
     /// Starts the names of its tilings, and its classes in tuning files, so it must never change.
     fn name(&self) -> &'static str;
@@ -53,6 +57,11 @@ pub(crate) unsafe trait Variant: Sync {
     /// Refuses factors that are in chunks, but that the kernels still cannot read.
     fn check_factors(&self, _plan: &mut Plan, _target: &Target, _gemm: &Gemm) -> Planned<()> {
         Ok(())
+    }
+
+    /// False for a product that a later family runs as fast. A forced tiling overrides it.
+    fn is_worthwhile(&self, _gemm: &Gemm) -> bool {
+        true
     }
 
     /// Whether to compute a matmul of this M and N as its transpose, with the weights as A.
@@ -111,6 +120,28 @@ pub(crate) unsafe trait Variant: Sync {
 
     /// How the kernel writes its results to `dst`.
     fn stores(&self, dst: &Destination, loaders: [Loader; 2]) -> Stores;
+
+    /// The whole product as one launch, for a kernel that `launch.rs` cannot launch. It must call `vet`.
+    fn own_launch(
+        &self,
+        _plan: &mut Plan,
+        _target: &Target,
+        _gemm: &Gemm,
+        _schedule: Schedule,
+        _vet: Vet<'_>,
+    ) -> Option<Planned<Launch>> {
+        None
+    }
+
+    /// Whether the kernel finds A through a convolution's windows, and not as a plain matrix.
+    fn gathers(&self, gemm: &Gemm) -> bool {
+        gemm.windows.is_some()
+    }
+
+    /// Whether its own launch adds up the parts of split-K itself.
+    fn merges_splits(&self) -> bool {
+        false
+    }
 
     /// Whether a device must show that each kernel works before it is used: see `self_check.rs`.
     fn needs_self_check(&self) -> bool {

@@ -74,6 +74,9 @@ pub(crate) struct Geometry {
     /// `Schedule::tile`.
     pub tile_m: u32,
     pub tile_n: u32,
+    /// How many batches there are, and how many tiles of all batches and splits.
+    pub batches: u32,
+    pub shares: u32,
     /// `Batch::sizes`, except the outermost.
     pub batch: [Divisor; BATCH_LEVELS - 1],
     pub splits: Divisor,
@@ -101,6 +104,32 @@ pub(crate) struct Windows {
     pub channels: Divisor,
     /// The window's width and height.
     pub window: [Divisor; 2],
+}
+
+impl Windows {
+    /// If each window is one pixel, and those lie evenly one after another, the source is a plain
+    /// matrix of `m` rows and `k` columns. This gives its pitch.
+    pub(super) fn pitch_as_matrix(&self, m: usize, k: usize) -> Option<u64> {
+        let is_pointwise = self.channels.value() == k
+            && self.padding == [0; 3]
+            && (0..3).all(|axis| {
+                self.output[axis].value() == self.input[axis] as usize
+                    && (self.step[axis] == 1 || self.input[axis] == 1)
+            });
+        let [w, h, d] = self.input.map(u64::from);
+        let sizes = [w, h, d, m as u64 / (w * h * d).max(1)];
+        let mut axes = sizes
+            .into_iter()
+            .zip(self.stride)
+            .filter(|&(size, _)| size > 1)
+            .peekable();
+        let pitch = axes.peek().map_or(0, |&(_, stride)| stride);
+        let mut expected = pitch;
+        let is_even = axes.all(|(size, stride)| {
+            std::mem::replace(&mut expected, stride.saturating_mul(size)) == stride
+        });
+        (is_pointwise && is_even).then_some(pitch)
+    }
 }
 
 /// Batch axes as nested loops, inner to outer, with strides in A, B and the destination.

@@ -9,7 +9,6 @@ use super::probe::{Probe, Shape};
 use super::product::Gemm;
 use super::quantized::K_MULTIPLE;
 use super::schedule::Schedule;
-use super::tiling::Tiling;
 use super::{samples, self_check};
 use crate::error::Result;
 use crate::framework::{Planned, Target};
@@ -23,11 +22,13 @@ pub(super) fn require_right(
     Schedule { tiling, splits, .. }: Schedule,
     stores_whole: bool,
 ) -> Planned<()> {
-    // With split-K, the kernel writes rows of partial sums.
+    // With split-K, the kernel either merges its splits, or writes rows of partial sums.
+    let merges = splits > 1 && variant.merges_splits();
+    let writes_dst = splits == 1 || merges;
     let dst = Loader::of(&gemm.dst.tensor.desc)
         .ok()
-        .filter(|_| splits == 1);
-    let has_windows = gemm.windows.is_some();
+        .filter(|_| writes_dst);
+    let has_windows = variant.gathers(gemm);
     // A read that packs pairs of k then has half a pair outside the matrix, which hardware may get wrong.
     let has_odd_k = gemm.extents[2] % 2 == 1 && !has_windows;
     // Two tiles each way, and enough of k for the main loop to go round, with a part of a step at its
@@ -42,27 +43,32 @@ pub(super) fn require_right(
         extents: [1, m, n - usize::from(!stores_whole), k],
         along_k: [gemm.a.along_k, gemm.b.along_k],
         loaders: gemm.loaders(),
-        spatial_axes: gemm.spatial_axes(),
+        spatial_axes: if has_windows { gemm.spatial_axes() } else { 0 },
         dst_type: dst.unwrap_or(Loader::F32).data_type(),
-        dst_along_m: splits == 1 && gemm.dst.column_stride > 1,
+        dst_along_m: writes_dst && gemm.dst.column_stride > 1,
     };
     let description = || {
         let ragged = if stores_whole { "" } else { " ragged" };
         let odd = if has_odd_k { " odd" } else { "" };
-        format!("{} {shape}{ragged}{odd}", variant.tiling_name(&tiling))
+        let split = if merges { " split" } else { "" };
+        format!(
+            "{} {shape}{ragged}{odd}{split}",
+            variant.tiling_name(&tiling)
+        )
     };
-    let is_right = || is_right(target, variant, tiling, shape);
+    let schedule = Schedule::whole_tiles(tiling, if merges { 2 } else { 1 });
+    let is_right = || is_right(target, variant, schedule, shape);
     self_check::require_passed(target, (variant, "gemm"), description, is_right)
 }
 
 fn is_right(
     target: &Target,
     variant: &'static dyn Variant,
-    tiling: Tiling,
+    schedule: Schedule,
     shape: Shape,
 ) -> Result<bool> {
     let probe = Probe::new(target, shape)?;
-    let found = probe.results((variant, Schedule::whole_tiles(tiling, 1)))?;
+    let found = probe.results((variant, schedule))?;
     let ([_, m, n, k], dst) = (shape.extents, Loader::of(probe.dst())?);
     let columns: Vec<Vec<f32>> = (0..n)
         .map(|column| (0..k).map(|at| probe.b(at, column)).collect())

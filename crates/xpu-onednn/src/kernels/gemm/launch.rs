@@ -2,8 +2,8 @@
 
 use xpu_core::Grid;
 
-use super::family::Variant;
-use super::geometry::{Divisor, Geometry, extent_as_u32};
+use super::family::{Variant, Vet};
+use super::geometry::{Geometry, extent_as_u32};
 use super::product::{Destination, Gemm};
 use super::runs;
 use super::schedule::Schedule;
@@ -25,12 +25,11 @@ pub(super) struct Scheduled<'a> {
     pub gemm: &'a Gemm,
     pub variant: &'static dyn Variant,
     pub schedule: Schedule,
-    /// Refuses a kernel that may not be used. It is told whether that stores whole vectors or blocks.
-    pub vet: &'a dyn Fn(bool) -> Planned<()>,
+    pub vet: Vet<'a>,
 }
 
 impl Scheduled<'_> {
-    /// Appends the launches: one, or two with split-K.
+    /// Appends the launches: one, or two with split-K if the variant does not merge its splits.
     ///
     /// # Safety
     /// The extents, pitches, windows and strides must stay inside their tensors, and give each
@@ -39,7 +38,12 @@ impl Scheduled<'_> {
     /// one that its kernel can run on them.
     pub(super) unsafe fn append(&self, plan: &mut Plan, target: &Target) -> Planned<()> {
         let Self { gemm, schedule, .. } = self;
-        let geometry = self.geometry(&gemm.dst, gemm.batch.strides[2])?;
+        if let Some(launch) = (self.variant).own_launch(plan, target, gemm, *schedule, self.vet) {
+            // SAFETY: the caller's contract and the variant's.
+            unsafe { plan.push(launch?) };
+            return Ok(());
+        }
+        let geometry = schedule.geometry(gemm, &gemm.dst, gemm.batch.strides[2])?;
         if schedule.splits == 1 {
             let launch = self.multiply(plan, target, &gemm.dst, geometry)?;
             // SAFETY: the caller's contract and the variant's. The tiles partition the results.
@@ -54,7 +58,7 @@ impl Scheduled<'_> {
         let dense = [1, sizes[0], sizes[0] * sizes[1]].map(|inner| (inner * m * n) as u64);
         let into_partial = Geometry {
             dst_split: results.into(),
-            ..self.geometry(&partial, dense)?
+            ..schedule.geometry(gemm, &partial, dense)?
         };
         let multiply = self.multiply(plan, target, &partial, into_partial)?;
 
@@ -70,30 +74,9 @@ impl Scheduled<'_> {
         // SAFETY: as above. Every split writes all its results, zeros if it has no part of k.
         unsafe {
             plan.push(multiply);
-            plan.push(gemm.dst.epilogue.bind(sum.value(batches as u32)));
+            plan.push(gemm.dst.epilogue.bind(sum));
         }
         Ok(())
-    }
-
-    fn geometry(&self, dst: &Destination, dst_batch: [u64; 3]) -> Planned<Geometry> {
-        let Self { gemm, schedule, .. } = self;
-        let k_per_split = gemm.extents[2].div_ceil(schedule.splits);
-        Ok(Geometry {
-            a_pitch: gemm.a.pitch as u64,
-            b_pitch: gemm.b.pitch as u64,
-            a_batch: gemm.batch.strides[0],
-            b_batch: gemm.batch.strides[1],
-            dst_batch,
-            k_per_split: extent_as_u32(k_per_split.next_multiple_of(schedule.tiling.k))?,
-            tile_m: schedule.tile[0] as u32,
-            tile_n: schedule.tile[1] as u32,
-            batch: [
-                Divisor::new(gemm.batch.sizes[0])?,
-                Divisor::new(gemm.batch.sizes[1])?,
-            ],
-            splits: Divisor::new(schedule.splits)?,
-            ..dst.geometry(gemm.extents)?
-        })
     }
 
     /// The launch of the variant's kernel. `dst` is the product's, or the partial sums of split-K.
@@ -107,17 +90,11 @@ impl Scheduled<'_> {
         let Self {
             gemm,
             variant,
-            schedule:
-                Schedule {
-                    tiling,
-                    tile,
-                    splits,
-                },
+            schedule: Schedule { tiling, splits, .. },
             vet,
         } = *self;
         let group_size = variant.group_size(&tiling);
-        let tiles = gemm.extents[0].div_ceil(tile[0]) * gemm.extents[1].div_ceil(tile[1]);
-        let groups = (tiles * gemm.batch.count()).saturating_mul(splits);
+        let groups = geometry.shares as usize;
         require!(
             groups < (1 << 31) / group_size,
             "it needs more than 2^31 work-items"

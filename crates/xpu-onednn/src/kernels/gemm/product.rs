@@ -29,6 +29,14 @@ impl Gemm {
         [self.a.loader, self.b.loader]
     }
 
+    /// The stride between A's lines, unless they are windows that have none.
+    pub(super) fn pitch_of_a(&self) -> Option<u64> {
+        match &self.windows {
+            Some((windows, _)) => windows.pitch_as_matrix(self.extents[0], self.extents[2]),
+            None => Some(self.a.pitch as u64),
+        }
+    }
+
     /// 0 for a matmul.
     pub(super) fn spatial_axes(&self) -> usize {
         self.windows.map_or(0, |(_, axes)| axes)
@@ -59,6 +67,12 @@ impl Destination {
             transposed: false,
             epilogue: Epilogue::default(),
         }
+    }
+
+    /// The epilogue's coordinate that a product's rows run along, or else its columns.
+    pub(super) fn epilogue_axis(&self, of_rows: bool) -> usize {
+        let rows_are_last = self.images.is_some() || self.transposed;
+        if of_rows == rows_are_last { 2 } else { 1 }
     }
 
     /// Adds every setting of `cl/output.cl` except `WIDTH`. `spatial_axes` is 0 for a matmul.

@@ -1,8 +1,9 @@
 //! How a product is divided among work-groups, and a model of how long that takes on a GPU.
 
-use super::product::Gemm;
+use super::geometry::{Divisor, Geometry, extent_as_u32};
+use super::product::{Destination, Gemm};
 use super::tiling::Tiling;
-use crate::framework::Target;
+use crate::framework::{Planned, Target};
 
 /// How a product is divided among work-groups.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -10,8 +11,8 @@ pub(crate) struct Schedule {
     pub tiling: Tiling,
     /// The rows and columns of a work-group: the tiling's, or fewer on a CPU.
     pub tile: [usize; 2],
-    /// Split-K: this many work-groups share a tile, each with a part of k. If there are several, a
-    /// second launch adds up their results.
+    /// Split-K: this many work-groups share a tile, each with a part of k. If there are several, the
+    /// last of them or a second launch adds up their results.
     pub splits: usize,
 }
 
@@ -22,6 +23,36 @@ impl Schedule {
             tile: [tiling.m, tiling.n],
             splits,
         }
+    }
+
+    /// The kernel's arguments. `dst` is the product's, or the partial sums of split-K.
+    pub(super) fn geometry(
+        &self,
+        gemm: &Gemm,
+        dst: &Destination,
+        dst_batch: [u64; 3],
+    ) -> Planned<Geometry> {
+        let ([m, n, k], batches) = (gemm.extents, gemm.batch.count());
+        let tiles = m.div_ceil(self.tile[0]) * n.div_ceil(self.tile[1]) * batches;
+        let k_per_split = k.div_ceil(self.splits).next_multiple_of(self.tiling.k);
+        Ok(Geometry {
+            a_pitch: gemm.a.pitch as u64,
+            b_pitch: gemm.b.pitch as u64,
+            a_batch: gemm.batch.strides[0],
+            b_batch: gemm.batch.strides[1],
+            dst_batch,
+            k_per_split: extent_as_u32(k_per_split)?,
+            tile_m: self.tile[0] as u32,
+            tile_n: self.tile[1] as u32,
+            batches: extent_as_u32(batches)?,
+            shares: extent_as_u32(tiles.saturating_mul(self.splits))?,
+            batch: [
+                Divisor::new(gemm.batch.sizes[0])?,
+                Divisor::new(gemm.batch.sizes[1])?,
+            ],
+            splits: Divisor::new(self.splits)?,
+            ..dst.geometry(gemm.extents)?
+        })
     }
 }
 

@@ -9,6 +9,7 @@ pub(crate) const LOADERS: &str = concat!(
 );
 /// Reads quantised weights on a CPU, after [`LOADERS`].
 pub(super) const STRIPS: &str = include_str!("cl/packets_cpu.cl");
+pub(super) const TRANSPOSE: &str = include_str!("cl/transpose_cpu.cl");
 pub(crate) const ASYNC_COPY: &str = include_str!("cl/async_copy.cl");
 pub(crate) const WINDOWS: &str = include_str!("cl/windows.cl");
 /// Integer factors and their sums. It comes before [`OUTPUT`].
@@ -28,6 +29,7 @@ pub(crate) const GPU_PIPELINE: &str = concat!(
 pub(crate) const CPU_PIPELINE: &str = concat!(
     include_str!("cl/cursor.cl"),
     include_str!("cl/packets_cpu.cl"),
+    include_str!("cl/transpose_cpu.cl"),
     include_str!("cl/pipeline_cpu.cl")
 );
 /// Which tile a work-group has, after [`OUTPUT`].

@@ -38,7 +38,7 @@ impl Tiling {
     }
 
     /// Adds what `schedule::fastest_split` needs to estimate this tiling's time.
-    pub(super) const fn rated(self, gflops: usize, resident_groups: usize) -> Self {
+    pub(crate) const fn rated(self, gflops: usize, resident_groups: usize) -> Self {
         Self {
             gflops,
             resident_groups,

@@ -74,6 +74,10 @@ fn plan_with(
         let mut heads = Heads::new(problem, &inputs, mask.as_ref(), dst)?;
         heads.turn_heads_into_queries(problem);
         let batch = problem.dst.dims()[0];
+        require!(
+            problem.forced_tiling.is_some() || kernel.is_worthwhile(target, &heads, batch),
+            "it is too small"
+        );
         let mut tilings = kernel.candidates(target, &heads, batch)?;
         if let Some(name) = &problem.forced_tiling {
             tilings.retain(|tiling| variant.tiling_name(tiling) == *name);
@@ -81,10 +85,10 @@ fn plan_with(
         let tiling = suitable(tilings.first(), "no tiling takes these depths")?;
         vet(kernel, tiling)?;
         let tiles = batch * heads.heads as usize * (heads.queries as usize).div_ceil(tiling.m);
-        let groups = tiles * kernel.value_parts(tiling, &heads);
+        let shares = tiles * kernel.value_parts(tiling, &heads);
         let group_size = variant.group_size(tiling);
         require!(
-            groups < (1 << 32) / group_size,
+            shares < (1 << 32) / group_size,
             "it needs more than 2^32 work-items"
         );
 
@@ -103,17 +107,13 @@ fn plan_with(
             0
         };
         let defines = runs::define(defines, heads.depth as usize, limit).set("KEY_RUN", key_run);
-        let defines = kernel.define(
-            plan,
-            target,
-            &Job {
-                heads: &heads,
-                tiling,
-                query,
-                dst,
-            },
-            defines,
-        );
+        let job = Job {
+            heads: &heads,
+            tiling,
+            query,
+            dst,
+        };
+        let defines = kernel.define(plan, target, &job, defines);
         let built = variant.kernel(
             target,
             (kernel.source(), "attention"),
@@ -121,6 +121,7 @@ fn plan_with(
             [query, key],
             defines,
         )?;
+        let groups = kernel.groups(target, shares);
         let launch = Launch::new(built, Grid::groups([groups, 1, 1], [group_size, 1, 1]));
         let launch = inputs
             .iter()
@@ -131,7 +132,7 @@ fn plan_with(
         let launch = (sequences.iter()).fold(launch, |launch, own| own.append_to(launch));
         // SAFETY: the strides and extents are those of the checked descriptors, the kernel made
         // the inputs readable, and the tiling is one of the kernel's candidates.
-        unsafe { plan.push(launch) };
+        unsafe { plan.push(kernel.bind(launch, &job, shares)) };
         Ok(())
     })?;
     Ok(plan)

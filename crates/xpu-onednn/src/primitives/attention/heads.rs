@@ -66,6 +66,11 @@ impl Heads {
         })
     }
 
+    /// Whether the first query does not see the last key.
+    pub(super) fn is_causal(&self) -> bool {
+        i64::from(self.diagonal) + 1 < i64::from(self.keys)
+    }
+
     /// The larger depth, for a kernel that keeps its scores and up to `limit` columns of results in
     /// registers. It refuses what such a kernel cannot run.
     pub(super) fn whole_depth(&self, limit: usize) -> Planned<usize> {

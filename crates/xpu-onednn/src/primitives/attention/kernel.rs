@@ -2,7 +2,7 @@
 
 use super::heads::Heads;
 use crate::desc::MemoryDesc;
-use crate::framework::{Plan, Planned, Target, Tensor};
+use crate::framework::{Launch, Plan, Planned, Target, Tensor};
 use crate::kernels::gemm::{self, Detour, Loader, Tiling, Variant};
 use crate::kernels::pointwise;
 use crate::runtime::args::Arg;
@@ -41,8 +41,8 @@ pub(super) struct AttentionFamily {
 /// `n` counts keys.
 ///
 /// # Safety
-/// It is launched with [`value_parts`](Self::value_parts) work-groups for each `m` queries of each
-/// head. With any of its [`candidates`](Self::candidates), it must then read only inside the inputs,
+/// It has [`value_parts`](Self::value_parts) shares for each `m` queries of each head, and is
+/// launched with [`groups`](Self::groups) for them. With any of its [`candidates`](Self::candidates), it must then read only inside the inputs,
 /// and write only the results, each from one work-item. It finds keys through `sequence.cl`.
 pub(super) unsafe trait AttentionKernel: Sync {
     /// The GEMM variant whose instruction it uses, and whose needs it shares.
@@ -60,6 +60,11 @@ pub(super) unsafe trait AttentionKernel: Sync {
     /// The tilings that can run a batch of these heads, the best first.
     fn candidates(&self, target: &Target, heads: &Heads, batch: usize) -> Planned<Vec<Tiling>>;
 
+    /// False for heads that a later family runs as fast. A forced tiling overrides it.
+    fn is_worthwhile(&self, _target: &Target, _heads: &Heads, _batch: usize) -> bool {
+        true
+    }
+
     /// How many work-groups divide up the values' depth.
     fn value_parts(&self, tiling: &Tiling, heads: &Heads) -> usize;
 
@@ -73,6 +78,16 @@ pub(super) unsafe trait AttentionKernel: Sync {
     ) -> Defines {
         defines
     }
+
+    /// The work-groups to launch. Fewer than `shares` must divide those among themselves.
+    fn groups(&self, _target: &Target, shares: usize) -> usize {
+        shares
+    }
+
+    /// Appends the parameters that only this kernel has.
+    fn bind(&self, launch: Launch, _job: &Job<'_>, _shares: usize) -> Launch {
+        launch
+    }
 }
 
 /// What a kernel is being built for.
@@ -81,6 +96,14 @@ pub(super) struct Job<'a> {
     pub tiling: &'a Tiling,
     pub query: Loader,
     pub dst: &'a Tensor,
+}
+
+impl Job<'_> {
+    /// Whether results can be rounded in pairs, which gives the inputs' type, and stored in chunks.
+    pub(super) fn stores_chunks(&self, plan: &mut Plan, target: &Target, chunk: usize) -> bool {
+        self.dst.desc.data_type() == self.query.data_type()
+            && gemm::has_chunks(plan, target, self.dst, DEPTH_AXIS, chunk)
+    }
 }
 
 /// What every attention kernel needs.

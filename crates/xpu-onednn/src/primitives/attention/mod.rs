@@ -7,6 +7,7 @@ mod registers;
 mod sequences;
 mod shapes;
 mod tiled;
+mod wgmma;
 mod xmx;
 
 use crate::desc::{MemoryDesc, shape_text};
@@ -190,6 +191,7 @@ macro_rules! families {
 
 // A problem gets the first that takes it.
 families! {
+    wgmma::WGMMA,
     registers::MMA,
     xmx::BLOCKS,
     xmx::STAGED,

@@ -13,21 +13,6 @@
     UNROLL for (int i = 0; i < WARP_M / 16; i++) UNROLL for (int lower = 0; lower < 2; lower++)
 #define FOR_EACH_COLUMN(j, e, columns) UNROLL for (int j = 0; j < (columns) / 8; j++) UNROLL for (int e = 0; e < 2; e++)
 
-// A weight is 2 to the power of (score - shift) * GAIN + WEIGHT_EXPONENT.
-#ifdef MASK_TYPE
-// The scores are already scaled and masked.
-#define GAIN (heads.stretch * M_LOG2E_F)
-#else
-// The scale is part of GAIN. The highest unscaled score is also the highest scaled one only because
-// the scale is positive.
-#define GAIN (heads.scale * M_LOG2E_F)
-#endif
-#if F16_WEIGHTS
-#define WEIGHT_EXPONENT F16_WEIGHT_EXPONENT
-#else
-#define WEIGHT_EXPONENT safe_weight_exponent(&heads)
-#endif
-
 // The sums have one more fragment than the values have columns for: the weights times a matrix of
 // ones. That gives every lane its rows' total weight, rounded as the weights of the values are.
 #define TOTAL (TILE_K / 8)
@@ -91,7 +76,7 @@ GROUP_KERNEL void attention(INPUT(query), INPUT(key), INPUT(value), INPUT(mask),
             if (KEY_RUN) carried[i][j][2 * lower + e] = 0.0f;
         }
     }
-    float gain = GAIN, exponent = WEIGHT_EXPONENT;
+    float gain = GAIN(&heads), exponent = WEIGHT_EXPONENT(&heads);
 
     ROLLED for (int key = head.key_begin, stage = 0; key < head.key_end; key += TILE_N, stage = 2 * KEYS_SIZE - stage) {
         async_wait(0);

@@ -1,11 +1,11 @@
 //! Attention on `mma.sync`, with the scores in registers: the host side of `registers.cl`.
 
 use super::heads::Heads;
-use super::kernel::{AttentionFamily, AttentionKernel, DEPTH_AXIS, Job, PTX, attention_program};
+use super::kernel::{AttentionFamily, AttentionKernel, Job, PTX, attention_program};
 use crate::framework::{Plan, Planned, Target};
 use crate::kernels::gemm::families::mma;
 use crate::kernels::gemm::sources::GPU_PIPELINE;
-use crate::kernels::gemm::{self, Tiling, Variant};
+use crate::kernels::gemm::{Tiling, Variant};
 use crate::runtime::program::{Defines, Source};
 
 pub(super) const MMA: AttentionFamily = AttentionFamily {
@@ -71,9 +71,7 @@ unsafe impl AttentionKernel for InRegisters {
     }
 
     fn define(&self, plan: &mut Plan, target: &Target, job: &Job<'_>, defines: Defines) -> Defines {
-        // The kernel can store two results as one word, but only in the inputs' type.
-        let vectors = job.dst.desc.data_type() == job.query.data_type()
-            && gemm::has_chunks(plan, target, job.dst, DEPTH_AXIS, self.variant().chunk());
+        let vectors = job.stores_chunks(plan, target, self.variant().chunk());
         target
             .sub_group_defines(defines)
             .flag("DST_VECTORS", vectors)

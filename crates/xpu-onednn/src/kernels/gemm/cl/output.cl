@@ -8,6 +8,7 @@ typedef struct {
     long dst_row, dst_column, dst_image, dst_split;
     int m, n, k, k_per_split;
     int tile_m, tile_n;
+    uint batches, shares;
     Divisor batch[BATCH_LEVELS - 1], splits, pixels;
 } Geometry;
 
@@ -19,31 +20,53 @@ INLINE long batch_offset(const Geometry *geometry, const long *strides, uint bat
     return offset + batch * strides[BATCH_LEVELS - 1];
 }
 
-// Applies the post-ops to `count` neighbours in a row, and stores them. `start` is where their batch
-// begins in `dst`. DST_VECTORS promises that they are WIDTH contiguous, aligned elements.
-INLINE void store_results(vec x, uint count, const Geometry *geometry, Output dst, long start, uint batch,
-                          uint row, uint column POST_OP_PARAMETERS) {
+// Where a result goes in `dst`, and its three coordinates for the post-ops.
+typedef struct {
+    long at;
+    uint i, j, k;
+} Spot;
+
+// The coordinates that a product's rows and columns run along.
+#define COLUMN_AXIS (WINDOWS || TRANSPOSED ? 1 : 2)
+#define ROW_AXIS (3 - COLUMN_AXIS)
+
+#ifndef DST_ALONG_M
+#define DST_ALONG_M 0
+#endif
+
+// `start` is where the batch begins in `dst`.
+INLINE Spot spot_of(const Geometry *geometry, long start, uint batch, uint row, uint column) {
 #if WINDOWS
     // A convolution's rows are the pixels of all images, and its batches are its groups of channels.
     uint image = row;
     row = take_remainder(&image, geometry->pixels);
-    start += image * geometry->dst_image;
+    Spot spot = {start + image * geometry->dst_image, image, batch * geometry->n + column, row};
+#else
+    Spot spot = {start, batch, TRANSPOSED ? column : row, TRANSPOSED ? row : column};
 #endif
-    long step = DST_VECTORS ? 1 : geometry->dst_column, at = start + row * geometry->dst_row + column * step;
+    spot.at += row * geometry->dst_row + column * (DST_VECTORS && !DST_ALONG_M ? 1 : geometry->dst_column);
+    return spot;
+}
+
+#if defined(HAS_NARROW_PAIR) && WIDTH == 8
+// Rounds to the factors' type, two values at once.
+INLINE uint4 narrow_vector(vec x) {
+    return (uint4)(narrow_pair(x.s0, x.s1), narrow_pair(x.s2, x.s3), narrow_pair(x.s4, x.s5), narrow_pair(x.s6, x.s7));
+}
+#endif
+
+// Applies the post-ops to `count` neighbours in a row, and stores them. DST_VECTORS promises that they
+// are WIDTH contiguous, aligned elements.
+INLINE void store_results(vec x, uint count, const Geometry *geometry, Output dst, long start, uint batch,
+                          uint row, uint column POST_OP_PARAMETERS) {
+    Spot spot = spot_of(geometry, start, batch, row, column);
+    long step = DST_VECTORS ? 1 : geometry->dst_column, at = spot.at;
     if (DST_VECTORS) count = WIDTH;
     vec old = POST_OPS_READ_DST ? load_lanes(DST_TYPE, dst, at, step, count) : (vec)0.0f;
-#if WINDOWS
-    APPLY_POST_OPS(x, old, image, batch * geometry->n + column, row, 1, count);
-#elif TRANSPOSED
-    APPLY_POST_OPS(x, old, batch, column, row, 1, count);
-#else
-    APPLY_POST_OPS(x, old, batch, row, column, 2, count);
-#endif
+    APPLY_POST_OPS(x, old, spot.i, spot.j, spot.k, COLUMN_AXIS, count);
 #if defined(HAS_NARROW_PAIR) && DST_VECTORS && WIDTH == 8
-    // `narrow_pair` rounds two values at once, to the factors' type. The host asks for a width of 8
-    // only if the destination has that type too.
-    *(global uint4 *)((global ushort *)dst + at) = (uint4)(narrow_pair(x.s0, x.s1), narrow_pair(x.s2, x.s3),
-                                                           narrow_pair(x.s4, x.s5), narrow_pair(x.s6, x.s7));
+    // The host asks for a width of 8 only if the destination has the factors' type.
+    *(global uint4 *)((global ushort *)dst + at) = narrow_vector(x);
 #else
     if (DST_VECTORS) store_vector(DST_TYPE, dst, at, x);
     else store_lanes(DST_TYPE, dst, at, step, count, x);

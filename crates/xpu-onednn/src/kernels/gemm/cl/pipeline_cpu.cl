@@ -12,15 +12,7 @@ INLINE void copy_transposing(Tile tile, float *data, const Cursor *cursor, int k
             chunk_load(&chunk, tile.factor, from, inside);
             lines[i] = chunk_as_floats(&chunk, tile.factor);
         }
-        // Three rounds of taking the even elements and then the odd ones transpose 8 x 8.
-        UNROLL for (int round = 0; round < 3; round++) {
-            floats_t dealt[CHUNK];
-            UNROLL for (int i = 0; i < CHUNK / 2; i++) {
-                dealt[i] = (floats_t)(lines[2 * i].even, lines[2 * i + 1].even);
-                dealt[CHUNK / 2 + i] = (floats_t)(lines[2 * i].odd, lines[2 * i + 1].odd);
-            }
-            UNROLL for (int i = 0; i < CHUNK; i++) lines[i] = dealt[i];
-        }
+        transpose_chunks(lines);
         UNROLL for (int i = 0; i < CHUNK; i++) *(floats_t *)(data + tile_index(tile, first_line, position + i)) = lines[i];
     }
 }

@@ -12,9 +12,9 @@ typedef struct {
     int split, k_begin, k_end;
 } Share;
 
-INLINE Share share_of_group(const Geometry *geometry, int tile_m, int tile_n) {
+INLINE Share share_number(const Geometry *geometry, uint number, int tile_m, int tile_n) {
     uint tiles_m = DIV_CEIL(geometry->m, tile_m), tiles_n = DIV_CEIL(geometry->n, tile_n);
-    uint group = get_group_id(0), batch = group / (tiles_m * tiles_n), tile = group - batch * tiles_m * tiles_n;
+    uint batch = number / (tiles_m * tiles_n), tile = number - batch * tiles_m * tiles_n;
     uint band = tile / (BAND * tiles_n), within = tile - band * BAND * tiles_n;
     uint height = min(tiles_m - band * BAND, (uint)BAND);
     Share share;
@@ -23,4 +23,9 @@ INLINE Share share_of_group(const Geometry *geometry, int tile_m, int tile_n) {
     share.k_begin = share.split * geometry->k_per_split;
     share.k_end = min(share.k_begin + geometry->k_per_split, geometry->k);
     return share;
+}
+
+// For a kernel that has a work-group for each share.
+INLINE Share share_of_group(const Geometry *geometry, int tile_m, int tile_n) {
+    return share_number(geometry, get_group_id(0), tile_m, tile_n);
 }

@@ -4,10 +4,12 @@ mod broadcast;
 pub(crate) mod cpu;
 pub(crate) mod fma;
 pub(crate) mod mma;
+mod panels;
 mod quantized;
 mod skinny;
 #[cfg(test)]
 mod tests;
+pub(crate) mod wgmma;
 pub(crate) mod xmx;
 
 use super::choose::{self, GemmProblem};
@@ -35,9 +37,11 @@ families! {
     quantized::tensor_cores::MMA,
     quantized::gemv::FAMILY,
     skinny::FAMILY,
+    wgmma::FAMILY,
     mma::FAMILY,
     xmx::blocks::FAMILY,
     xmx::staged::FAMILY,
+    panels::FAMILY,
     fma::FAMILY,
 }
 

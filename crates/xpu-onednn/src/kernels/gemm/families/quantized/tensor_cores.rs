@@ -1,10 +1,9 @@
 //! Quantised weights on NVIDIA's tensor cores: the host side of `fragments.cl`, and of `mma.cl` and
 //! `wgmma.cl`, which are built on it.
 
-use std::ops::Range;
-
 use crate::framework::{Planned, Target, require};
 use crate::kernels::gemm::families::mma::{INSTRUCTION, Mma, WARP};
+use crate::kernels::gemm::families::wgmma::instruction;
 use crate::kernels::gemm::family::{Family, Stores, Variant};
 use crate::kernels::gemm::loader::Loader;
 use crate::kernels::gemm::product::{Destination, Gemm};
@@ -114,7 +113,7 @@ unsafe impl Variant for TensorCores {
 
     fn source(&self, _: &Tiling) -> &'static Source {
         macro_rules! on_fragments {
-            ($name:literal, $file:literal) => {
+            ($name:literal, $($file:expr),+) => {
                 program!(
                     $name,
                     LOADERS,
@@ -123,13 +122,17 @@ unsafe impl Variant for TensorCores {
                     OUTPUT,
                     SHARE,
                     FRAGMENTS,
-                    include_str!($file)
+                    $($file),+
                 )
             };
         }
         match self {
-            Self::Mma => on_fragments!("gemm_quantized_mma", "mma.cl"),
-            Self::Wgmma => on_fragments!("gemm_quantized_wgmma", "wgmma.cl"),
+            Self::Mma => on_fragments!("gemm_quantized_mma", include_str!("mma.cl")),
+            Self::Wgmma => on_fragments!(
+                "gemm_quantized_wgmma",
+                instruction::CL,
+                include_str!("wgmma.cl")
+            ),
         }
     }
 
@@ -138,24 +141,14 @@ unsafe impl Variant for TensorCores {
         Mma.define(target, loaders, defines.flag("WHOLE_GROUPS", whole_groups))
     }
 
-    /// `wgmma` names each of a lane's sums as an operand, and then its five other operands.
+    /// The weights are `wgmma`'s A, so its columns are the tile's rows.
     fn define_for_tiling(&self, tiling: &Tiling, defines: Defines) -> Defines {
-        if *self == Self::Mma {
-            return defines;
+        match self {
+            Self::Mma => defines,
+            Self::Wgmma => {
+                instruction::define_on_registers(defines.flag("WGMMA", true), tiling.m).for_hopper()
+            }
         }
-        let sums = tiling.m / 2;
-        let numbered =
-            |operands: Range<usize>| Vec::from_iter(operands.map(|i| format!("%{i}"))).join(", ");
-        let [first, second, third] = [0..sums, sums..sums + 4, sums + 4..sums + 5].map(numbered);
-        let bound = Vec::from_iter((0..sums).map(|i| format!(r#""+f"((sums)[{i}])"#)));
-        defines
-            .flag("WGMMA", true)
-            .set(
-                "WGMMA_REGISTERS",
-                format!(r#""{{{first}}}, {{{second}}}, {third}""#),
-            )
-            .set("WGMMA_SUMS(sums)", bound.join(", "))
-            .for_hopper()
     }
 
     fn stores(&self, dst: &Destination, loaders: [Loader; 2]) -> Stores {

@@ -1,4 +1,4 @@
-// Quantised weights through Hopper's wgmma. Needs fragments.cl.
+// Quantised weights through Hopper's wgmma. Needs fragments.cl, and instructions.cl of the wgmma family.
 //
 // Four warps, a warpgroup, multiply their fragments of weights by all TILE_M rows of A, which the
 // instruction reads from local memory by itself. It runs in the background, so the warps dequantise
@@ -6,34 +6,16 @@
 //
 // That fixes which values of k a lane must have: two of every eight. So the codes pass through the
 // stages too, and a lane picks its own from there. The four lanes of a column pass the scales round.
-//
-// The driver's compiler refuses these instructions, so each is written as a comment that starts with
-// HOPPER_MARK, which the host removes: see hopper.rs. It also writes out the instruction's operands,
-// as WGMMA_REGISTERS and WGMMA_SUMS.
 
 // A slice is the 16 bytes of a column that one of its lanes fetches.
 #define SLICES 4
 #define SLICE_PACKETS (LANE_K / PACKET_K)
 #define STAGE_CHUNKS (TILE_CHUNKS + GROUP_SIZE * COLUMNS)
 
-#define wgmma_begin() __asm__ volatile(HOPPER_MARK "wgmma.fence.sync.aligned;" ::: "memory")
-#define wgmma_commit() __asm__ volatile(HOPPER_MARK "wgmma.commit_group.sync.aligned;" ::: "memory")
-// Returns when all but the latest `sets` that were committed are complete.
-#define wgmma_wait(sets) __asm__ volatile(HOPPER_MARK "wgmma.wait_group.sync.aligned %0;" :: "n"(sets) : "memory")
-// Makes what this work-item has copied visible to wgmma, after the next barrier.
-#define wgmma_publish() __asm__ volatile(HOPPER_MARK "fence.proxy.async.shared::cta;" ::: "memory")
-
-#define TEXT(x) TEXT_EXPANDED(x)
-#define TEXT_EXPANDED(x) #x
-
 // Adds a fragment of weights times the 16 values of k that start at chunk `first` of A's first row.
 INLINE void wgmma(float *sums, uint4 weights, uint first) {
-    // A matrix descriptor, in units of 16 bytes: the address, 64 from one block of rows to the next, and
-    // the swizzle of 128 bytes.
-    ulong rows = as_ulong((uint2)(first | 1 << 16, 64 | 1 << 30));
-    __asm__ volatile(HOPPER_MARK "wgmma.mma_async.sync.aligned.m64n" TEXT(TILE_M) "k16.f32." PTX_TYPE "." PTX_TYPE " "
-                     WGMMA_REGISTERS ", 1, 1, 1, 0;"
-                     : WGMMA_SUMS(sums) : "r"(weights.x), "r"(weights.y), "r"(weights.z), "r"(weights.w), "l"(rows));
+    uint words[4] = {weights.x, weights.y, weights.z, weights.w};
+    WGMMA_ON_REGISTERS(sums, words, descriptor(first, 1), true, 0);
 }
 
 // Where a stage has a slice of this lane's column number `j`. The swizzle spreads the same slice of eight
@@ -126,7 +108,7 @@ GROUP_KERNEL void gemm(INPUT(a), INPUT(b), OUTPUT(dst), Geometry geometry QUANTI
 
     // The offsets of the stage that is being multiplied, and of the one that is being filled.
     uint reading = 0, writing = (STAGES - 2) * STAGE_CHUNKS;
-    uint own_panels = (uint)(size_t)stages / 16 + chunk_index(0, PART * WARP_K / CHUNK);
+    uint own_panels = descriptor_start(stages) + chunk_index(0, PART * WARP_K / CHUNK);
     ROLLED for (int k = share.k_begin; k < share.k_end; k += STEP_K) {
         Scaling fetched[COLUMNS][LANE_GROUPS];
         groups_convert(fetched, &next_groups, k + OWN_K < share.k_end);
@@ -160,8 +142,7 @@ GROUP_KERNEL void gemm(INPUT(a), INPUT(b), OUTPUT(dst), Geometry geometry QUANTI
         writing = writing == (STAGES - 1) * STAGE_CHUNKS ? 0 : writing + STAGE_CHUNKS;
     }
     wgmma_wait(0);
-    // The compiler does not know that the sums were changing until now.
-    UNROLL for (int j = 0; j < COLUMNS / 2; j++) __asm__ volatile("" : WGMMA_SUMS(sums.at[j]) :: "memory");
+    UNROLL for (int j = 0; j < COLUMNS / 2; j++) PIN(sums.at[j], TILE_M / 2);
     async_wait(0);
     group_barrier();
     sums_store(&sums, stages, &geometry, share, START(dst) POST_OP_ARGUMENTS);

@@ -1,0 +1,118 @@
+//! Plain multiply-adds on a CPU, where B's columns fit in the cache for all of k: the host side of
+//! `panels.cl`. What it refuses goes to the shared main loop, in `cpu`.
+
+use super::cpu::{self, Cpu};
+use crate::framework::{Plan, Planned, Target, require};
+use crate::kernels::gemm::family::{Family, Stores, Variant};
+use crate::kernels::gemm::loader::Loader;
+use crate::kernels::gemm::product::{Destination, Gemm};
+use crate::kernels::gemm::schedule::{Estimate, Schedule};
+use crate::kernels::gemm::sources::{LOADERS, OUTPUT, SHARE, TRANSPOSE, WINDOWS, program};
+use crate::kernels::gemm::tiling::Tiling;
+use crate::runtime::program::{Defines, Source};
+
+pub(super) const FAMILY: Family = Family {
+    implementation: "ocl:gemm:fma",
+    convolves: true,
+    variants: &[
+        &Panels("panels16", cpu::LANES_16),
+        &Panels("panels8", cpu::LANES_8),
+    ],
+};
+
+/// The rows of a sliver, and the columns of a panel at the larger vector width.
+const SLIVER: usize = 6;
+const PANEL: usize = 64;
+/// A 3 x 3 window of 512 channels. A panel then takes about all of a level 2 cache.
+const MAX_K: usize = 4608;
+
+/// A name, and the variant of the shared main loop for the same CPUs.
+struct Panels(&'static str, Cpu);
+
+// SAFETY: the kernel checks rows, columns and taps against the extents, takes a tile of any size whose
+// columns start on a chunk, and has room to pack any k that `check_factors` lets through.
+unsafe impl Variant for Panels {
+    fn name(&self) -> &'static str {
+        self.0
+    }
+
+    fn check_support(&self, target: &Target, loaders: [Loader; 2]) -> Planned<()> {
+        require!(!loaders[1].is_quantized(), "the weights are quantised");
+        self.1.check_support(target, loaders)
+    }
+
+    fn check_factors(&self, _: &mut Plan, _: &Target, gemm: &Gemm) -> Planned<()> {
+        require!(gemm.a.along_k, "the source does not lie along K");
+        require!(
+            (1..=MAX_K).contains(&gemm.extents[2]),
+            "K is 0, or more than {MAX_K}"
+        );
+        Ok(())
+    }
+
+    fn chunk(&self) -> usize {
+        8
+    }
+
+    fn tilings(&self) -> Vec<Tiling> {
+        vec![Tiling::new([96, 256, 128], 1, [1, 1])]
+    }
+
+    fn group_size(&self, _: &Tiling) -> usize {
+        1
+    }
+
+    /// The panels are in private memory.
+    fn fits(&self, _: &Target, _: &Tiling) -> bool {
+        true
+    }
+
+    /// The kernel takes any tile at run time. A tall one packs B less often, and a wide one copies A
+    /// less often, but each core needs several. The cost is in multiply-adds for each k.
+    fn estimate(&self, target: &Target, gemm: &Gemm, tiling: Tiling) -> Option<Estimate> {
+        const COST_OF_PACKING: usize = 16;
+        const COST_OF_COPYING: usize = 6;
+        let ([m, n, _], cores) = (gemm.extents, target.architecture.cores);
+        let heights = (1..=8 * cores).map(|parts| m.div_ceil(parts).next_multiple_of(SLIVER));
+        let tiles = heights.flat_map(|rows| {
+            (PANEL..=tiling.n)
+                .step_by(PANEL)
+                .map(move |columns| [rows, columns])
+        });
+        Estimate::cheapest(tiles.map(|tile| {
+            let groups = m.div_ceil(tile[0]) * n.div_ceil(tile[1]) * gemm.batch.count();
+            let (rows, columns) = (tile[0], tile[1].min(n.next_multiple_of(PANEL / 2)));
+            // Cores are rarely equally free, so expect to wait for part of one more tile.
+            let rounds = groups.div_ceil(cores) as f64 + 0.25;
+            let tile_cost = rows * columns + COST_OF_COPYING * rows + COST_OF_PACKING * columns;
+            Estimate {
+                schedule: Schedule {
+                    tiling,
+                    tile,
+                    splits: 1,
+                },
+                cost: rounds * tile_cost as f64,
+            }
+        }))
+    }
+
+    fn source(&self, _: &Tiling) -> &'static Source {
+        program!(
+            "gemm_panels",
+            LOADERS,
+            TRANSPOSE,
+            WINDOWS,
+            OUTPUT,
+            SHARE,
+            include_str!("panels.cl")
+        )
+    }
+
+    fn define(&self, target: &Target, loaders: [Loader; 2], defines: Defines) -> Defines {
+        (self.1.define(target, loaders, defines)).set("PACKED_FLOATS", MAX_K * PANEL)
+    }
+
+    fn stores(&self, dst: &Destination, loaders: [Loader; 2]) -> Stores {
+        self.1.stores(dst, loaders)
+    }
+}
