@@ -3,7 +3,9 @@
 use anyhow::ensure;
 use xpu_core::Device;
 use xpu_onednn::hardware::{Architecture, Processor};
-use xpu_onednn::{Arg, DataType, Dispatch, Engine, LayerNorm, MemoryDesc, RmsNorm, Softmax};
+use xpu_onednn::{
+    Arg, DataType, Dispatch, Engine, LayerNorm, MemoryDesc, Primitive, RmsNorm, Softmax,
+};
 use xpu_tests::{Case, Result, cases};
 
 use crate::support::{check, desc, engines, indices, position, typed, values};
@@ -18,7 +20,8 @@ pub(crate) fn cases() -> Vec<Case> {
         only_a_row_that_fits_stays_in_registers
             .large()
             .builds_only(),
-        long_rows.large()
+        long_rows.large(),
+        long_rows_that_climb_or_are_mostly_hidden.large()
     ]
 }
 
@@ -185,19 +188,20 @@ fn variance_survives_a_large_mean(device: &Device) -> Result<()> {
 }
 
 fn sixteen_bit_storage(device: &Device) -> Result<()> {
-    let engine = Engine::of(device);
-    for dims in [[3, 64], [3, 37]] {
+    let engines = &engines(device)[1..];
+    let shapes = [[3, 64], [3, 37], [2, 44], [2, 1032], [2, 1501]];
+    for (engine, dims) in engines
+        .iter()
+        .flat_map(|own| shapes.map(|dims| (own, dims)))
+    {
         let (half, brain) = (
             typed(&dims, DataType::F16, "ab"),
             typed(&dims, DataType::Bf16, "ab"),
         );
-        check_softmax(&engine, &half, &brain, 1)?;
-        check_layer_norm(
-            &engine,
-            &brain,
-            &half,
-            &typed(&dims[1..], DataType::Bf16, "a"),
-        )?;
+        check_softmax(engine, &half, &brain, 1)?;
+        for factors in [DataType::Bf16, DataType::F32] {
+            check_layer_norm(engine, &brain, &half, &typed(&dims[1..], factors, "a"))?;
+        }
     }
     Ok(())
 }
@@ -221,12 +225,51 @@ fn only_a_row_that_fits_stays_in_registers(device: &Device) -> Result<()> {
 }
 
 fn long_rows(device: &Device) -> Result<()> {
-    for length in [4096, 9001, 20_000, 50_257] {
+    for length in [4096, 9001, 20_000, 28_672, 50_257] {
         let rows = desc(&[2, length], "ab");
         for engine in engines(device) {
             check_softmax(&engine, &rows, &rows, 1)?;
             if length != 9001 {
                 check_layer_norm(&engine, &rows, &rows, &desc(&[length], "a"))?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// A GPU measures these in one pass, and cuts them into pieces if they are few.
+fn long_rows_that_climb_or_are_mostly_hidden(device: &Device) -> Result<()> {
+    let gpu = Engine::of(device).with_dispatch(Dispatch::Gpu);
+    let rows: [fn(usize) -> f32; 4] = [
+        |at| (at / 64) as f32 / 16.0,
+        |at| {
+            if at % 30_011 == 30_000 {
+                1.5
+            } else {
+                f32::NEG_INFINITY
+            }
+        },
+        |at| if at == 20_000 { f32::NAN } else { 0.0 },
+        |_| f32::NEG_INFINITY,
+    ];
+    let cores = Architecture::of(device.properties(), Processor::Gpu).cores;
+    let many = cores / 2 + 1;
+    for (count, length) in [(1, 40_001), (1, 65_536), (many, 32_769), (many, 53_256)] {
+        for data_type in [DataType::F32, DataType::F16] {
+            let desc = typed(&[count, length], data_type, "ab");
+            let builder = Softmax::builder(&desc, &desc, 1);
+            let softmax = Primitive::from(builder.build(&gpu)?);
+            let log = builder.log().build(&gpu)?;
+            let launches = if 2 * count <= cores { 2 } else { 1 };
+            ensure!(softmax.launch_count() == launches, "{softmax:?}");
+            for row in &rows[..if count == 1 { rows.len() } else { 1 }] {
+                let x: Vec<f32> = (0..count * length).map(|at| row(at % length)).collect();
+                let logs = along(desc.dims(), 1, &x, log_softmax);
+                check(log.clone(), &[(Arg::Src(0), &x)], &logs, 1e-6)?;
+                if count == 1 {
+                    let powers: Vec<_> = logs.iter().map(|log| log.exp()).collect();
+                    check(softmax.clone(), &[(Arg::Src(0), &x)], &powers, 3e-7)?;
+                }
             }
         }
     }

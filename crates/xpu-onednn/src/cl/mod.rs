@@ -7,10 +7,11 @@ mod layout;
 mod nest;
 
 pub(crate) use layout::{Layout, Shape, widen};
-pub(crate) use nest::{Loops, Nest};
+pub(crate) use nest::{Level, Loops, Nest};
 
 /// Every source starts with this.
 pub(crate) const TYPES: &str = concat!(include_str!("prelude.cl"), include_str!("types.cl"));
+pub(crate) const PAIRS: &str = include_str!("pairs.cl");
 pub(crate) const PACKED: &str = include_str!("packed.cl");
 pub(crate) const LAYOUT: &str = include_str!("layout.cl");
 pub(crate) const LOOPS: &str = include_str!("loops.cl");

@@ -4,6 +4,7 @@
 //
 // Defines, from `Target::sub_group_defines`, which a kernel without teams can leave out:
 // - MAX_GROUP: the largest work-group. It sets EXCHANGE_SIZE.
+// - LARGE_GROUP: the kernel requires work-groups of this size instead, at most SUB_GROUP squared.
 // - SUB_GROUP: how many work-items can read each other's registers by shuffles. Without it, every
 //   value goes through local memory.
 // - PTX: the shuffles are NVIDIA's inline PTX, and not those of cl_intel_subgroups.
@@ -17,13 +18,19 @@
 #endif
 
 // A kernel that reduces is declared with TEAM_KERNEL and has `local float exchange[EXCHANGE_SIZE]`.
+#ifdef LARGE_GROUP
+#define EXCHANGE_SIZE (LARGE_GROUP / SUB_GROUP)
+#define TEAM_GROUP __attribute__((reqd_work_group_size(LARGE_GROUP, 1, 1)))
+#else
 #define EXCHANGE_SIZE (MAX_GROUP / SUB_GROUP)
+#define TEAM_GROUP
+#endif
 
 // `swap_lanes` is a butterfly shuffle: it returns the `x` of the work-item whose id is ours ^ mask.
 #if SUB_GROUP == 1
 #define TEAM_KERNEL VECTOR_KERNEL
 #elif PTX
-#define TEAM_KERNEL kernel
+#define TEAM_KERNEL kernel TEAM_GROUP
 INLINE float swap_lanes(float x, uint mask) {
     float other;
     __asm__ volatile("shfl.sync.bfly.b32 %0, %1, %2, 0x1f, 0xffffffff;" : "=f"(other) : "f"(x), "r"(mask));
@@ -36,7 +43,7 @@ INLINE bool any_in_sub_group(bool x) {
     return found;
 }
 #else
-#define TEAM_KERNEL kernel __attribute__((intel_reqd_sub_group_size(SUB_GROUP)))
+#define TEAM_KERNEL kernel TEAM_GROUP __attribute__((intel_reqd_sub_group_size(SUB_GROUP)))
 INLINE float swap_lanes(float x, uint mask) { return intel_sub_group_shuffle_xor(x, mask); }
 INLINE bool any_in_sub_group(bool x) { return sub_group_any(x); }
 #endif

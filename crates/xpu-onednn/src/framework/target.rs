@@ -7,8 +7,9 @@ use xpu_core::{Device, DeviceType, Grid, Kernel};
 
 use super::plan::Alignment;
 use super::refusal::{Planned, require};
+use crate::desc::data_type::DataType;
 use crate::error::Result;
-use crate::hardware::{Architecture, Processor, Shuffles};
+use crate::hardware::{Architecture, MatrixUnit, Processor, Shuffles};
 use crate::runtime::engine::{Dispatch, Engine};
 use crate::runtime::environment;
 use crate::runtime::program::{Defines, ProgramCache, Source};
@@ -129,6 +130,23 @@ impl Target {
             Processor::Cpu => CACHE_LINE,
         };
         bytes / size_of::<f32>()
+    }
+
+    /// The lanes for a kernel that reads and writes these types. On a GPU, twice as many elements of
+    /// 16 bits fill the widest load.
+    pub(crate) fn width_for(&self, data_types: [DataType; 2]) -> usize {
+        let is_narrow = |data_type| matches!(data_type, DataType::F16 | DataType::Bf16);
+        match self.is_gpu() && data_types.into_iter().all(is_narrow) {
+            true => 2 * self.width(),
+            false => self.width(),
+        }
+    }
+
+    /// The defines that `cl/pairs.cl` expects, with those of `cl/types.cl`.
+    pub(crate) fn pair_defines(&self, width: usize) -> Defines {
+        // The conversions came with the tensor cores that take bf16.
+        let has_them = self.is_gpu() && self.architecture.matrix_unit == Some(MatrixUnit::Mma);
+        self.defines_for_width(width).flag("PTX_PAIRS", has_them)
     }
 
     /// The defines that `cl/types.cl` expects, for vectors of [`width`](Self::width) lanes.

@@ -3,12 +3,16 @@
 //!
 //! `rows.cl` does the indexing, so that each primitive writes its arithmetic once for every mode.
 
-use bytemuck::{Pod, Zeroable};
+mod share;
 
-use crate::cl::{Layout, Loops, Nest, Shape};
+use bytemuck::{Pod, Zeroable};
+use xpu_core::Grid;
+
+pub(crate) use self::share::RowUse;
+use self::share::Share;
+use crate::cl::{Layout, Level, Loops, Nest, Shape};
 use crate::desc::MemoryDesc;
 use crate::framework::{Implementation, Launch, Plan, Planned, Target, Tensor, require, suitable};
-use crate::hardware::Shuffles;
 use crate::runtime::args::Arg;
 use crate::runtime::program::{Defines, Source};
 
@@ -23,6 +27,25 @@ pub(crate) enum RowMode {
     Streaming,
     /// As `Streaming`, but one element at a time, in any layout.
     General,
+}
+
+/// `Form` of `rows.cl`, which describes each.
+#[derive(Clone, Copy)]
+enum Form {
+    AnyStride,
+    Whole,
+    Interleaved,
+}
+
+impl Form {
+    /// Its name there, and what that of its kernel ends in.
+    fn names(self) -> (&'static str, &'static str) {
+        match self {
+            Self::AnyStride => ("ANY_STRIDE", ""),
+            Self::Whole => ("WHOLE", "_whole"),
+            Self::Interleaved => ("INTERLEAVED", "_interleaved"),
+        }
+    }
 }
 
 /// A problem whose kernel is built on `rows.cl`. It gets an implementation for each mode.
@@ -43,17 +66,6 @@ pub(crate) trait RowProblem: Sized + 'static {
     ];
 
     fn plan(&self, target: &Target, mode: RowMode) -> Planned;
-}
-
-/// Whether a work-item can keep `chunks` of its row. They may have a quarter of its registers,
-/// since each also has an address, and a norm loads as much again of its scale and its shift.
-fn has_registers_for(target: &Target, chunks: usize) -> bool {
-    let architecture = &target.architecture;
-    architecture.xe_thread.is_none_or(|thread| {
-        // Without shuffles the compiler chooses the sub-group, and takes its smallest if it must.
-        let sub_group = architecture.shuffles.map_or(thread.lanes, Shuffles::lanes);
-        chunks * target.width() <= thread.floats_for_an_item(sub_group) / 4
-    })
 }
 
 /// `Rows` of `rows.cl`, with `GENERAL`.
@@ -77,6 +89,8 @@ struct StridedRows {
     count: u32,
     team_log2: u32,
     unused: u32,
+    pieces_log2: u32,
+    piece_length: u32,
 }
 
 /// A kernel's struct argument: `Rows`, and then the primitive's own settings. Those must be a
@@ -97,6 +111,10 @@ pub(crate) struct RowKernel<'a, S> {
     pub src: &'a MemoryDesc,
     pub dst: &'a MemoryDesc,
     pub axis: usize,
+    /// A power of two. With more than one, each piece of a streamed row goes to a team, as if it were
+    /// a row. No piece may be empty, and there can be no `row_inputs`.
+    pub pieces: usize,
+    pub row_use: RowUse,
     /// Further inputs that all rows share, such as a norm's scale: unblocked, and as long as a row.
     pub row_inputs: &'a [Option<Tensor>],
 }
@@ -137,56 +155,54 @@ impl<S: Pod> RowKernel<'_, S> {
         let row = suitable(along, "the axis is blocked")?.take(0);
         let loops = suitable(outer.loops(), "too many axes do not merge")?;
         require!(row.size <= 1 << 30, "a row is longer than 2^30");
-        let chunks = row.size.div_ceil(target.width());
+        let mut share = Share::new(target, mode, self.row_use, operands, row.size)?;
+        share.large_group.take_if(|_| self.pieces > 1);
+        let Share {
+            width,
+            held,
+            large_group,
+        } = share;
+        let piece_length = row.size.div_ceil(self.pieces).next_multiple_of(width);
+        let count = outer.count() * self.pieces;
+        let team = (piece_length / width)
+            .div_ceil(held.unwrap_or(1))
+            .next_power_of_two();
 
         let mut defines = (self.defines.clone())
             .data_type("SRC_TYPE", self.src.data_type())
             .data_type("DST_TYPE", self.dst.data_type())
-            .and(&target.team_defines());
-        let mut team = chunks.next_power_of_two();
-        if mode == RowMode::Registers {
-            require!(target.is_gpu(), "a CPU keeps the row in its cache");
-            // `held` is how many chunks each work-item keeps. Every value is another build, so
-            // there are only three. The smallest covers most rows: 256 work-items x 4 chunks x 4
-            // lanes are 4,096 elements.
-            let most = target.architecture.register_vectors;
-            let held = [most / 4, most / 2, most]
-                .into_iter()
-                .filter(|&held| has_registers_for(target, held))
-                .find(|held| chunks <= held * target.architecture.gpu_group_size);
-            let held = suitable(held, "a row does not fit in registers")?;
-            defines = defines.set("HELD", held);
-            team = chunks.div_ceil(held).next_power_of_two();
+            .flag("IN_PIECES", self.pieces > 1)
+            .set("HELD", held.unwrap_or(0))
+            .and(&target.pair_defines(width));
+        if target.is_gpu() {
+            defines = (target.sub_group_defines(defines).flag("TEAMS", true))
+                .set("SPREAD", target.architecture.coalesced_items);
         }
-        // If every row is contiguous, aligned and a multiple of the vector width, the `_whole`
-        // kernel can skip the checks for partial and misaligned vectors.
-        let in_vectors = |count: usize| count.is_multiple_of(target.width());
-        let whole = target.is_gpu()
-            && (row.strides[..2] == [1, 1] && in_vectors(row.size))
-            && outer
-                .levels()
-                .iter()
-                .all(|level| level.strides.into_iter().all(in_vectors))
-            && self
-                .row_inputs
-                .iter()
-                .flatten()
-                .all(|vector| vector.desc.strides() == [1])
-            && (self
-                .tensors()
-                .iter()
-                .chain(self.row_inputs.iter().flatten()))
-            .all(|tensor| plan.assume_aligned(tensor, target.aligned));
-        let name = format!("{}{}", self.source.name, if whole { "_whole" } else { "" });
+        if let Some(group) = large_group {
+            defines = defines.set("LARGE_GROUP", group);
+            if held.is_some() && team == group {
+                defines = defines.set("FULL_CHUNKS", share::full_chunks(row.size, group, width));
+            }
+        }
+        let (form, mut suffix) = self.form(plan, target, (&outer, &row), width, team).names();
+        if share.is_slow_to_build(target) {
+            (defines, suffix) = (defines.set("ONLY_FORM", form), "");
+        }
+        let name = format!("{}{suffix}", self.source.name);
         let kernel = target.kernel(self.source, &name, &defines)?;
         let largest = target.largest_team(&kernel)?;
+        require!(
+            large_group.is_none_or(|group| group <= kernel.max_work_group_size()),
+            "its work-group needs too many registers"
+        );
+        let largest = large_group.unwrap_or(largest);
         require!(
             mode == RowMode::Streaming || team <= largest,
             "work-groups are smaller than {team}"
         );
         let team = team.min(largest);
         require!(
-            outer.count() * team <= 1 << 31,
+            count * team <= 1 << 31,
             "it needs more than 2^31 work-items"
         );
 
@@ -195,12 +211,51 @@ impl<S: Pod> RowKernel<'_, S> {
             dst_stride: row.strides[0] as u64,
             src_stride: row.strides[1] as u64,
             length: row.size as u32,
-            count: outer.count() as u32,
+            count: count as u32,
             team_log2: team.ilog2(),
             unused: 0,
+            pieces_log2: self.pieces.ilog2(),
+            piece_length: piece_length as u32,
         };
-        let grid = target.grid(&kernel, outer.count() * team);
+        let grid = match large_group {
+            Some(group) => Grid::groups([(count * team).div_ceil(group), 1, 1], [group, 1, 1]),
+            None => target.grid(&kernel, count * team),
+        };
         Ok(self.bind(Launch::new(kernel, grid), rows))
+    }
+
+    fn form(
+        &self,
+        plan: &mut Plan,
+        target: &Target,
+        (outer, row): (&Nest, &Level),
+        width: usize,
+        team: usize,
+    ) -> Form {
+        let row_inputs = || self.row_inputs.iter().flatten();
+        let is_contiguous =
+            row.strides[..2] == [1, 1] && row_inputs().all(|vector| vector.desc.strides() == [1]);
+        if !target.is_gpu() || !is_contiguous {
+            return Form::AnyStride;
+        }
+        let in_vectors = |count: usize| count.is_multiple_of(width);
+        if !in_vectors(row.size) {
+            let has_room = team >= target.architecture.coalesced_items;
+            return if has_room {
+                Form::Interleaved
+            } else {
+                Form::AnyStride
+            };
+        }
+        let mut strides = outer.levels().iter().flat_map(|level| level.strides);
+        let is_whole = strides.all(in_vectors)
+            && (self.tensors().iter().chain(row_inputs()))
+                .all(|tensor| plan.assume_aligned(tensor, target.aligned));
+        if is_whole {
+            Form::Whole
+        } else {
+            Form::AnyStride
+        }
     }
 
     fn tensors(&self) -> [Tensor; 2] {

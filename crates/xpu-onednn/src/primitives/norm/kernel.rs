@@ -7,7 +7,7 @@ use crate::cl;
 use crate::desc::MemoryDesc;
 use crate::framework::{Plan, Planned, Target, Tensor};
 use crate::kernels::pointwise;
-use crate::kernels::rows::{ROWS, RowKernel, RowMode, RowProblem};
+use crate::kernels::rows::{ROWS, RowKernel, RowMode, RowProblem, RowUse};
 use crate::runtime::args::Arg;
 use crate::runtime::program::{Defines, Source};
 
@@ -15,6 +15,7 @@ const SOURCE: Source = Source {
     name: "norm",
     files: &[
         cl::TYPES,
+        cl::PAIRS,
         cl::LAYOUT,
         cl::LOOPS,
         cl::MATHS,
@@ -73,7 +74,11 @@ impl RowProblem for NormProblem {
             epsilon: self.epsilon.get(),
             inverse_length: (self.length() as f64).recip() as f32,
         };
-        let mut defines = Defines::new().flag("CENTRED", self.centred);
+        // Only with elements of 16 bits is a GPU short of time for that, and it is another build.
+        let is_narrow =
+            target.width_for([self.src.data_type(), self.dst.data_type()]) > target.width();
+        let has_both = is_narrow && mode != RowMode::General && scale.is_some() && shift.is_some();
+        let mut defines = (Defines::new().flag("CENTRED", self.centred)).flag("HAS_BOTH", has_both);
         if mode != RowMode::General {
             defines = defines
                 .set("SCALE_TYPE", settings.scale.data_type)
@@ -87,6 +92,8 @@ impl RowProblem for NormProblem {
             src,
             dst,
             axis,
+            pieces: 1,
+            row_use: RowUse::Norm,
             row_inputs: &[scale, shift],
         }
         .launch(&mut plan, target, mode)?;

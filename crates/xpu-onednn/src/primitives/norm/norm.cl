@@ -2,7 +2,7 @@
 // the results. A row for which that is not accurate is measured again. rows.cl divides the work.
 //
 // Defines: those of rows.cl; CENTRED, 1 to subtract the mean; and, unless GENERAL is set,
-// SCALE_TYPE and SHIFT_TYPE.
+// SCALE_TYPE and SHIFT_TYPE. HAS_BOTH promises a scale and a shift, which saves filling in for them.
 
 typedef struct {
     ulong stride;
@@ -19,6 +19,9 @@ typedef struct {
 #define SCALE_TYPE p->scale.type
 #define SHIFT_TYPE p->shift.type
 #endif
+
+#define HAS_SCALE (HAS_BOTH || p->scale.present)
+#define HAS_SHIFT (HAS_BOTH || p->shift.present)
 
 // Below this, squares that underflowed may matter to a variance.
 #define SMALLEST_VARIANCE 0x1p-100f
@@ -37,7 +40,11 @@ INLINE void measure_spread(Moments *moments, const Row *row, float inverse_lengt
     FOR_EACH_CHUNK(chunk, *row) {
         if (has_chunk(row, chunk)) {
             vec deviation = mask_to_row(row, chunk, read_chunk(row, chunk) - moments->mean, 0.0f);
+#if HELD
+            squares.total = fma(deviation, deviation, squares.total);
+#else
             add_to_sum(&squares, deviation * deviation);
+#endif
             add_to_sum(&deviations, deviation);
         }
     }
@@ -64,11 +71,11 @@ INLINE void restart_scaled(Moments *moments, Row *row, float largest) {
     if (moments->epsilon > 0.0f) moments->epsilon = fmax(moments->epsilon * unit * unit, FLT_MIN);
 }
 
-INLINE void norm_rows(Input src, Output dst, const NormParams *p, Input scale, Input shift, bool whole,
+INLINE void norm_rows(Input src, Output dst, const NormParams *p, Input scale, Input shift, enum Form form,
                       local float *exchange) {
     FOR_EACH_ROW(index, p->rows) {
         Row row;
-        open_row(&row, &p->rows, index, src, dst, whole, 0.0f);
+        open_row(&row, &p->rows, index, src, dst, form, 0.0f);
 
         Moments moments = {0.0f, 0.0f, 0.0f, p->epsilon};
 #if CENTRED
@@ -99,16 +106,16 @@ INLINE void norm_rows(Input src, Output dst, const NormParams *p, Input scale, I
 
         FOR_EACH_CHUNK(chunk, row) {
             if (has_chunk(&row, chunk)) {
-                vec times = 1.0f, plus = 0.0f;
-                if (p->scale.present) times = load_chunk(&row, chunk, SCALE_TYPE, scale, p->scale.stride);
-                if (p->shift.present) plus = load_chunk(&row, chunk, SHIFT_TYPE, shift, p->shift.stride);
-                write_chunk(&row, chunk, fma((read_chunk(&row, chunk) - moments.mean - moments.mean_error) * factor, times, plus));
+                vec x = fma(read_chunk(&row, chunk) - moments.mean, (vec)factor, (vec)(-moments.mean_error * factor));
+                vec times = HAS_SCALE ? load_chunk(&row, chunk, SCALE_TYPE, scale, p->scale.stride) : (vec)1.0f;
+                vec plus = HAS_SHIFT ? load_chunk(&row, chunk, SHIFT_TYPE, shift, p->shift.stride) : (vec)0.0f;
+                write_chunk(&row, chunk, fma(x, times, plus));
             }
         }
     }
 }
 
 #define ROW_PARAMETERS INPUT(src), OUTPUT(dst), NormParams p, INPUT(scale), INPUT(shift)
-#define ROW_CALL(whole, exchange) \
-    norm_rows(START(src), START(dst), &p, START(scale), START(shift), whole, exchange)
+#define ROW_CALL(form, exchange) \
+    norm_rows(START(src), START(dst), &p, START(scale), START(shift), form, exchange)
 ROW_KERNELS(norm)

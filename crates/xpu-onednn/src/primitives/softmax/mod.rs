@@ -1,29 +1,14 @@
 //! Softmax and log-softmax, on the row kernels.
 
-use crate::cl;
+mod kernel;
+
 use crate::desc::{MemoryDesc, shape_text};
 use crate::error::Result;
 use crate::framework::{
-    Description, Implementation, Operands, Plan, Planned, Problem, Target, check_axis, dst_like,
-    primitive,
+    Description, Implementation, Operands, Problem, check_axis, dst_like, primitive,
 };
-use crate::kernels::rows::{ROWS, RowKernel, RowMode, RowProblem};
+use crate::kernels::rows::RowProblem;
 use crate::runtime::args::Arg;
-use crate::runtime::program::{Defines, Source};
-
-const SOURCE: Source = Source {
-    name: "softmax",
-    files: &[
-        cl::TYPES,
-        cl::LAYOUT,
-        cl::LOOPS,
-        cl::MATHS,
-        cl::TEAM,
-        cl::SUM,
-        ROWS,
-        include_str!("softmax.cl"),
-    ],
-};
 
 primitive! {
     /// `exp(x) / sum(exp(x))` along one axis, or its logarithm. It can run in place.
@@ -99,24 +84,5 @@ impl Problem for SoftmaxProblem {
             problem: shape_text(self.src.dims()),
             ..Description::default()
         }
-    }
-}
-
-impl RowProblem for SoftmaxProblem {
-    fn plan(&self, target: &Target, mode: RowMode) -> Planned {
-        let kernel = RowKernel {
-            source: &SOURCE,
-            defines: Defines::new(),
-            settings: u64::from(self.log),
-            src: &self.src,
-            dst: &self.dst,
-            axis: self.axis,
-            row_inputs: &[],
-        };
-        let mut plan = Plan::new();
-        let launch = kernel.launch(&mut plan, target, mode)?;
-        // SAFETY: the kernel reaches memory only through `rows.cl`.
-        unsafe { plan.push(launch) };
-        Ok(plan)
     }
 }
