@@ -1,18 +1,21 @@
 use xpu_core::Device;
-use xpu_onednn::{Arg, Pooling, PoolingOp};
+use xpu_onednn::{Arg, DataType, Pooling, PoolingOp};
 use xpu_tests::{Case, Result, cases};
 
-use crate::support::{check, desc, engines, indices, position, values};
+use crate::support::{check, desc, engines, indices, position, typed, values};
 
 pub(crate) fn cases() -> Vec<Case> {
     cases![
         one_to_three_axes_in_any_layout,
+        small_windows_in_every_float_type.large(),
         a_maximum_keeps_nan_and_infinity
     ]
 }
 
 /// Input, kernel, stride, dilation, padding before and padding after.
 type Axis = [usize; 6];
+/// The channels, the spatial axes, and the layouts of src and dst.
+type Problem<'a> = (usize, &'a [Axis], &'a str, &'a str);
 
 /// The values under one window, without its padding.
 fn window(axes: &[Axis], dims: &[usize], x: &[f32], at: &[usize]) -> Vec<f64> {
@@ -29,7 +32,7 @@ fn window(axes: &[Axis], dims: &[usize], x: &[f32], at: &[usize]) -> Vec<f64> {
 }
 
 fn one_to_three_axes_in_any_layout(device: &Device) -> Result<()> {
-    let problems: [(usize, &[Axis], _, _); 6] = [
+    let problems: [Problem<'_>; 6] = [
         // The first and last windows hold only padding.
         (3, &[[5, 3, 1, 0, 3, 3]], "abx", "abx"),
         (19, &[[5, 3, 2, 0, 1, 1], [6, 2, 1, 2, 2, 0]], "axb", "axb"),
@@ -53,44 +56,72 @@ fn one_to_three_axes_in_any_layout(device: &Device) -> Result<()> {
         ),
         (3, &[[7, 3, 2, 0, 1, 1]], "AbC2a4c", "aBc2b"),
     ];
+    for problem in problems {
+        check_every_op(device, DataType::F32, problem)?;
+    }
+    Ok(())
+}
+
+fn small_windows_in_every_float_type(device: &Device) -> Result<()> {
+    let (overlapping, apart) = ([13, 3, 2, 0, 1, 1], [11, 2, 3, 0, 0, 2]);
+    let problems: [(_, Problem<'_>); 4] = [
+        (DataType::Bf16, (16, &[overlapping; 2], "axb", "axb")),
+        (
+            DataType::F16,
+            (12, &[apart, [9, 3, 1, 1, 2, 2]], "axb", "axb"),
+        ),
+        (DataType::Bf16, (3, &[overlapping; 2], "abx", "abx")),
+        (
+            DataType::F32,
+            (8, &[[6, 5, 1, 0, 2, 4], apart], "axb", "axb"),
+        ),
+    ];
+    for (data_type, problem) in problems {
+        check_every_op(device, data_type, problem)?;
+    }
+    Ok(())
+}
+
+fn check_every_op(device: &Device, data_type: DataType, problem: Problem<'_>) -> Result<()> {
+    let (channels, axes, from, to) = problem;
     let ops = [
         PoolingOp::Max,
         PoolingOp::AverageIncludePadding,
         PoolingOp::AverageExcludePadding,
     ];
-    for (channels, axes, from, to) in problems {
-        let each = |field: usize| axes.iter().map(|axis| axis[field]).collect::<Vec<_>>();
-        let outputs = axes
-            .iter()
-            .map(|[i, k, s, d, l, r]| (i + l + r - (k - 1) * (d + 1) - 1) / s + 1);
-        let src = desc(&[vec![2, channels], each(0)].concat(), from);
-        let dst = desc(&[vec![2, channels], outputs.collect()].concat(), to);
-        let x = values(&src, 1);
-        for op in ops {
-            let pooled = |at: Vec<usize>| {
-                let inside = window(axes, src.dims(), &x, &at);
-                let sum: f64 = inside.iter().sum();
-                match op {
-                    PoolingOp::Max => inside.into_iter().fold(f32::MIN.into(), f64::max),
-                    PoolingOp::AverageIncludePadding => {
-                        sum / each(1).iter().product::<usize>() as f64
-                    }
-                    _ => sum / inside.len().max(1) as f64,
-                }
-            };
-            let expected: Vec<_> = indices(dst.dims()).map(pooled).collect();
-            let pooling = Pooling::builder(op, &src, &dst, each(1))
-                .strides(each(2))
-                .dilations(each(3))
-                .padding(each(4), each(5));
-            for engine in engines(device) {
-                check(
-                    pooling.build(&engine)?,
-                    &[(Arg::Src(0), &x)],
-                    &expected,
-                    3e-7,
-                )?;
+    let each = |field: usize| axes.iter().map(|axis| axis[field]).collect::<Vec<_>>();
+    let outputs = axes
+        .iter()
+        .map(|[i, k, s, d, l, r]| (i + l + r - (k - 1) * (d + 1) - 1) / s + 1);
+    let src = typed(&[vec![2, channels], each(0)].concat(), data_type, from);
+    let dst = typed(
+        &[vec![2, channels], outputs.collect()].concat(),
+        data_type,
+        to,
+    );
+    let x = values(&src, 1);
+    for op in ops {
+        let pooled = |at: Vec<usize>| {
+            let inside = window(axes, src.dims(), &x, &at);
+            let sum: f64 = inside.iter().sum();
+            match op {
+                PoolingOp::Max => inside.into_iter().fold(f32::MIN.into(), f64::max),
+                PoolingOp::AverageIncludePadding => sum / each(1).iter().product::<usize>() as f64,
+                _ => sum / inside.len().max(1) as f64,
             }
+        };
+        let expected: Vec<_> = indices(dst.dims()).map(pooled).collect();
+        let pooling = Pooling::builder(op, &src, &dst, each(1))
+            .strides(each(2))
+            .dilations(each(3))
+            .padding(each(4), each(5));
+        for engine in engines(device) {
+            check(
+                pooling.build(&engine)?,
+                &[(Arg::Src(0), &x)],
+                &expected,
+                3e-7,
+            )?;
         }
     }
     Ok(())

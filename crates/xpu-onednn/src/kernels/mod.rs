@@ -2,5 +2,6 @@
 
 pub(crate) mod epilogue;
 pub(crate) mod gemm;
+pub(crate) mod planes;
 pub(crate) mod pointwise;
 pub(crate) mod rows;

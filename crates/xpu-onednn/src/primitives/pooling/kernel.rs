@@ -140,7 +140,7 @@ fn plan(problem: &PoolingProblem, target: &Target, defines: &Defines, width: usi
 }
 
 /// The type's lowest finite value.
-fn lowest(data_type: DataType) -> f32 {
+pub(super) fn lowest(data_type: DataType) -> f32 {
     match data_type {
         DataType::F32 => f32::MIN,
         DataType::F16 => f16::MIN.to_f32(),

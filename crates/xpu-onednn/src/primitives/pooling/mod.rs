@@ -2,6 +2,7 @@
 
 mod kernel;
 mod problem;
+mod unrolled;
 
 pub use problem::PoolingOp;
 use problem::PoolingProblem;
@@ -60,6 +61,10 @@ impl Problem for PoolingProblem {
     const KIND: &'static str = "pooling";
     const PROPAGATION: &'static str = "forward_inference";
     const IMPLEMENTATIONS: &'static [Implementation<Self>] = &[
+        Implementation {
+            name: "ocl:unrolled",
+            plan: unrolled::plan,
+        },
         Implementation {
             name: "ocl:vector",
             plan: kernel::vector,
