@@ -1,6 +1,6 @@
 use anyhow::ensure;
 use xpu_core::Device;
-use xpu_onednn::DataType::{Bf16, F32};
+use xpu_onednn::DataType::{Bf16, F16, F32};
 use xpu_onednn::{Arg, Convolution, DataType, Dispatch, Engine};
 use xpu_tests::{Case, Result, cases};
 
@@ -14,6 +14,7 @@ pub(super) fn cases() -> Vec<Case> {
         every_family_applies_bias_and_post_ops,
         one_and_three_axes_in_any_layouts.many_builds().large(),
         depthwise_in_both_layouts.many_builds(),
+        depthwise_windows_slide_along_runs.many_builds(),
         an_empty_source_gives_the_bias,
         any_means_channels_last,
         mismatches_are_named,
@@ -164,6 +165,43 @@ fn depthwise_in_both_layouts(device: &Device) -> Result<()> {
                 .check(engine)?
                     == "ocl:depthwise"
             );
+        }
+    }
+    Ok(())
+}
+
+fn depthwise_windows_slide_along_runs(device: &Device) -> Result<()> {
+    let (last, first) = (["axb", "any", "axb"], ["abx", "abx", "abx"]);
+    let (wide, strided) = ([9, 7, 1, 0, 3, 3], [11, 3, 2, 0, 1, 0]);
+    let layers: [(_, usize, &[[usize; 6]], _); 10] = [
+        ([Bf16; 3], 16, &[wide, wide], last),
+        ([F16; 3], 24, &[strided, strided], ["axb", "abx", "axb"]),
+        ([F16, F32, F32], 8, &[[5, 3, 1, 0, 1, 1]; 2], last),
+        (
+            [F32; 3],
+            12,
+            &[[4, 2, 1, 0, 0, 0], wide],
+            ["axb", "any", "abx"],
+        ),
+        ([Bf16; 3], 3, &[wide, wide], first),
+        ([F32; 3], 2, &[strided, [8, 3, 1, 1, 5, 2]], first),
+        // One axis, as in a causal convolution. Only the first has whole vectors of results.
+        ([Bf16; 3], 3, &[[44, 15, 1, 0, 14, 0]], first),
+        ([F16; 3], 3, &[[45, 4, 1, 0, 3, 0]], first),
+        ([F32; 3], 4, &[[40, 11, 3, 1, 4, 9]], last),
+        ([F32; 3], 4, &[[3, 2, 1, 0, 1, 0]; 3], last),
+    ];
+    for engine in &engines(device)[1..] {
+        for (data_types, groups, axes, tags) in layers {
+            let layer = Layer {
+                data_types,
+                groups,
+                channels: [1, 1],
+                axes,
+                tags,
+                ..LAYER
+            };
+            ensure!(layer.check(engine)? == "ocl:depthwise");
         }
     }
     Ok(())

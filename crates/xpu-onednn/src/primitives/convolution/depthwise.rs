@@ -2,7 +2,8 @@
 
 use super::fast::{output_pixels, reshaped, windows, with_destination};
 use super::shapes::ConvolutionProblem;
-use crate::framework::{Launch, Plan, Planned, Target, Tensor, require};
+use super::sliding;
+use crate::framework::{Launch, Plan, Planned, Refusal, Target, Tensor, require};
 use crate::kernels::gemm::sources::{OUTPUT, WINDOWS, ZERO_POINTS, program};
 use crate::kernels::gemm::{self, GemmProblem, Geometry, IntegerSums, runs};
 use crate::kernels::pointwise;
@@ -23,6 +24,14 @@ pub(super) fn plan(problem: &ConvolutionProblem, target: &Target) -> Planned {
         problem.is_depthwise() && !problem.src.is_empty(),
         "a group does not have one input and one output"
     );
+    match sliding::plan(problem, target) {
+        Err(Refusal::Unsuitable(_)) => pixel_by_pixel(problem, target),
+        planned => planned,
+    }
+}
+
+/// For what [`sliding`] refuses: integers, three axes, blocks, very long windows, and a CPU's NCHW.
+fn pixel_by_pixel(problem: &ConvolutionProblem, target: &Target) -> Planned {
     let (channels, taps) = (problem.groups(), problem.kernel().iter().product());
     let mut plan = Plan::new();
     let src = pointwise::unblocked(&mut plan, target, &Tensor::new(Arg::Src(0), &problem.src))?;

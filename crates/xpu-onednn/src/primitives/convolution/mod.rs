@@ -3,6 +3,7 @@ mod fast;
 mod general;
 mod integer;
 mod shapes;
+mod sliding;
 mod transposed;
 
 use crate::desc::MemoryDesc;
