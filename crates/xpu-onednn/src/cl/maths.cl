@@ -20,6 +20,17 @@ INLINE vec logistic(vec x) { return 1.0f / (1.0f + exp(-x)); }
 // log(1 + exp(x)), rearranged so that `exp` cannot overflow.
 INLINE vec softplus(vec x) { return fmax(x, 0.0f) + log1p(exp(-fabs(x))); }
 
+// (1 + erf(x / sqrt(2))) / 2, in a third of the instructions of `erf`, which keeps a relative accuracy that
+// adding 1 would throw away. The polynomial is a fit to log2 of the tail beyond |x|. It is within
+// 1.1 * 2^-24 of the tail before exp2 rounds, and falls without end, so large values need no test.
+INLINE vec normal_cdf(vec x) {
+    vec a = fabs(x), p = -9.89190994e-7f * a + 1.75144232e-5f;
+    p = ((p * a - 8.63627647e-5f) * a - 3.61846032e-4f) * a + 7.32852053e-3f;
+    p = ((p * a - 5.26550449e-2f) * a - 0.459165365f) * a - 1.15110886f;
+    vec tail = exp2(p * a - 1.0f);
+    return x > 0.0f ? 1.0f - tail : tail;
+}
+
 INLINE vec eltwise(int op, vec x, float alpha, float beta) {
     switch (op) {
     case RELU: return x < 0.0f ? (vec)0.0f : x;
@@ -36,7 +47,7 @@ INLINE vec eltwise(int op, vec x, float alpha, float beta) {
     case EXP: return exp(x);
     // (1 + tanh(u)) / 2 equals logistic(2u), which stays accurate where tanh(u) is close to -1.
     case GELU_TANH: return x * logistic(1.5957691216f * x * (1.0f + 0.044715f * x * x));
-    case GELU_ERF: return 0.5f * x * (1.0f + erf(x * M_SQRT1_2_F));
+    case GELU_ERF: return x * normal_cdf(x);
     case SWISH: return x * logistic(alpha * x);
     case LOG: return log(x);
     case CLIP: return clip(x, alpha, beta);

@@ -4,14 +4,14 @@
 use anyhow::{Context, ensure};
 use xpu_core::Device;
 use xpu_onednn::DataType::{Bf16, F16, F32};
-use xpu_onednn::{Attention, Causal, Convolution, Engine, Matmul, MemoryDesc};
+use xpu_onednn::{Arg, Attention, Causal, Convolution, Engine, Matmul, MemoryDesc};
 use xpu_tests::{Case, Result, cases};
 
 use super::instructions::has_wgmma;
 use super::kv_cache::{Batch, paged};
 use super::matmul::check_matmul_with_tiling;
 use super::{attention, convolution};
-use crate::support::{second_handle, typed};
+use crate::support::{check, second_handle, typed};
 
 pub(super) fn cases() -> Vec<Case> {
     let cases = cases![
@@ -22,6 +22,7 @@ pub(super) fn cases() -> Vec<Case> {
         splits_merge_in_the_same_launch,
         windows_are_gathered_or_read_as_a_matrix,
         attention_at_any_depth,
+        a_mask_of_any_type_and_width,
         attention_with_more_tiles_than_cores,
         attention_on_pages_and_in_windows,
     ];
@@ -215,6 +216,38 @@ fn attention_at_any_depth(device: &Device) -> Result<()> {
             tiling: Some(tiling),
         };
         (layer.check(&Engine::of(device))).with_context(|| format!("{depths:?}"))?;
+    }
+    Ok(())
+}
+
+/// Each query sees one key alone, whose value is its number. Rows of an even width are read in pairs.
+fn a_mask_of_any_type_and_width(device: &Device) -> Result<()> {
+    const QUERIES: usize = 70;
+    for (mask_type, rows, keys) in [(F16, QUERIES, 140), (Bf16, 1, 256), (Bf16, QUERIES, 141)] {
+        let [query, cache] = [QUERIES, keys].map(|length| typed(&[1, 1, length, 8], F16, "abcd"));
+        let attention = Attention::builder(&query, &cache, &cache, &query)
+            .mask(&typed(&[1, 1, rows, keys], mask_type, "abcd"))
+            .force_tiling(SHALLOW)
+            .build(&Engine::of(device))?;
+        let seen = |query: usize| (37 * (query % rows) + 5) % keys;
+        let hidden = |at| {
+            if at % keys == seen(at / keys) {
+                0.0
+            } else {
+                f32::NEG_INFINITY
+            }
+        };
+        let mask = Vec::from_iter((0..rows * keys).map(hidden));
+        let numbers = Vec::from_iter((0..keys * 8).map(|at| (at / 8) as f32));
+        let zeros = vec![0.0; QUERIES * 8];
+        let inputs = [
+            (Arg::Query, &zeros[..]),
+            (Arg::Key, &numbers),
+            (Arg::Value, &numbers),
+            (Arg::Mask, &mask),
+        ];
+        let expected = Vec::from_iter((0..zeros.len()).map(|at| seen(at / 8) as f64));
+        check(attention, &inputs, &expected, 0.0)?;
     }
     Ok(())
 }

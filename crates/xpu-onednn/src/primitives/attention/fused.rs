@@ -111,6 +111,8 @@ fn plan_with(
             heads: &heads,
             tiling,
             query,
+            mask: mask.as_ref(),
+            has_window: problem.window.is_some(),
             dst,
         };
         let defines = kernel.define(plan, target, &job, defines);

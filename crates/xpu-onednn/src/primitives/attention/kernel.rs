@@ -95,6 +95,8 @@ pub(super) struct Job<'a> {
     pub heads: &'a Heads,
     pub tiling: &'a Tiling,
     pub query: Loader,
+    pub mask: Option<&'a Tensor>,
+    pub has_window: bool,
     pub dst: &'a Tensor,
 }
 

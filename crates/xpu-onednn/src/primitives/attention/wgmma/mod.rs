@@ -109,10 +109,18 @@ unsafe impl AttentionKernel for Warpgroups {
     fn define(&self, plan: &mut Plan, target: &Target, job: &Job<'_>, defines: Defines) -> Defines {
         let depth = job.heads.depth.max(job.heads.value_depth) as usize;
         let depth = depth.max(1).next_multiple_of(16);
+        // A window's first key may be any.
+        let mask_pairs = job.mask.is_some_and(|mask| {
+            !job.has_window
+                && mask.desc.data_type().is_float()
+                && job.heads.mask[..3].iter().all(|stride| stride % 2 == 0)
+                && plan.assume_aligned(mask, target.aligned)
+        });
         let defines = target
             .sub_group_defines(defines)
             .flag("MATRIX_INSTRUCTION", true)
             .set("DEPTH", depth)
+            .flag("MASK_PAIRS", mask_pairs)
             .flag("MASK_HAS_ROWS", job.heads.mask[2] != 0)
             .flag(
                 "DST_VECTORS",

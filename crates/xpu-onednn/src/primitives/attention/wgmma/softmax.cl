@@ -17,17 +17,30 @@ typedef struct {
 } Rows;
 
 #ifdef MASK_TYPE
-// Scales the scores, and adds the mask. MASK_HAS_ROWS is 0 if all queries have the same.
+// Two neighbours of the mask, of which the first is at an even and aligned place.
+INLINE float2 load_mask_pair(Input mask, long at) {
+    if (MASK_TYPE == F32) return *(const global float2 *)((const global float *)mask + at);
+    uint both = *(const global uint *)((const global ushort *)mask + at);
+    return MASK_TYPE == F16 ? vload_half2(0, (const private half *)&both) : as_float2((uint2)(both << 16, both & 0xffff0000));
+}
+
+// Scales the scores, and adds the mask. MASK_HAS_ROWS is 0 if all queries have the same. With MASK_PAIRS it
+// is of a float type, its rows are contiguous and aligned, and every step starts at an even key.
 INLINE void add_mask(float *scores, const Heads *heads, const Head *head, int row, int key, Input mask) {
     float scale = heads->scale * heads->shrink;
-#define ADD_MASK(column)                                                                                          \
-    FOR_EACH_ROW(lower) FOR_EACH_COLUMN(j, e, TILE_N) {                                                           \
-        Input own = mask + (MASK_HAS_ROWS ? mask_row(heads, head, row + 8 * lower) : head->mask) * size_of(MASK_TYPE); \
-        SUM(scores, lower, j, e) = fma(SUM(scores, lower, j, e), scale, load(MASK_TYPE, own, column) * heads->shrink); \
+#define ADD_MASK(value)                                                                               \
+    FOR_EACH_ROW(lower) FOR_EACH_COLUMN(j, e, TILE_N) {                                               \
+        long start = MASK_HAS_ROWS ? mask_row(heads, head, row + 8 * lower) : head->mask;             \
+        SUM(scores, lower, j, e) = fma(SUM(scores, lower, j, e), scale, (value) * heads->shrink);     \
     }
     // In the usual case, the loads' addresses differ by constants.
-    if (heads->mask[3] == 1 && key + TILE_N <= heads->keys) ADD_MASK((long)(key + FIRST_COLUMN) + (8 * j + e))
-    else ADD_MASK(min(key + FIRST_COLUMN + 8 * j + e, heads->keys - 1) * heads->mask[3])
+    long first = key + FIRST_COLUMN;
+    if (heads->mask[3] != 1 || key + TILE_N > heads->keys)
+        ADD_MASK(load(MASK_TYPE, mask, start + min(key + FIRST_COLUMN + 8 * j + e, heads->keys - 1) * heads->mask[3]))
+    else if (MASK_PAIRS)
+        ADD_MASK(e ? load_mask_pair(mask, start + first + 8 * j).y : load_mask_pair(mask, start + first + 8 * j).x)
+    else
+        ADD_MASK(load(MASK_TYPE, mask, start + first + (8 * j + e)))
 }
 #endif
 
