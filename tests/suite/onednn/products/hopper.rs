@@ -23,6 +23,7 @@ pub(super) fn cases() -> Vec<Case> {
         windows_are_gathered_or_read_as_a_matrix,
         attention_at_any_depth,
         a_mask_of_any_type_and_width,
+        without_keys_the_mask_is_not_read,
         attention_with_more_tiles_than_cores,
         attention_on_pages_and_in_windows,
     ];
@@ -250,6 +251,22 @@ fn a_mask_of_any_type_and_width(device: &Device) -> Result<()> {
         check(attention, &inputs, &expected, 0.0)?;
     }
     Ok(())
+}
+
+/// There are enough queries for `wgmma`.
+fn without_keys_the_mask_is_not_read(device: &Device) -> Result<()> {
+    let [query, cache] = [128, 0].map(|length| typed(&[1, 140, length, 16], Bf16, "abcd"));
+    let attention = Attention::builder(&query, &cache, &cache, &query)
+        .mask(&typed(&[1, 1, 128, 0], F32, "abcd"))
+        .build(&Engine::of(device))?;
+    let ones = vec![1.0; query.element_count()];
+    let inputs = [
+        (Arg::Query, &ones[..]),
+        (Arg::Key, &[]),
+        (Arg::Value, &[]),
+        (Arg::Mask, &[]),
+    ];
+    check(attention, &inputs, &vec![0.0; ones.len()], 0.0)
 }
 
 fn attention_with_more_tiles_than_cores(device: &Device) -> Result<()> {

@@ -177,10 +177,10 @@ fn few_rows_or_columns(device: &Device) -> Result<()> {
     Ok(())
 }
 
-/// Up to 4,608, the longer k is, the fewer columns are packed at once. A longer one gets the shared main loop.
+/// Up to 2,304, the longer k is, the fewer columns are packed at once. A longer one gets the shared main loop.
 fn a_cpu_packs_as_many_columns_as_k_leaves_room_for(device: &Device) -> Result<()> {
     let engine = Engine::of(device).with_dispatch(Dispatch::Cpu);
-    for k in [700, 4608, 4616] {
+    for k in [700, 2304, 2312] {
         plain(&engine, [13, 264, k])?;
     }
     Ok(())

@@ -138,6 +138,11 @@ pub(crate) unsafe trait Variant: Sync {
         gemm.windows.is_some()
     }
 
+    /// Whether the times of a plain matmul of the same size say which tiling suits `gemm`.
+    fn is_tunable(&self, _gemm: &Gemm) -> bool {
+        true
+    }
+
     /// Whether its own launch adds up the parts of split-K itself.
     fn merges_splits(&self) -> bool {
         false

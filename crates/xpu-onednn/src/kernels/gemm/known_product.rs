@@ -39,13 +39,16 @@ pub(super) fn require_right(
         false if gemm.scaling.is_some() => 3 * tiling.k + K_MULTIPLE,
         false => 3 * tiling.k + 8 - usize::from(has_odd_k),
     };
+    let dst_along_m = writes_dst && gemm.dst.column_stride > 1;
     let shape = Shape {
         extents: [1, m, n - usize::from(!stores_whole), k],
         along_k: [gemm.a.along_k, gemm.b.along_k],
         loaders: gemm.loaders(),
         spatial_axes: if has_windows { gemm.spatial_axes() } else { 0 },
         dst_type: dst.unwrap_or(Loader::F32).data_type(),
-        dst_along_m: writes_dst && gemm.dst.column_stride > 1,
+        dst_along_m,
+        // That keeps its columns from being aligned.
+        dst_spare_rows: usize::from(dst_along_m && !stores_whole),
     };
     let description = || {
         let ragged = if stores_whole { "" } else { " ragged" };

@@ -54,6 +54,8 @@ pub(super) struct Shape {
     pub dst_type: DataType,
     /// Whether the destination is column-major.
     pub dst_along_m: bool,
+    /// Rows that the destination's memory has beyond the results'.
+    pub dst_spare_rows: usize,
 }
 
 impl Shape {
@@ -262,7 +264,12 @@ impl Probe {
             scaling,
             src: samples::upload(&stream, &a, |at| small_integer(A_SEED, at))?,
             weights: samples::upload(&stream, &b, |at| b_element(b_type, at))?,
-            dst: desc([m, n], !shape.dst_along_m, shape.dst_type)?,
+            dst: desc(
+                [m + shape.dst_spare_rows, n],
+                !shape.dst_along_m,
+                shape.dst_type,
+            )?
+            .sub_view([batches, m, n], [0; 3])?,
             spatial_axes: shape.spatial_axes,
             engine,
             stream,

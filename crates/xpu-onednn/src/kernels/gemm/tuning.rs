@@ -43,7 +43,7 @@ pub(super) fn put_fastest_first(
     gemm: &Gemm,
     schedules: &mut [Schedule],
 ) {
-    if schedules.len() < 2 || !ENABLED.load(Ordering::Relaxed) {
+    if schedules.len() < 2 || !variant.is_tunable(gemm) || !ENABLED.load(Ordering::Relaxed) {
         return;
     }
     let class = class_of(variant, gemm);
@@ -113,6 +113,7 @@ fn fastest(
         spatial_axes: 0,
         dst_type: gemm.dst.tensor.desc.data_type(),
         dst_along_m: false,
+        dst_spare_rows: 0,
     };
     let probe = Probe::new(target, shape)?;
     let mut trusted = (schedules.iter().copied()).filter(|&schedule| {

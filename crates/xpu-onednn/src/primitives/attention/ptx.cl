@@ -23,3 +23,6 @@ INLINE float power_of_two(float x) {
 #else
 #define WEIGHT_EXPONENT(heads) safe_weight_exponent(heads)
 #endif
+
+// Visits the columns that a lane has of a row of sums: element e of each fragment j.
+#define FOR_EACH_COLUMN(j, e, columns) UNROLL for (int j = 0; j < (columns) / 8; j++) UNROLL for (int e = 0; e < 2; e++)

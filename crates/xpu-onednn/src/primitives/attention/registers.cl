@@ -11,7 +11,6 @@
 #define COLUMN(j, e) ((j) * 8 + LANE % 4 * 2 + (e))
 #define FOR_EACH_ROW(i, lower) \
     UNROLL for (int i = 0; i < WARP_M / 16; i++) UNROLL for (int lower = 0; lower < 2; lower++)
-#define FOR_EACH_COLUMN(j, e, columns) UNROLL for (int j = 0; j < (columns) / 8; j++) UNROLL for (int e = 0; e < 2; e++)
 
 // The sums have one more fragment than the values have columns for: the weights times a matrix of
 // ones. That gives every lane its rows' total weight, rounded as the weights of the values are.

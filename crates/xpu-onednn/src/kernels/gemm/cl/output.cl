@@ -65,7 +65,7 @@ INLINE void store_results(vec x, uint count, const Geometry *geometry, Output ds
     vec old = POST_OPS_READ_DST ? load_lanes(DST_TYPE, dst, at, step, count) : (vec)0.0f;
     APPLY_POST_OPS(x, old, spot.i, spot.j, spot.k, COLUMN_AXIS, count);
 #if defined(HAS_NARROW_PAIR) && DST_VECTORS && WIDTH == 8
-    // The host asks for a width of 8 only if the destination has the factors' type.
+    // Kernels that store through this function get a width of 8 only if `dst` has the factors' type.
     *(global uint4 *)((global ushort *)dst + at) = narrow_vector(x);
 #else
     if (DST_VECTORS) store_vector(DST_TYPE, dst, at, x);

@@ -4,16 +4,14 @@
 // cache. Then it passes A over them a sliver of rows at a time, which stays in level 1. A sliver's
 // results are whole after one pass, so they go straight to the post-ops.
 //
-// Settings: VECTOR_LANES, and PACKED_FLOATS, which must hold one panel.
+// Settings: VECTOR_LANES; SLIVER, its rows; and PACKED_FLOATS, which must hold one panel.
 
 #define vector_t PASTE(float, VECTOR_LANES)
 // A register tile is a sliver by a panel. It takes three quarters of the registers.
-#define SLIVER 6
 #define PANEL_VECTORS (VECTOR_LANES == 16 ? 4 : 2)
 #define PANEL (PANEL_VECTORS * VECTOR_LANES)
-// The most columns that are packed at once, and how many floats those should take.
+// The most columns that are packed at once.
 #define MOST_COLUMNS 256
-#define CACHED_FLOATS (128 << 10)
 // A step is TILE_K values of k. The padding keeps the rows of a sliver in different cache sets.
 #define SLIVER_PITCH (TILE_K + 16)
 
@@ -78,13 +76,13 @@ GROUP_KERNEL void gemm(INPUT(a), INPUT(b), OUTPUT(dst), Geometry geometry
 #endif
                        POST_OP_PARAMETERS) {
     float packed[PACKED_FLOATS] __attribute__((aligned(128))), sliver[SLIVER * SLIVER_PITCH] __attribute__((aligned(128)));
-    Totals totals, carried;
+    Totals totals __attribute__((aligned(128)));
     Share share = share_of_group(&geometry, geometry.tile_m, geometry.tile_n);
     Input a = element_at(FACTOR_A, START(a), batch_offset(&geometry, geometry.a_batch, share.batch));
     Input b = element_at(FACTOR_B, START(b), batch_offset(&geometry, geometry.b_batch, share.batch));
     long start = batch_offset(&geometry, geometry.dst_batch, share.batch);
     int m_end = min(share.m + geometry.tile_m, geometry.m), n_end = min(share.n + geometry.tile_n, geometry.n);
-    int depth = DIV_CEIL(geometry.k, CHUNK) * CHUNK, at_once = clamp(CACHED_FLOATS / depth / PANEL * PANEL, PANEL, MOST_COLUMNS);
+    int depth = DIV_CEIL(geometry.k, CHUNK) * CHUNK, at_once = min(PACKED_FLOATS / depth / PANEL * PANEL, MOST_COLUMNS);
 
     ROLLED for (int n = share.n; n < n_end; n += at_once) {
         int columns = min(n_end - n, at_once), vectors = DIV_CEIL(columns, VECTOR_LANES);
@@ -116,15 +114,10 @@ GROUP_KERNEL void gemm(INPUT(a), INPUT(b), OUTPUT(dst), Geometry geometry
                     if (PANEL_VECTORS > 2 && vectors - first <= 2) multiply_panel(totals, first, k > 0, sliver, panel, length, 2);
                     else multiply_panel(totals, first, k > 0, sliver, panel, length, PANEL_VECTORS);
                 }
-                if (ENDS_RUN(k + TILE_K) || (RUN_K && k + TILE_K >= depth))
-                    ROLLED for (int i = 0; i < SLIVER; i++) ROLLED for (int j = 0; j < vectors; j++) {
-                        if (k < RUN_K) carried[i][j] = 0.0f;
-                        CARRY(vector_t, carried[i][j], totals[i][j]);
-                    }
             }
             ROLLED for (int i = 0; i < min(m_end - m, SLIVER); i++)
                 ROLLED for (int column = 0; column < columns; column += WIDTH)
-                    store_results(*(const vec *)((const float *)(RUN_K ? carried : totals)[i] + column), min(columns - column, WIDTH),
+                    store_results(*(const vec *)((const float *)totals[i] + column), min(columns - column, WIDTH),
                                   &geometry, START(dst), start, share.batch, m + i, n + column POST_OP_ARGUMENTS);
         }
     }

@@ -23,8 +23,9 @@ pub(super) const FAMILY: Family = Family {
 /// The rows of a sliver, and the columns of a panel at the larger vector width.
 const SLIVER: usize = 6;
 const PANEL: usize = 64;
-/// A 3 x 3 window of 512 channels. A panel then takes about all of a level 2 cache.
-const MAX_K: usize = 4608;
+/// A 3 x 3 window of 256 channels. The panels are on the stack, where this gives them 576 KiB, about
+/// what the shared main loop takes. It is also too short to need runs.
+const MAX_K: usize = 2304;
 
 /// A name, and the variant of the shared main loop for the same CPUs.
 struct Panels(&'static str, Cpu);
@@ -109,7 +110,9 @@ unsafe impl Variant for Panels {
     }
 
     fn define(&self, target: &Target, loaders: [Loader; 2], defines: Defines) -> Defines {
-        (self.1.define(target, loaders, defines)).set("PACKED_FLOATS", MAX_K * PANEL)
+        (self.1.define(target, loaders, defines))
+            .set("SLIVER", SLIVER)
+            .set("PACKED_FLOATS", MAX_K * PANEL)
     }
 
     fn stores(&self, dst: &Destination, loaders: [Loader; 2]) -> Stores {

@@ -8,15 +8,15 @@
 INLINE void start_scores(float *scores, uint queries, uint keys) {
     wgmma_begin();
     UNROLL for (int slice = 0; slice < DEPTH / 16; slice++)
-        WGMMA(scores, descriptor(queries, 1) + (slice / 4 * PANEL_CHUNKS(TILE_M) + slice % 4 * 2),
-              descriptor(keys, 1) + (slice / 4 * PANEL_CHUNKS(TILE_N) + slice % 4 * 2), slice > 0, 0, 0);
+        WGMMA(scores, descriptor(queries, 1) + (slice / 4 * CHUNKS_OF_LINES(TILE_M) + slice % 4 * 2),
+              descriptor(keys, 1) + (slice / 4 * CHUNKS_OF_LINES(TILE_N) + slice % 4 * 2), slice > 0, 0, 0);
     wgmma_commit();
 }
 
 INLINE void start_values(float *out, const uint *weights, uint values) {
     wgmma_begin();
     UNROLL for (int slice = 0; slice < TILE_N / 16; slice++)
-        WGMMA_ON_REGISTERS(out, weights + 4 * slice, descriptor(values, PANEL_CHUNKS(TILE_N)) + slice * PANEL_CHUNKS(16), 1, 1);
+        WGMMA_ON_REGISTERS(out, weights + 4 * slice, descriptor(values, CHUNKS_OF_LINES(TILE_N)) + slice * CHUNKS_OF_LINES(16), 1, 1);
     wgmma_commit();
 }
 
@@ -46,7 +46,7 @@ GROUP_KERNEL void attention(INPUT(query), INPUT(key), INPUT(value), INPUT(mask),
         uint share = claims[claimed % QUERY_STAGES];
         __asm__ volatile("shfl.sync.idx.b32 %0, %0, 0, 31, 0xffffffff;" : "+r"(share));
         if (share >= shares.count) break;
-        uint own_queries = descriptor_start(queries) + claimed % QUERY_STAGES * QUERY_CHUNKS + consumer * PANEL_CHUNKS(64);
+        uint own_queries = descriptor_start(queries) + claimed % QUERY_STAGES * QUERY_CHUNKS + consumer * CHUNKS_OF_LINES(64);
         float scores[TILE_N / 2], out[DEPTH / 2];
         uint weights[TILE_N / 4];
 

@@ -7,9 +7,9 @@
 
 // A tile is a panel for each 64 values of the depth.
 #define PANELS DIV_CEIL(DEPTH, PANEL)
-#define PANEL_CHUNKS(lines) ((lines) * LINE_BYTES / 16)
-#define QUERY_CHUNKS (PANELS * PANEL_CHUNKS(TILE_M))
-#define KEY_CHUNKS (PANELS * PANEL_CHUNKS(TILE_N))
+#define CHUNKS_OF_LINES(lines) ((lines) * LINE_BYTES / 16)
+#define QUERY_CHUNKS (PANELS * CHUNKS_OF_LINES(TILE_M))
+#define KEY_CHUNKS (PANELS * CHUNKS_OF_LINES(TILE_N))
 
 // Mirrors `Shares`.
 typedef struct {
@@ -28,7 +28,7 @@ INLINE uint head_index(const Heads *heads, Shares shares, uint share) {
 // Copies this work-item's chunks of one line, or zeros if that does not exist.
 INLINE void copy_line(local uint4 *to, int lines, Input line, bool exists, int depth) {
     UNROLL for (int panel = 0; panel < PANELS; panel++)
-        async_copy_chunk(to + panel * PANEL_CHUNKS(lines), element_at(FACTOR_KEY, line, panel * PANEL + OWN_POSITION),
+        async_copy_chunk(to + panel * CHUNKS_OF_LINES(lines), element_at(FACTOR_KEY, line, panel * PANEL + OWN_POSITION),
                          exists & (panel * PANEL + OWN_POSITION < depth));
 }
 

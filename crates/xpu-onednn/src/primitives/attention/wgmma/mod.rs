@@ -82,6 +82,8 @@ unsafe impl AttentionKernel for Warpgroups {
 
     fn candidates(&self, target: &Target, heads: &Heads, batch: usize) -> Planned<Vec<Tiling>> {
         let depth = heads.whole_depth(MAX_DEPTH)?;
+        // The kernel takes at least one step, which reads a key's mask.
+        require!(heads.keys > 0, "there are no keys");
         let mut tilings = self.tilings();
         // The registers have no room for the second set of results that more keys need.
         let limit = Wgmma.plain_sum_limit(&tilings[0], 1);

@@ -5,7 +5,6 @@
 // for the second product. The total can then be taken from the weights before they are rounded.
 
 #define FOR_EACH_ROW(lower) UNROLL for (int lower = 0; lower < 2; lower++)
-#define FOR_EACH_COLUMN(j, e, columns) UNROLL for (int j = 0; j < (columns) / 8; j++) UNROLL for (int e = 0; e < 2; e++)
 #define SUM(sums, lower, j, e) (sums)[4 * (j) + 2 * (lower) + (e)]
 #define FIRST_COLUMN (LANE % 4 * 2)
 

@@ -16,9 +16,13 @@ const MERGE: f64 = 2050.0;
 const MERGE_EACH: f64 = 0.061;
 
 /// The number of splits of k with which `gemm` should finish soonest, and that time in nanoseconds.
-pub(super) fn fastest_split(target: &Target, gemm: &Gemm, tiling: Tiling) -> Option<Estimate> {
+pub(super) fn fastest_split(
+    target: &Target,
+    gemm: &Gemm,
+    tiling: Tiling,
+    gathers: bool,
+) -> Option<Estimate> {
     let ([m, n, k], cores) = (gemm.extents, target.architecture.cores);
-    let gathers = gemm.pitch_of_a().is_none();
     // Three consumers leave the producer too few registers to gather with.
     if gathers && tiling.parts[0] > 2 {
         return None;

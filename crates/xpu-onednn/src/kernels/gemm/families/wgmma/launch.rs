@@ -105,6 +105,7 @@ pub(super) fn launch(
         .flag("B_ALONG_K", gemm.b.along_k)
         .flag("DST_ALONG_M", stores.along_m)
         .flag("GATHERS", pitches.is_none())
+        .set("MAP_BYTES", MAP_BYTES)
         .flag("SPLIT_K", splits > 1);
     let mut defines = dst.define(defines, gemm.spatial_axes(), in_vectors);
     if in_vectors {

@@ -102,7 +102,7 @@ unsafe impl Variant for Wgmma {
     }
 
     fn estimate(&self, target: &Target, gemm: &Gemm, tiling: Tiling) -> Option<Estimate> {
-        cost::fastest_split(target, gemm, tiling)
+        cost::fastest_split(target, gemm, tiling, self.gathers(gemm))
     }
 
     fn plain_sum_limit(&self, _: &Tiling, _: usize) -> usize {
@@ -154,6 +154,11 @@ unsafe impl Variant for Wgmma {
 
     fn gathers(&self, gemm: &Gemm) -> bool {
         gemm.pitch_of_a().is_none()
+    }
+
+    /// Gathering takes another producer, which has other limits.
+    fn is_tunable(&self, gemm: &Gemm) -> bool {
+        !self.gathers(gemm)
     }
 
     fn merges_splits(&self) -> bool {

@@ -3,8 +3,8 @@
 //
 // The TMA needs a tensor map of the factor, in global memory. The host does not know a buffer's
 // address, so each work-group writes maps of its own. That takes less than a microsecond.
-
-#define MAP_BYTES 128
+//
+// Settings: MAP_BYTES, the size and alignment of a map.
 
 #define SET_IN_MAP(field, value) \
     __asm__ volatile(HOPPER_MARK "tensormap.replace.tile." field ".shared::cta.b1024.b32 [%0], " value ";" :: "r"(draft) : "memory")
@@ -21,8 +21,8 @@ typedef struct {
     int outer, count;  // the rows of A or columns of B in a tile, and in all
 } Mapped;
 
-// The lines that one copy, a box, has. Writing zeros is slow, so a box is no higher than the matrix. What
-// the rest of its tile holds reaches only results that are not stored.
+// The lines that one copy, a box, has. Writing zeros is slow, so for a factor along k it has no more
+// than the matrix. What the rest of its tile holds reaches only results that are not stored.
 INLINE int box_lines(Mapped factor) { return factor.along_k ? min(factor.outer, factor.count) : TILE_K; }
 
 // A whole warp writes the map, by way of `room`. Its third axis moves the whole matrix by a chunk, so that
