@@ -26,7 +26,7 @@ impl Processor {
 }
 
 /// How the work-items of a sub-group read each other's registers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Shuffles {
     /// NVIDIA's `shfl.sync`, as inline PTX, among 32 lanes.
     Ptx,
