@@ -104,18 +104,18 @@ impl Weight {
     }
 
     pub(crate) fn upload(&self, stream: &Stream) -> Result<DeviceTensor> {
-        let mut tensor = DeviceTensor::zeros(stream, self.dtype, &self.shape)?;
         let total = self.size_in_bytes();
+        // No caller sees a weight, so it is of the kind that adds least to a launch.
+        let mut bytes = stream.zeros_in::<u8>(stream.device().quickest_memory_kind(), total)?;
         let mut room = vec![0; total.min(PIECE)];
         for start in (0..total).step_by(PIECE) {
             let piece = &mut room[..PIECE.min(total - start)];
             self.read(start, piece)?;
             // Each queued piece holds staging memory, so a slow bus would let them all pile up.
             stream.synchronize()?;
-            let mut all = tensor.as_bytes_mut();
-            stream.write(piece, &mut all.slice_mut(start..start + piece.len())?)?;
+            stream.write(piece, &mut bytes.slice_mut(start..start + piece.len())?)?;
         }
-        Ok(tensor)
+        Ok(DeviceTensor::from_bytes(bytes, self.dtype, &self.shape)?)
     }
 }
 

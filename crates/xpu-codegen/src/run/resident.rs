@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use xpu_core::{AsViewMut, Buffer, Stream, View};
+use xpu_core::{AsViewMut, Buffer, MemoryKind, Stream, View};
 
 use super::bound::BoundStep;
 use super::program::Kernels;
@@ -45,8 +45,9 @@ impl Resident {
             });
             let mut written = Vec::new();
             for id in folded.clone() {
+                let bytes = SymbolValues::NONE.of(&plan.folded[id])?;
                 // SAFETY: the step below writes all of it.
-                written.push(unsafe { stream.uninit(SymbolValues::NONE.of(&plan.folded[id])?) }?);
+                written.push(unsafe { stream.uninit_in(memory_kind(stream), bytes) }?);
             }
             let bound = BoundStep::new(plan, step, &SymbolValues::NONE, stream.device())?;
             let mut views: Vec<_> = written.iter_mut().map(Buffer::as_view_mut).collect();
@@ -83,7 +84,9 @@ impl Resident {
                 && self.constants[id].is_none()
             {
                 self.constants[id] = Some(match &plan.constants[id] {
-                    Constant::Host(bytes) => Arc::new(stream.upload(bytes)?),
+                    Constant::Host(bytes) => {
+                        Arc::new(stream.upload_in(memory_kind(stream), bytes)?)
+                    }
                     Constant::Lazy(lazy) => Arc::new(upload_in_pieces(lazy, stream)?),
                     Constant::Device(buffer) => buffer.clone(),
                 });
@@ -104,9 +107,14 @@ impl Resident {
     }
 }
 
+/// No caller sees these buffers, so they are of the kind that adds least to a launch.
+fn memory_kind(stream: &Stream) -> MemoryKind {
+    stream.device().quickest_memory_kind()
+}
+
 fn upload_in_pieces(lazy: &LazyConstant, stream: &Stream) -> Result<Buffer<u8>> {
     // SAFETY: the pieces cover the buffer, and an error drops it.
-    let mut buffer = unsafe { stream.uninit(lazy.size_in_bytes) }?;
+    let mut buffer = unsafe { stream.uninit_in(memory_kind(stream), lazy.size_in_bytes) }?;
     lazy.each_piece(|offset, piece| {
         // Each queued piece holds staging memory, so a slow bus would let them all pile up there.
         stream.synchronize()?;
