@@ -19,6 +19,7 @@ mod peaks;
 mod recurrent;
 mod rewrites;
 mod running;
+mod schedules;
 mod sizes;
 mod small_products;
 #[path = "../../../crates/xpu-codegen/tests/compiler/spelt_out.rs"]
@@ -49,6 +50,7 @@ fn main() -> std::process::ExitCode {
         recurrent::cases(),
         rewrites::cases(),
         running::cases(),
+        schedules::cases(),
         sizes::cases(),
         variance::cases(),
         state::cases(),

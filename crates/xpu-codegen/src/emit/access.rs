@@ -10,6 +10,7 @@ use crate::fuse::body::{Expr, Store};
 use crate::fuse::product_launch::Stage;
 use crate::id::{BufferId, Id, IdVec, SymbolId, ValueId};
 use crate::index::{Atom, Index, Lanes, Var};
+use crate::plan::chunks::Chunks;
 use crate::plan::schedule::ScheduledKernel;
 use crate::size::Size;
 
@@ -167,7 +168,10 @@ impl<'a> Accessor<'a> {
         mut point: Point,
         mut visit: impl FnMut(&mut IrBuilder, &Self, Point),
     ) {
-        let Some(var) = self.vector.filter(|_| self.kernel.ragged.is_some()) else {
+        let Some(var) = self
+            .vector
+            .filter(|_| self.kernel.ragged.is_some() && self.kernel.anchor.is_none())
+        else {
             return visit(b, self, point);
         };
         let start = point.vars[var];
@@ -193,8 +197,7 @@ impl<'a> Accessor<'a> {
     }
 
     fn across_lanes(&self, index: &Index) -> Lanes {
-        self.vector
-            .map_or(Lanes::Uniform, |var| index.lanes(var, self.lanes))
+        (self.vector).map_or(Lanes::Uniform, |_| self.kernel.across_lanes(index))
     }
 
     /// The index as a vector with a value for each lane if `each_lane`, else as the first lane's.
@@ -275,23 +278,16 @@ impl<'a> Accessor<'a> {
                 buffer,
                 index,
                 bound: None,
-            } if self.loads_pairs(index, dtype) => {
+            } if self.accesses_words(b, index, dtype) => {
                 let index = self.index(b, point, index, false);
-                let (buffer, index) = (self.parameter(*buffer), b.index_of_load(index));
-                let (scalar, lanes) = (Scalar::U32, self.lanes / 2);
-                let words = b.value(
-                    Inst::Load {
-                        buffer,
-                        index,
-                        aligned: true,
-                    },
-                    Type { scalar, lanes },
-                );
-                let halves = b.split_words(words, dtype);
-                let all: Vec<InstId> = (0..self.lanes)
-                    .map(|lane| b.extract(halves[lane % 2], lane / 2))
-                    .collect();
-                b.compose(&all)
+                self.load_words(b, *buffer, index, self.lanes)
+            }
+            Expr::Load {
+                buffer,
+                index,
+                bound: None,
+            } if let Some(chunks) = self.chunks(b, point, *buffer, index) => {
+                self.pick_from_chunks(b, point, *buffer, &chunks)
             }
             Expr::Load {
                 buffer,
@@ -331,14 +327,109 @@ impl<'a> Accessor<'a> {
         };
     }
 
-    /// Whether a stage loads a whole vector of 16-bit floats as words. NVIDIA's compiler would make it
-    /// two loads, which matters where neighbouring work-items do not load neighbours.
-    fn loads_pairs(&self, index: &Index, dtype: DataType) -> bool {
-        self.parameters.is_some()
+    /// Whether a vector of 16-bit floats is accessed [as words](super::pairs). A stage does so on any
+    /// GPU, since it matters more where neighbouring work-items do not load neighbours.
+    fn accesses_words(&self, b: &IrBuilder, index: &Index, dtype: DataType) -> bool {
+        let is_full = 2 * self.lanes == Addressing::FAST_ALIGNMENT;
+        (b.has_ptx_floats && 2 * self.lanes <= Addressing::FAST_ALIGNMENT
+            || self.parameters.is_some() && is_full)
             && self.aligned
             && matches!(dtype, DataType::F16 | DataType::Bf16)
-            && 2 * self.lanes == Addressing::FAST_ALIGNMENT
             && self.across_lanes(index) == Lanes::Consecutive { aligned: true }
+    }
+
+    fn load_words(
+        &self,
+        b: &mut IrBuilder,
+        buffer: BufferId,
+        index: InstId,
+        lanes: usize,
+    ) -> InstId {
+        let words = self.load_aligned(
+            b,
+            buffer,
+            index,
+            Type {
+                scalar: Scalar::U32,
+                lanes: lanes / 2,
+            },
+        );
+        b.unpack(words, self.kernel.body.buffers[buffer])
+    }
+
+    fn load_aligned(&self, b: &mut IrBuilder, buffer: BufferId, index: InstId, ty: Type) -> InstId {
+        let (buffer, index) = (self.parameter(buffer), b.index_of_load(index));
+        b.value(
+            Inst::Load {
+                buffer,
+                index,
+                aligned: true,
+            },
+            ty,
+        )
+    }
+
+    /// How to read in chunks, if one aligned access will not do.
+    fn chunks(
+        &self,
+        b: &IrBuilder,
+        point: &Point,
+        buffer: BufferId,
+        index: &Index,
+    ) -> Option<Chunks> {
+        let known = |var: Var| {
+            let is_unrolled = self.kernel.body.inner.contains(&var) && self.kernel.team == 1;
+            b.bits(point.vars[var])
+                .filter(|_| is_unrolled)
+                .map(|bits| bits as i64)
+        };
+        let bytes = self.lanes * self.kernel.body.buffers[buffer].size_in_bytes();
+        let is_one_access = match self.across_lanes(index) {
+            Lanes::Uniform => self.kernel.vector.is_some(),
+            Lanes::Consecutive { aligned } => aligned && bytes <= Addressing::FAST_ALIGNMENT,
+            Lanes::Scattered => false,
+        };
+        let may_help = self.aligned && self.lanes == self.kernel.lanes && !is_one_access;
+        may_help.then(|| Chunks::of(self.kernel, buffer, index, known))?
+    }
+
+    /// Equal loads are merged, so each chunk is read once for all the values that lie in it.
+    fn pick_from_chunks(
+        &self,
+        b: &mut IrBuilder,
+        point: &Point,
+        buffer: BufferId,
+        chunks: &Chunks,
+    ) -> InstId {
+        let dtype = self.kernel.body.buffers[buffer];
+        let scalar = in_memory(dtype);
+        let pick = |lane: usize| {
+            let (start, place) = chunks.locate(lane);
+            let start = self.index(b, point, &start, false);
+            if !(b.has_ptx_floats && scalar == Scalar::U16) {
+                let chunk = self.load_aligned(
+                    b,
+                    buffer,
+                    start,
+                    Type {
+                        scalar,
+                        lanes: chunks.width,
+                    },
+                );
+                return b.extract(chunk, place);
+            }
+            let words = Type {
+                scalar: Scalar::U32,
+                lanes: chunks.width / 2,
+            };
+            let words = self.load_aligned(b, buffer, start, words);
+            let word = b.extract(words, place / 2);
+            let half = b.op_int(IrOp::ShiftRight, word, 16 * (place % 2));
+            b.resize(half, scalar)
+        };
+        let elements: Vec<InstId> = (0..self.lanes).map(pick).collect();
+        let raw = b.compose(&elements);
+        b.decode(raw, dtype)
     }
 
     /// The memory accesses that an index needs: one vector if its lanes are consecutive, else one
@@ -412,10 +503,14 @@ impl<'a> Accessor<'a> {
 
     pub(super) fn store(&self, b: &mut IrBuilder, point: &Point, store: &Store) {
         let buffer = store.buffer;
-        let raw = b.encode(point.values[store.value], self.kernel.body.buffers[buffer]);
+        let (value, dtype) = (point.values[store.value], self.kernel.body.buffers[buffer]);
+        let raw = b.encode(value, dtype);
         let (starts, ty, aligned) = self.accesses(b, point, buffer, &store.index);
         for (lane, index) in starts.into_iter().enumerate() {
-            let value = if ty.lanes > 1 {
+            let value = if b.has_ptx_floats && self.accesses_words(b, &store.index, dtype) {
+                let floats = b.splat(value, ty.lanes);
+                b.pack(floats, dtype)
+            } else if ty.lanes > 1 {
                 b.splat(raw, ty.lanes)
             } else {
                 b.extract(raw, lane)
@@ -452,21 +547,5 @@ impl<'a> Accessor<'a> {
             conditions.push(b.compare(IrOp::Lt, position, size));
         });
         conditions
-    }
-}
-
-impl IrBuilder {
-    /// The first and the second of the two 16-bit floats in each word.
-    pub(super) fn split_words(&mut self, words: InstId, dtype: DataType) -> [InstId; 2] {
-        if dtype == DataType::Bf16 {
-            return [(IrOp::ShiftLeft, 16), (IrOp::And, 0xffff_0000)].map(|(op, by)| {
-                let bits = self.op_int(op, words, by);
-                self.apply(IrOp::Bitcast, &[bits], Scalar::F32)
-            });
-        }
-        [words, self.op_int(IrOp::ShiftRight, words, 16)].map(|half| {
-            let half = self.resize(half, Scalar::U16);
-            self.decode(half, dtype)
-        })
     }
 }

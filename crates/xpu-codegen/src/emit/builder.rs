@@ -6,6 +6,7 @@ use smallvec::SmallVec;
 use xpu_onednn::hardware::Quirks;
 
 use super::ir::{ArrayId, Function, Inst, InstId, IrOp, Scalar, Type};
+use crate::dtype::DataType;
 
 #[derive(Debug)]
 pub(super) struct IrBuilder {
@@ -13,6 +14,10 @@ pub(super) struct IrBuilder {
     pub quirks: Quirks,
     /// Whether the kernel will have a barrier, which one of the quirks depends on.
     pub has_barriers: bool,
+    /// Whether it may use the instructions on floats that NVIDIA's GPUs have had since Ampere.
+    pub has_ptx_floats: bool,
+    /// For a vector of 16-bit floats that came from words, those words.
+    pub packed: HashMap<(InstId, DataType), InstId>,
     /// The instructions in scope that have no side effect, so that an equal one can be reused.
     known: HashMap<(Inst, Type), InstId>,
 }
@@ -23,6 +28,8 @@ impl IrBuilder {
             function: Function::default(),
             quirks,
             has_barriers,
+            has_ptx_floats: false,
+            packed: HashMap::new(),
             known: HashMap::new(),
         }
     }
@@ -130,6 +137,17 @@ impl IrBuilder {
         self.value(Inst::Op(op, operands), Type { scalar, lanes })
     }
 
+    /// Applies an operation that takes only scalars to each lane of floats.
+    pub(super) fn apply_to_each_lane(&mut self, op: IrOp, operands: &[InstId]) -> InstId {
+        let lanes = (operands.iter()).fold(1, |lanes, &id| self.ty(id).lanes.max(lanes));
+        let one = |lane| {
+            let own: Vec<InstId> = operands.iter().map(|&id| self.extract(id, lane)).collect();
+            self.apply(op, &own, Scalar::F32)
+        };
+        let results: Vec<InstId> = (0..lanes).map(one).collect();
+        self.compose(&results)
+    }
+
     /// An operation whose result has the type of its operands.
     pub(super) fn op(&mut self, op: IrOp, a: InstId, b: InstId) -> InstId {
         // Also keeps `a | a` from Intel's GPU compiler, which crashes on it for booleans.
@@ -141,6 +159,13 @@ impl IrBuilder {
             match (op, self.bits(a), self.bits(b)) {
                 (IrOp::Add, Some(0), _) | (IrOp::Mul, Some(1), _) => return b,
                 (IrOp::Add, _, Some(0)) | (IrOp::Mul | IrOp::Div, _, Some(1)) => return a,
+                // So that the variables of an unrolled loop are constants.
+                (IrOp::Div, Some(x), Some(y @ 1..)) if self.ty(a).lanes == 1 => {
+                    return self.constant(x / y, scalar);
+                }
+                (IrOp::Rem, Some(x), Some(y @ 1..)) if self.ty(a).lanes == 1 => {
+                    return self.constant(x % y, scalar);
+                }
                 _ => {}
             }
         }
@@ -169,6 +194,12 @@ impl IrBuilder {
             &[condition, if_true, if_false],
             self.ty(if_true).scalar,
         )
+    }
+
+    /// Of two unsigned integers.
+    pub(super) fn smaller(&mut self, a: InstId, b: InstId) -> InstId {
+        let is_first = self.compare(IrOp::Lt, a, b);
+        self.select(is_first, a, b)
     }
 
     pub(super) fn resize(&mut self, id: InstId, scalar: Scalar) -> InstId {

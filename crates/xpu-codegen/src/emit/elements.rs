@@ -99,6 +99,9 @@ impl IrBuilder {
     /// two operations does not change their result.
     pub(super) fn narrow(&mut self, value: InstId, dtype: DataType) -> InstId {
         match dtype {
+            DataType::F16 | DataType::Bf16 if self.has_ptx_floats => {
+                self.round_in_pairs(value, dtype)
+            }
             DataType::F16 => {
                 let half = self.encode(value, dtype);
                 let half = self.rounded_half(half);

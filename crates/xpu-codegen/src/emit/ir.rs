@@ -2,6 +2,7 @@
 //! structured control flow, in one flat list.
 
 use smallvec::SmallVec;
+use xpu_onednn::hardware::Shuffles;
 
 use crate::id::{BufferId, IdVec, ids};
 
@@ -92,6 +93,17 @@ pub(super) enum IrOp {
     /// From the bits of an `f16`.
     HalfToFloat,
     FloatToHalf,
+    /// Two scalar floats, rounded to the low and the high half of a word. Only PTX has these.
+    PackF16,
+    PackBf16,
+    /// Of two scalar floats; NaN if either is. Only PTX has these.
+    MinOrNan,
+    MaxOrNan,
+    /// `1 / x` of a scalar within 1 ulp, and 0 in place of a subnormal number. Only PTX has it.
+    Reciprocal,
+    /// The first operand, a word, as that work-item of the sub-group has it whose position differs
+    /// from this one's by the bits of the second. The whole sub-group must get here.
+    SwapLanes,
     /// A scalar, copied to every lane.
     Splat,
     /// One lane of a vector.
@@ -208,6 +220,8 @@ pub(super) struct Function {
     pub group_size: Option<usize>,
     /// The sub-group size that it must be compiled for.
     pub sub_group: Option<usize>,
+    /// How [`IrOp::SwapLanes`] is spelt, if the kernel may use it.
+    pub shuffles: Option<Shuffles>,
     /// Tells a CPU driver that the kernel is vectorised already, with this many lanes.
     pub vector_hint: Option<usize>,
     pub buffers: IdVec<BufferId, BufferParam>,

@@ -1,6 +1,6 @@
 //! Writes a scheduled kernel in the IR: its parameters, and which work-item takes which row.
 
-use xpu_onednn::hardware::{Processor, Quirks};
+use xpu_onednn::hardware::{Processor, Quirks, Shuffles};
 
 use super::access::{Accessor, Addressing, Point};
 use super::builder::IrBuilder;
@@ -14,16 +14,20 @@ use crate::id::BufferId;
 use crate::ops::Reduction;
 use crate::plan::schedule::ScheduledKernel;
 
+/// Without `takes_ptx`, the kernel does without any PTX that it was planned with.
 pub(super) fn function(
     kernel: &ScheduledKernel,
     name: String,
     addressing: Addressing,
     quirks: Quirks,
+    takes_ptx: bool,
 ) -> Function {
     let (body, access) = (&kernel.body, Accessor::new(kernel, addressing));
     // Each member finds a row's first element by itself. Other reductions join at a barrier.
     let joins = |value: &Value| matches!(value.expr, Expr::Reduce(op, _) if op != Reduction::First);
     let mut b = IrBuilder::new(quirks, kernel.team > 1 && body.values.iter().any(joins));
+    b.has_ptx_floats = takes_ptx && kernel.has_ptx_floats;
+    let shuffles = kernel.shuffles.map(|(kind, _)| kind);
 
     let buffer = |(id, &dtype): (BufferId, &DataType)| BufferParam {
         element: in_memory(dtype),
@@ -34,6 +38,7 @@ pub(super) fn function(
         name,
         group_size: Some(kernel.group_size()).filter(|&size| !b.hides_group_size(size)),
         sub_group: kernel.sub_group,
+        shuffles: shuffles.filter(|&kind| takes_ptx || kind != Shuffles::Ptx),
         vector_hint: match (kernel.processor, kernel.lanes) {
             (Processor::Cpu, lanes @ 2..) => Some(lanes),
             _ => b.hint_against_vectorising(kernel.group_size()),

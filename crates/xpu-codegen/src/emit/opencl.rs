@@ -1,11 +1,15 @@
-//! Prints the IR as OpenCL C 1.2 that needs no extension.
+//! Prints the IR as OpenCL C 1.2 that needs no extension, but for what the plan
+//! says that its device has.
 //!
 //! A vector of booleans is a vector of `int` with all bits set for true, as comparisons give it.
 
 use std::collections::BTreeSet;
 
+use xpu_onednn::hardware::Shuffles;
+
 use super::ir::{Function, Inst, InstId, IrOp, Scalar, Type};
-use crate::id::IdVec;
+use super::ptx;
+use crate::id::{BufferId, IdVec};
 
 pub(super) fn source(functions: &[Function]) -> String {
     let mut text = String::from("#pragma OPENCL FP_CONTRACT OFF\n");
@@ -41,6 +45,13 @@ ushort{n} to_half{n}(float{n} x)
             .filter_map(|(_, inst, ty)| is_streamed(function, inst).then_some(ty))
     });
     text.extend(streamed.map(streaming_load).collect::<BTreeSet<String>>());
+    let in_ptx = functions.iter().flat_map(|function| {
+        function.live().filter_map(|(_, inst, _)| match inst {
+            Inst::Op(op, _) => Some(ptx_function(function, *op)?.1),
+            _ => None,
+        })
+    });
+    text.extend(in_ptx.collect::<BTreeSet<String>>());
     for function in functions {
         let printer = Printer {
             function,
@@ -52,6 +63,11 @@ ushort{n} to_half{n}(float{n} x)
         text += &printer.print();
     }
     text
+}
+
+fn ptx_function(function: &Function, op: IrOp) -> Option<(&'static str, String)> {
+    let is_intels = op == IrOp::SwapLanes && function.shuffles == Some(Shuffles::Intel);
+    ptx::function(op).filter(|_| !is_intels)
 }
 
 fn is_streamed(function: &Function, inst: &Inst) -> bool {
@@ -199,6 +215,11 @@ impl Printer<'_> {
         self.text + "}\n"
     }
 
+    /// Whether it is one element of the buffer, and not a vector or a word of several.
+    fn is_element(&self, buffer: BufferId, ty: Type) -> bool {
+        ty == self.function.buffers[buffer].element.into()
+    }
+
     fn declare(&mut self, id: InstId, prefix: &str) -> String {
         self.names[id] = format!("{prefix}{}", self.declared);
         self.declared += 1;
@@ -225,7 +246,7 @@ impl Printer<'_> {
                 index,
                 aligned,
             } => match (ty.lanes, aligned) {
-                (1, _) => format!("b{buffer}[{}]", n(index)),
+                _ if self.is_element(*buffer, ty) => format!("b{buffer}[{}]", n(index)),
                 (_, true) => format!("*(global const {} *)(b{buffer} + {})", name(ty), n(index)),
                 (lanes, false) => format!("vload{lanes}(0, b{buffer} + {})", n(index)),
             },
@@ -254,7 +275,9 @@ impl Printer<'_> {
                 value,
                 aligned,
             } => match (self.function.ty(*value), aligned) {
-                (Type { lanes: 1, .. }, _) => format!("b{buffer}[{}] = {};", n(index), n(value)),
+                (ty, _) if self.is_element(*buffer, ty) => {
+                    format!("b{buffer}[{}] = {};", n(index), n(value))
+                }
                 (ty, true) => format!(
                     "*(global {} *)(b{buffer} + {}) = {};",
                     name(ty),
@@ -367,6 +390,19 @@ impl Printer<'_> {
             IrOp::FloatToSigned => unsigned(format!("convert_{}({})", signed_name(ty), n(0))),
             IrOp::HalfToFloat => format!("from_half{}({})", suffix(ty.lanes), n(0)),
             IrOp::FloatToHalf => format!("to_half{}({})", suffix(ty.lanes), n(0)),
+            IrOp::PackF16
+            | IrOp::PackBf16
+            | IrOp::MinOrNan
+            | IrOp::MaxOrNan
+            | IrOp::Reciprocal
+            | IrOp::SwapLanes => {
+                let in_ptx = ptx_function(self.function, op).map(|(name, _)| name);
+                format!(
+                    "{}({})",
+                    in_ptx.unwrap_or("intel_sub_group_shuffle_xor"),
+                    all()
+                )
+            }
             IrOp::Splat if ty.scalar == Scalar::Bool => {
                 format!("({})({} ? -1 : 0)", name(ty), n(0))
             }

@@ -133,6 +133,10 @@ impl IrBuilder {
         let negated = self.negate(x);
         let exp = self.math(Math::exp, negated);
         let denominator = self.op(IrOp::Add, exp, one);
+        // This takes one instruction and not ten, and stays within the documented error.
+        if self.has_ptx_floats {
+            return self.apply_to_each_lane(IrOp::Reciprocal, &[denominator]);
+        }
         self.op(IrOp::Div, one, denominator)
     }
 

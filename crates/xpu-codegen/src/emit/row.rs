@@ -3,6 +3,9 @@
 //! A row takes one pass for each reduction that needs the one before, and a last pass that stores:
 //! softmax makes three, for the maximum, the sum and the quotients. If the row is resident, that is,
 //! kept in registers, the passes are unrolled and load it once. Otherwise each is a loop.
+//!
+//! A row that may start anywhere has an [anchor](ScheduledKernel::anchor). Its vectors are those that
+//! are aligned in memory, and the few elements before and after them come one at a time.
 
 use std::ops::Range;
 
@@ -23,6 +26,16 @@ struct RowVector {
     inside: Option<InstId>,
 }
 
+/// Where the aligned vectors of a row with an anchor are.
+#[derive(Clone, Copy)]
+struct AlignedPart {
+    /// The elements before the first.
+    head: InstId,
+    vectors: InstId,
+}
+
+type Visit<'v> = dyn FnMut(&mut IrBuilder, &Accessor<'_>, &RowVector) + 'v;
+
 pub(super) struct RowWriter<'a> {
     kernel: &'a ScheduledKernel,
     access: Accessor<'a>,
@@ -38,6 +51,7 @@ pub(super) struct RowWriter<'a> {
     row: Point,
     /// This work-item's vectors, if the row is resident.
     resident: Vec<RowVector>,
+    aligned_part: Option<AlignedPart>,
 }
 
 impl<'a> RowWriter<'a> {
@@ -59,6 +73,7 @@ impl<'a> RowWriter<'a> {
             varies,
             row,
             resident: Vec::new(),
+            aligned_part: None,
         }
     }
 
@@ -77,6 +92,7 @@ impl<'a> RowWriter<'a> {
         let body = &self.kernel.body;
         let levels = body.levels();
         self.place_resident();
+        self.aligned_part = self.find_aligned_part();
         for level in 0..=levels.iter().copied().max().unwrap_or(0) {
             let at_level = || levels.ids().filter(|&id| levels[id] == level);
             let reduction = |id: ValueId| match body.values[id].expr {
@@ -89,6 +105,9 @@ impl<'a> RowWriter<'a> {
             for (id, _, operand) in firsts {
                 self.row.values[id] = self.first_element(operand);
             }
+            let (short, others): (Vec<_>, Vec<_>) =
+                (others.into_iter()).partition(|&(id, ..)| self.short_length(id).is_some());
+            self.reduce_starts(&short);
             self.reduce(&others);
             for id in at_level().filter(|&id| !self.varies[id]) {
                 self.access.compute(self.b, &mut self.row, id);
@@ -114,6 +133,21 @@ impl<'a> RowWriter<'a> {
             self.access.locate(b, &mut point, &kernel.body.inner, step);
             self.resident.push(RowVector { point, inside });
         }
+    }
+
+    fn find_aligned_part(&mut self) -> Option<AlignedPart> {
+        let (kernel, b) = (self.kernel, &mut *self.b);
+        let start = self
+            .access
+            .index(b, &self.row, kernel.anchor_index()?, false);
+        let length = self.access.size(b, &kernel.body.count(&kernel.body.inner));
+        let zero = b.int_like(0, start);
+        let negated = b.op(IrOp::Sub, zero, start);
+        let to_boundary = b.op_int(IrOp::And, negated, kernel.lanes - 1);
+        let head = b.smaller(to_boundary, length);
+        let rest = b.op(IrOp::Sub, length, head);
+        let vectors = b.op_int(IrOp::Div, rest, kernel.lanes);
+        Some(AlignedPart { head, vectors })
     }
 
     /// The values along the row that `wanted` is computed from, in order, except those that are
@@ -170,24 +204,131 @@ impl<'a> RowWriter<'a> {
     /// The steps along the row that this work-item takes: every `team`th of these.
     fn own_steps(&mut self) -> Range<InstId> {
         let length = self.kernel.steps(&self.kernel.body.inner);
-        self.team.member..self.access.size(self.b, &length)
+        let end = self.aligned_part.map(|part| part.vectors);
+        self.team.member..end.unwrap_or_else(|| self.access.size(self.b, &length))
+    }
+
+    /// The point at a step along the row.
+    fn point_at(&mut self, step: InstId) -> Point {
+        let (inner, mut point) = (&self.kernel.body.inner, self.row.clone());
+        self.access.locate(self.b, &mut point, inner, step);
+        if let Some((part, var)) = self.aligned_part.zip(self.kernel.vector) {
+            point.vars[var] = self.b.op(IrOp::Add, point.vars[var], part.head);
+        }
+        point
+    }
+
+    /// Computes `needed` at each place. Loads come first, so that they are all in flight together.
+    fn compute_all(&mut self, needed: &[ValueId], places: &mut [RowVector]) {
+        let is_load = |id: &ValueId| {
+            let expr = &self.kernel.body.values[*id].expr;
+            matches!(expr, Expr::Load { .. }) && expr.operands().is_empty()
+        };
+        let (loads, others): (Vec<ValueId>, Vec<ValueId>) =
+            needed.iter().copied().partition(is_load);
+        for ids in [loads, others] {
+            for place in &mut *places {
+                ids.iter()
+                    .for_each(|&id| self.access.compute(self.b, &mut place.point, id));
+            }
+        }
+    }
+
+    /// Visits as many whole [batches](ScheduledKernel::batch) as `steps` has, and gives the next step.
+    fn pass_in_batches(
+        &mut self,
+        steps: &Range<InstId>,
+        needed: &[ValueId],
+        visit: &mut Visit<'_>,
+    ) -> InstId {
+        let (batch, team) = (self.kernel.batch, self.kernel.team);
+        let next = self.b.variable(steps.start);
+        let reach = self.b.int_like(((batch - 1) * team) as i64, steps.end);
+        let reach = self.b.smaller(reach, steps.end);
+        let end = self.b.op(IrOp::Sub, steps.end, reach);
+        let first = self.b.begin_loop(steps.start, end, batch * team);
+        let place = |position: usize| {
+            let step = self.b.op_int(IrOp::Add, first, position * team);
+            RowVector {
+                point: self.point_at(step),
+                inside: None,
+            }
+        };
+        let mut places: Vec<RowVector> = (0..batch).map(place).collect();
+        self.compute_all(needed, &mut places);
+        places
+            .iter()
+            .for_each(|place| visit(self.b, &self.access, place));
+        let after = self.b.op_int(IrOp::Add, first, batch * team);
+        self.b.set(next, after);
+        self.b.end(first);
+        self.b.get(next)
+    }
+
+    /// Visits `count` single elements, which the members take in turn. `position` gives the place
+    /// of each along the row's only variable.
+    fn pass_over_elements(
+        &mut self,
+        count: InstId,
+        position: impl Fn(&mut IrBuilder, InstId) -> InstId,
+        wanted: impl Iterator<Item = ValueId>,
+        visit: &mut Visit<'_>,
+    ) {
+        let (needed, access) = (self.needed(wanted, |_| false), self.access.scalar());
+        let (kernel, b) = (self.kernel, &mut *self.b);
+        let (element, mut point) = (
+            b.begin_loop(self.team.member, count, kernel.team),
+            self.row.clone(),
+        );
+        point.vars[kernel.body.inner[0]] = position(b, element);
+        needed
+            .iter()
+            .for_each(|&id| access.compute(b, &mut point, id));
+        visit(
+            b,
+            &access,
+            &RowVector {
+                point,
+                inside: None,
+            },
+        );
+        b.end(element);
+    }
+
+    /// Visits the elements before and after the aligned vectors, if the row has an anchor.
+    fn pass_over_ends(&mut self, wanted: impl Iterator<Item = ValueId>, visit: &mut Visit<'_>) {
+        let (body, Some(part)) = (&self.kernel.body, self.aligned_part) else {
+            return;
+        };
+        let length = self.access.size(self.b, &body.count(&body.inner));
+        let middle = self.b.op_int(IrOp::Mul, part.vectors, self.kernel.lanes);
+        let count = self.b.op(IrOp::Sub, length, middle);
+        let position = |b: &mut IrBuilder, element| {
+            let (is_in_head, in_tail) = (
+                b.compare(IrOp::Lt, element, part.head),
+                b.op(IrOp::Add, element, middle),
+            );
+            b.select(is_in_head, element, in_tail)
+        };
+        self.pass_over_elements(count, position, wanted, visit);
     }
 
     /// Computes `wanted` at each of this work-item's vectors among `steps`, and calls `visit`
     /// there. A resident row is always visited whole.
     fn pass(
         &mut self,
-        steps: Range<InstId>,
+        mut steps: Range<InstId>,
         wanted: impl Iterator<Item = ValueId>,
-        mut visit: impl FnMut(&mut IrBuilder, &Accessor<'_>, &RowVector),
+        visit: &mut Visit<'_>,
     ) {
         let needed = self.needed(wanted, |id| self.computed[id]);
-        let (kernel, b) = (self.kernel, &mut *self.b);
-        if kernel.resident.is_none() {
-            let step = b.begin_loop(steps.start, steps.end, kernel.team);
-            let mut point = self.row.clone();
-            self.access.locate(b, &mut point, &kernel.body.inner, step);
-            self.access.at(b, point, |b, access, mut point| {
+        if self.kernel.resident.is_none() {
+            if self.kernel.batch > 1 {
+                steps.start = self.pass_in_batches(&steps, &needed, visit);
+            }
+            let step = self.b.begin_loop(steps.start, steps.end, self.kernel.team);
+            let point = self.point_at(step);
+            self.access.at(self.b, point, |b, access, mut point| {
                 needed
                     .iter()
                     .for_each(|&id| access.compute(b, &mut point, id));
@@ -200,30 +341,59 @@ impl<'a> RowWriter<'a> {
                     },
                 );
             });
-            return b.end(step);
+            return self.b.end(step);
         }
         for id in self.varies.ids().filter(|&id| !self.varies[id]) {
             self.resident
                 .iter_mut()
                 .for_each(|place| place.point.values[id] = self.row.values[id]);
         }
-        // Loads come first, so that they are all in flight together.
-        let is_load = |id: &ValueId| {
-            let expr = &kernel.body.values[*id].expr;
-            matches!(expr, Expr::Load { .. }) && expr.operands().is_empty()
-        };
-        let (loads, others): (Vec<ValueId>, Vec<ValueId>) =
-            needed.iter().copied().partition(is_load);
-        for ids in [loads, others] {
-            for place in &mut self.resident {
-                ids.iter()
-                    .for_each(|&id| self.access.compute(b, &mut place.point, id));
-            }
-        }
+        let mut places = std::mem::take(&mut self.resident);
+        self.compute_all(&needed, &mut places);
         needed.iter().for_each(|&id| self.computed[id] = true);
-        self.resident
+        places
             .iter()
-            .for_each(|place| visit(b, &self.access, place));
+            .for_each(|place| visit(self.b, &self.access, place));
+        self.resident = places;
+    }
+
+    /// How many elements a reduction must visit, if they are the start of the row, and few enough to
+    /// add up without blocks.
+    fn short_length(&self, id: ValueId) -> Option<usize> {
+        let length = self.kernel.body.short_length(id)?;
+        (!self.kernel.items_adjacent && length <= BLOCK * self.kernel.team).then_some(length)
+    }
+
+    /// Computes reductions that have a [`short_length`](Self::short_length).
+    fn reduce_starts(&mut self, reductions: &[(ValueId, Reduction, ValueId)]) {
+        let Some(length) = reductions
+            .iter()
+            .filter_map(|&(id, ..)| self.short_length(id))
+            .max()
+        else {
+            return;
+        };
+        let totals = self.totals(reductions, 1);
+        let operands = || reductions.iter().map(|&(.., operand)| operand);
+        let count = self.b.int_like(length as i64, self.team.member);
+        self.pass_over_elements(
+            count,
+            |_, element| element,
+            operands(),
+            &mut |b, _, place| {
+                for (total, operand) in totals.iter().zip(operands()) {
+                    total.add(b, place.point.values[operand]);
+                }
+            },
+        );
+        self.join(reductions, &totals);
+    }
+
+    fn totals(&mut self, reductions: &[(ValueId, Reduction, ValueId)], lanes: usize) -> Vec<Total> {
+        let values = &self.kernel.body.values;
+        let total =
+            |&(id, op, _): &(ValueId, _, _)| Total::new(self.b, op, values[id].dtype, lanes);
+        reductions.iter().map(total).collect()
     }
 
     /// Computes reductions that do not depend on each other, in one pass.
@@ -231,49 +401,53 @@ impl<'a> RowWriter<'a> {
         if reductions.is_empty() {
             return;
         }
-        let (kernel, mut totals) = (self.kernel, Vec::new());
-        for &(id, op, _) in reductions {
-            totals.push(Total::new(
-                self.b,
-                op,
-                kernel.body.values[id].dtype,
-                kernel.lanes,
-            ));
-        }
-        let mut steps = self.own_steps();
-        let block = self.begin_blocks(&mut totals, &mut steps);
-        self.pass(
-            steps,
-            reductions.iter().map(|&(.., operand)| operand),
-            |b, access, place| {
-                for (total, &(.., operand)) in totals.iter().zip(reductions) {
+        let lanes = self.kernel.lanes;
+        let mut totals = self.totals(reductions, lanes);
+        let operands = || reductions.iter().map(|&(.., operand)| operand);
+        let add =
+            |totals: &[Total], b: &mut IrBuilder, access: &Accessor<'_>, place: &RowVector| {
+                for (total, operand) in totals.iter().zip(operands()) {
                     let value = place.point.values[operand];
-                    let value = place
-                        .inside
+                    let mut value = (place.inside)
                         .map_or(value, |inside| b.select(inside, value, total.identity));
-                    // A partial last vector comes one element at a time. That goes in lane 0 of the
-                    // total; copied to every lane, a sum would count it several times.
-                    let mut lanes = vec![total.identity; kernel.lanes];
-                    lanes[0] = value;
-                    let value = if access.lanes < kernel.lanes {
-                        b.compose(&lanes)
-                    } else {
-                        value
-                    };
+                    // A partial vector comes one element at a time. That goes in lane 0 of the total;
+                    // copied to every lane, a sum would count it several times.
+                    if access.lanes < lanes {
+                        let mut all = vec![total.identity; lanes];
+                        all[0] = value;
+                        value = b.compose(&all);
+                    }
                     total.add(b, value);
                 }
-            },
-        );
+            };
+        self.pass_over_ends(operands(), &mut |b, access, place| {
+            add(&totals, b, access, place)
+        });
+        let mut steps = self.own_steps();
+        let block = self.begin_blocks(&mut totals, &mut steps);
+        self.pass(steps, operands(), &mut |b, access, place| {
+            add(&totals, b, access, place)
+        });
         if let Some(block) = block {
             totals.iter().for_each(|total| total.end_block(self.b));
             self.b.end(block);
+            // A member that has no vector has ended no block, but may have an element of the ends.
+            if self.aligned_part.is_some() {
+                totals.iter().for_each(|total| total.end_block(self.b));
+            }
         }
+        self.join(reductions, &totals);
+    }
+
+    /// Combines each total over its lanes and over the team, and gives the row the results.
+    fn join(&mut self, reductions: &[(ValueId, Reduction, ValueId)], totals: &[Total]) {
+        let kernel = self.kernel;
         let mut results: Vec<InstId> = totals
             .iter()
             .map(|total| total.result(self.b, !kernel.items_adjacent))
             .collect();
         if kernel.team > 1 {
-            results = self.team.join(self.b, &totals, &results);
+            results = self.team.join(self.b, totals, &results);
         }
         reductions
             .iter()
@@ -286,7 +460,10 @@ impl<'a> RowWriter<'a> {
     fn begin_blocks(&mut self, totals: &mut [Total], steps: &mut Range<InstId>) -> Option<InstId> {
         let (kernel, b) = (self.kernel, &mut *self.b);
         let span = BLOCK * kernel.team;
-        let is_short = b.bits(steps.end).is_some_and(|end| end <= span as u64);
+        let is_short = kernel
+            .steps(&kernel.body.inner)
+            .as_fixed()
+            .is_some_and(|end| end <= span as i64);
         let any_rounds = totals.iter().any(|own| total::rounds(own.op, own.dtype));
         if is_short || kernel.resident.is_some() || !any_rounds {
             return None;
@@ -294,8 +471,7 @@ impl<'a> RowWriter<'a> {
         totals.iter_mut().for_each(|total| total.add_in_blocks(b));
         let start = b.begin_loop(steps.start, steps.end, span);
         let full_end = b.op_int(IrOp::Add, start, span);
-        let is_full = b.compare(IrOp::Lt, full_end, steps.end);
-        *steps = start..b.select(is_full, full_end, steps.end);
+        *steps = start..b.smaller(full_end, steps.end);
         Some(start)
     }
 
@@ -308,18 +484,18 @@ impl<'a> RowWriter<'a> {
             .partition(|store| body.uses_inner(&store.index));
         let mut conditions = std::mem::take(&mut self.store_if);
         if !each.is_empty() {
-            let (steps, values) = (
-                self.own_steps(),
-                each.iter().flat_map(|store| store.operands()),
-            );
-            self.pass(steps, values, |b, access, place| {
+            let values = || each.iter().flat_map(|store| store.operands());
+            let mut visit = |b: &mut IrBuilder, access: &Accessor<'_>, place: &RowVector| {
                 let conditions: Vec<InstId> =
                     conditions.iter().copied().chain(place.inside).collect();
                 b.when(&conditions, |b| {
                     each.iter()
                         .for_each(|store| access.store(b, &place.point, store))
                 });
-            });
+            };
+            let steps = self.own_steps();
+            self.pass(steps, values(), &mut visit);
+            self.pass_over_ends(values(), &mut visit);
         }
         if !once.is_empty() {
             let zero = self.b.int_like(0, self.team.member);

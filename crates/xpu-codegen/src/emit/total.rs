@@ -65,8 +65,33 @@ impl Total {
             _ => value,
         };
         let so_far = b.get(self.variable);
-        let sum = b.binary(self.op.combiner(), so_far, value, self.dtype);
+        let sum = self.combine(b, so_far, value);
         b.set(self.variable, sum);
+    }
+
+    /// The reduction of two partial results.
+    pub(super) fn combine(&self, b: &mut IrBuilder, x: InstId, y: InstId) -> InstId {
+        match self.in_ptx(b) {
+            Some(op) => b.apply_to_each_lane(op, &[x, y]),
+            None => b.binary(self.op.combiner(), x, y, self.dtype),
+        }
+    }
+
+    /// Whether [`combine`](Self::combine) gives the same bits whichever operand comes first. A
+    /// comparison takes 0 and -0 for equal, and so picks one by its place.
+    pub(super) fn commutes(&self, b: &IrBuilder) -> bool {
+        let compares_floats =
+            self.dtype.is_float() && matches!(self.op, Reduction::Min | Reduction::Max);
+        !compares_floats || self.in_ptx(b).is_some()
+    }
+
+    fn in_ptx(&self, b: &IrBuilder) -> Option<IrOp> {
+        let op = match self.op {
+            Reduction::Min => IrOp::MinOrNan,
+            Reduction::Max => IrOp::MaxOrNan,
+            Reduction::Sum | Reduction::Product | Reduction::First => return None,
+        };
+        (b.has_ptx_floats && self.dtype.is_float()).then_some(op)
     }
 
     /// Moves the current block's sum to the compensated one.
@@ -100,7 +125,7 @@ impl Total {
         while lanes.len() > 1 {
             lanes = lanes
                 .chunks(2)
-                .map(|pair| b.binary(self.op.combiner(), pair[0], pair[1], self.dtype))
+                .map(|pair| self.combine(b, pair[0], pair[1]))
                 .collect();
         }
         lanes[0]

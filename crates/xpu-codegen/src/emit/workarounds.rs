@@ -169,12 +169,7 @@ impl IrBuilder {
         if lanes == 1 || !self.quirks.has(Quirk::VectorTrigonometry) {
             return self.apply(IrOp::Math(function), &[x], Scalar::F32);
         }
-        let one = |lane| {
-            let x = self.extract(x, lane);
-            self.apply(IrOp::Math(function), &[x], Scalar::F32)
-        };
-        let results: Vec<InstId> = (0..lanes).map(one).collect();
-        self.compose(&results)
+        self.apply_to_each_lane(IrOp::Math(function), &[x])
     }
 
     /// A `vec_type_hint` that turns the driver's vectoriser off for a work-group of this size.

@@ -12,6 +12,9 @@ use crate::ops::{Pointwise, Reduction, lowercase};
 use crate::size::Size;
 use crate::symbols::Symbols;
 
+/// A row is at least this many times as long as a [short](Body::short_length) part of it.
+pub(crate) const SHORT_SHARE: i64 = 8;
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Expr {
     /// An element of a buffer. With a `bound`, the index may lie outside `0..bound`, and then
@@ -187,6 +190,36 @@ impl Body {
             levels.push(below.unwrap_or(0) + usize::from(matches!(expr, Expr::Reduce(..))));
         }
         levels
+    }
+
+    /// If `id` is a reduction of a few elements that are padded to a row with its identity, how many
+    /// they are. That is how a piece of a long row combines the partial results of all the pieces.
+    pub(crate) fn short_length(&self, id: ValueId) -> Option<usize> {
+        let Value {
+            expr: Expr::Reduce(op, operand),
+            dtype,
+        } = self.values[id]
+        else {
+            return None;
+        };
+        let Expr::Pointwise(Pointwise::Select, choice) = &self.values[operand].expr else {
+            return None;
+        };
+        let (Expr::IsWithin(index, size), Expr::Literal(padding)) =
+            (&self.values[choice[0]].expr, &self.values[choice[2]].expr)
+        else {
+            return None;
+        };
+        (*padding == op.identity(dtype) && op != Reduction::First).then_some(())?;
+        self.short_start(index, size)
+    }
+
+    /// The count of `0..size`, if `index` is the position in the row and that is a small part of it.
+    pub(crate) fn short_start(&self, index: &Index, size: &Size) -> Option<usize> {
+        let [var] = self.inner[..] else { return None };
+        let length = size.as_fixed()?;
+        let is_short = length <= self.extents[var].as_fixed()? / SHORT_SHARE;
+        (is_short && *index == Atom::Var(var).into()).then_some(length as usize)
     }
 
     /// The buffer and index of every load and store.

@@ -80,11 +80,15 @@ pub(super) struct Draft {
 }
 
 impl Draft {
-    /// A kernel with a variable for each axis of `root`, and its demand for that node.
-    pub(super) fn over(root: &Node) -> (Self, Demand) {
+    /// A kernel with a variable for each axis of `loops`, which has as many elements as `root`, and
+    /// its demand for that node.
+    pub(super) fn over(root: &Node, loops: &[Size]) -> (Self, Demand) {
         let mut draft = Self::default();
         let value = draft.slots.push(Slot::Wanted);
-        let indices = Index::over(&root.shape, &mut draft.extents);
+        let mut indices = Index::over(loops, &mut draft.extents);
+        if *loops != *root.shape {
+            indices = ViewMap::Reshape.locate(&indices, loops, &root.shape, &draft.extents);
+        }
         (
             draft,
             Demand {
@@ -95,6 +99,18 @@ impl Draft {
                 value,
             },
         )
+    }
+
+    /// A demand for a second node of the shape that the kernel was made [over](Self::over).
+    pub(super) fn demand_beside_root(&mut self, node: &Node) -> Demand {
+        let indices = Index::over(&node.shape, &mut Extents::new());
+        Demand {
+            position: Rc::new(Position {
+                indices,
+                speculative: false,
+            }),
+            value: self.slots.push(Slot::Wanted),
+        }
     }
 
     /// A kernel that stores each of an update's values in its place. It has made its demands.

@@ -21,6 +21,7 @@ mod order;
 pub(crate) mod product_launch;
 pub(crate) mod products;
 mod repeats;
+mod row_shapes;
 mod size_budget;
 mod temporaries;
 
@@ -33,6 +34,7 @@ use operands::Reader;
 use products::SmallProducts;
 use products::small::ProductLimits;
 use repeats::Repeats;
+use row_shapes::RowShapes;
 use temporaries::Temporaries;
 
 use crate::estimate::Estimator;
@@ -127,6 +129,7 @@ fn group_nodes(
         facts,
         cuts,
         repeats: Repeats::new(nodes, |id| is_stored[id]),
+        row_shapes: RowShapes::new(nodes),
         demands: nodes.map(|_| BTreeMap::new()),
         needed_by: nodes.map(|_| None),
         extra_results: HashMap::new(),
@@ -161,6 +164,7 @@ struct Fuser<'a> {
     facts: &'a IdVec<NodeId, NodeFacts>,
     cuts: &'a HashSet<NodeId>,
     repeats: Repeats,
+    row_shapes: RowShapes,
     /// For each node, the elements that each kernel wants of it.
     demands: IdVec<NodeId, BTreeMap<Turn, Vec<Demand>>>,
     /// For an output or an operand of a call, the first turn that needs it in memory.
@@ -251,20 +255,47 @@ impl Fuser<'_> {
     }
 
     /// Has a kernel compute and store the node `own.root`. That is the first kernel that wants it,
-    /// if it can, and its demand is then met and removed. Otherwise a new kernel takes turn `own`.
+    /// if it can, and its demand is then met and removed. Otherwise it is a sibling, or a new
+    /// kernel takes turn `own`.
     fn store(&mut self, own: Turn, demands: &mut BTreeMap<Turn, Vec<Demand>>) {
         let (id, node) = (own.root, &self.nodes[own.root]);
         let first = demands
             .first_entry()
             .filter(|first| self.user_can_store(*first.key(), own, first.get()));
-        let (turn, demand) = first.map(|first| first.remove_entry()).unwrap_or_else(|| {
-            let (draft, demand) = Draft::over(node);
+        let user = first.map(|first| first.remove_entry());
+        let storer = user.or_else(|| self.sibling_that_can_store(own, demands.keys().next()));
+        let (turn, demand) = storer.unwrap_or_else(|| {
+            let (draft, demand) = Draft::over(node, self.row_shapes.loops(self.nodes, id));
             self.drafts.insert(own, draft);
             (own, vec![demand])
         });
         let draft = self.drafts.entry(turn).or_default();
         draft.store(id, node, &demand[0]);
         self.compute(turn, id, &demand);
+    }
+
+    /// If the node `own.root` is a reduction, the kernel of a like one that already visits its
+    /// operand, and a demand there. A sum and a sum of squares then take one pass.
+    fn sibling_that_can_store(
+        &mut self,
+        own: Turn,
+        first_user: Option<&Turn>,
+    ) -> Option<(Turn, Vec<Demand>)> {
+        let node = &self.nodes[own.root];
+        let Op::Reduce { axes, .. } = &node.op else {
+            return None;
+        };
+        let operand = node.operands[0];
+        let &turn = self.demands[operand].keys().next()?;
+        let sibling = &self.nodes[turn.root];
+        let is_alike = matches!(&sibling.op, Op::Reduce { axes: theirs, .. } if theirs == axes)
+            && self.nodes[sibling.operands[0]].shape == self.nodes[operand].shape;
+        if !is_alike || first_user.is_some_and(|&user| user <= turn) {
+            return None;
+        }
+        let demands = vec![self.drafts.get_mut(&turn)?.demand_beside_root(node)];
+        self.user_can_store(turn, own, &demands)
+            .then_some((turn, demands))
     }
 
     /// Whether the kernel at `user` can store the node `own.root`, in time for all who read it.

@@ -11,6 +11,8 @@ use crate::size::Size;
 /// A few rows this long, such as a vocabulary's logits, would leave most of a device idle. They are
 /// searched in pieces, and a second launch compares the winners.
 const LONG_ROW: i64 = 1 << 15;
+/// On a GPU a row is long if it has so many elements for each work-item that can share it.
+const LONG_SHARE: i64 = 128;
 const FEW_ROWS: i64 = 16;
 const PIECE: i64 = 1 << 10;
 
@@ -20,8 +22,9 @@ impl NodeBuilder {
         let shape = self.shape(x);
         let rows = Size::product(&shape[..axis]).as_fixed();
         let is_last = shape[axis + 1..].iter().all(|size| size.is(1));
+        let long = (self.gpu_group).map_or(LONG_ROW, |group| LONG_ROW.max(LONG_SHARE * group));
         match (rows, shape[axis].as_fixed()) {
-            (Some(rows @ 1..=FEW_ROWS), Some(length @ LONG_ROW..)) if is_last => {
+            (Some(rows @ 1..=FEW_ROWS), Some(length)) if is_last && length >= long => {
                 self.arg_in_pieces(op, x, rows, length)
             }
             _ => {

@@ -21,15 +21,18 @@ pub(super) struct NodeBuilder {
     pub symbols: Symbols,
     /// For each update, the node that its chain of updates starts from.
     pub first_versions: HashMap<NodeId, NodeId>,
+    /// On a GPU, the most work-items that can share a row.
+    pub gpu_group: Option<i64>,
     known: HashMap<Node, NodeId>,
 }
 
 impl NodeBuilder {
-    pub(super) fn new(symbols: Symbols) -> Self {
+    pub(super) fn new(symbols: Symbols, gpu_group: Option<usize>) -> Self {
         Self {
             nodes: Nodes::new(),
             symbols,
             first_versions: HashMap::new(),
+            gpu_group: gpu_group.map(|size| size as i64),
             known: HashMap::new(),
         }
     }

@@ -21,6 +21,15 @@ fn pieces(results: &Size, length: &Size, along_rows: bool, to_scalar: bool) -> O
     }
 }
 
+/// The mean and the variance of each row.
+#[derive(Clone, Copy)]
+pub(super) struct Moments {
+    pub rounded_mean: NodeId,
+    /// What the true mean is above the rounded one.
+    pub error: NodeId,
+    pub variance: NodeId,
+}
+
 impl NodeBuilder {
     /// The type that `x` is reduced in: `f32` for floats, and `u8` for booleans.
     pub(super) fn accumulator(&self, x: NodeId) -> DataType {
@@ -94,10 +103,20 @@ impl NodeBuilder {
 
     pub(super) fn softmax(&mut self, x: NodeId, axis: usize, log: bool) -> NodeId {
         let x = self.cast(x, DataType::F32);
+        if axis + 1 == self.shape(x).len()
+            && let Some(y) = self.softmax_in_pieces(x, log)
+        {
+            return y;
+        }
         let max = self.reduce(Reduction::Max, x, &[axis], false);
         let shifted = self.binary(Binary::Sub, x, max);
         let exp = self.unary(Unary::Exp, shifted);
         let sum = self.reduce(Reduction::Sum, exp, &[axis], false);
+        self.shares(shifted, sum, log)
+    }
+
+    /// `exp(shifted) / sum`, or its logarithm.
+    pub(super) fn shares(&mut self, shifted: NodeId, sum: NodeId, log: bool) -> NodeId {
         if log {
             let log = self.unary(Unary::Log, sum);
             self.binary(Binary::Sub, shifted, log)
@@ -105,6 +124,7 @@ impl NodeBuilder {
             // One exact division for the row is much cheaper than one for each element.
             let one = self.fill(Literal::Int(1), DataType::F32, self.shape(sum));
             let inverse = self.binary(Binary::Div, one, sum);
+            let exp = self.unary(Unary::Exp, shifted);
             self.binary(Binary::Mul, exp, inverse)
         }
     }
@@ -112,15 +132,8 @@ impl NodeBuilder {
     /// The operands are the data, a scale and perhaps a shift.
     pub(super) fn norm(&mut self, operands: &[NodeId], centered: bool, epsilon: f32) -> NodeId {
         let x = self.cast(operands[0], DataType::F32);
-        let (mut x, variance) = if centered {
-            self.deviations(x)
-        } else {
-            (x, self.row_mean_square(x))
-        };
-        let epsilon = self.scalar(epsilon);
-        let variance = self.binary(Binary::Add, variance, epsilon);
-        let inverse = self.unary(Unary::Rsqrt, variance);
-        x = self.binary(Binary::Mul, x, inverse);
+        let in_pieces = self.normalise_in_pieces(x, centered, epsilon);
+        let mut x = in_pieces.unwrap_or_else(|| self.normalise(x, centered, epsilon));
         for (&operand, op) in operands[1..].iter().zip([Binary::Mul, Binary::Add]) {
             // Cast after broadcasting, or a half-precision weight would be read twice as wide.
             let operand = self.expand(operand, &self.shape(x));
@@ -130,11 +143,35 @@ impl NodeBuilder {
         x
     }
 
-    /// Each element's distance from the mean of its row, and the row's variance.
+    fn normalise(&mut self, x: NodeId, centered: bool, epsilon: f32) -> NodeId {
+        let (x, variance) = if centered {
+            let moments = self.moments(x);
+            (self.deviations(x, moments), moments.variance)
+        } else {
+            (x, self.row_mean_square(x))
+        };
+        self.over_root(x, variance, epsilon)
+    }
+
+    /// `x / sqrt(variance + epsilon)`.
+    pub(super) fn over_root(&mut self, x: NodeId, variance: NodeId, epsilon: f32) -> NodeId {
+        let epsilon = self.scalar(epsilon);
+        let variance = self.binary(Binary::Add, variance, epsilon);
+        let inverse = self.unary(Unary::Rsqrt, variance);
+        self.binary(Binary::Mul, x, inverse)
+    }
+
+    /// Each element's distance from the mean of its row.
+    pub(super) fn deviations(&mut self, x: NodeId, moments: Moments) -> NodeId {
+        let from_rounded = self.binary(Binary::Sub, x, moments.rounded_mean);
+        self.binary(Binary::Sub, from_rounded, moments.error)
+    }
+
+    /// Of each row along the last axis.
     ///
     /// Rounding the mean of 10000 +- 0.01 loses as much as the elements differ, and a norm magnifies
     /// that. So the mean is found in steps, each of which adds up only what the last one left.
-    fn deviations(&mut self, x: NodeId) -> (NodeId, NodeId) {
+    pub(super) fn moments(&mut self, x: NodeId) -> Moments {
         // Counting from an element makes a constant row all zeros, however long or large it is.
         let first = self.reduce_once(Reduction::First, x, &[self.shape(x).len() - 1]);
         let from_first = self.binary(Binary::Sub, x, first);
@@ -143,25 +180,44 @@ impl NodeBuilder {
         // From the true mean these would sum to 0, so their mean is the error of the rounded one.
         let from_rounded = self.binary(Binary::Sub, x, rounded_mean);
         let error = self.row_mean(from_rounded);
-        // No element is nearer to the mean than its rounding is, so this difference hardly cancels.
         let mean_square = self.row_mean_square(from_rounded);
-        let error_square = self.binary(Binary::Mul, error, error);
-        let variance = self.binary(Binary::Sub, mean_square, error_square);
-        (self.binary(Binary::Sub, from_rounded, error), variance)
+        self.moments_from(rounded_mean, error, mean_square)
     }
 
-    fn row_mean_square(&mut self, x: NodeId) -> NodeId {
+    /// `mean_square` is that of the distances from the rounded mean.
+    pub(super) fn moments_from(
+        &mut self,
+        rounded_mean: NodeId,
+        error: NodeId,
+        mean_square: NodeId,
+    ) -> Moments {
+        // No element is nearer to the mean than its rounding is, so this difference hardly cancels.
+        let error_square = self.binary(Binary::Mul, error, error);
+        let variance = self.binary(Binary::Sub, mean_square, error_square);
+        Moments {
+            rounded_mean,
+            error,
+            variance,
+        }
+    }
+
+    pub(super) fn row_mean_square(&mut self, x: NodeId) -> NodeId {
         let square = self.binary(Binary::Mul, x, x);
         self.row_mean(square)
     }
 
-    /// The mean along the last axis, with a multiplication in place of the slower division.
+    /// The mean along the last axis.
     fn row_mean(&mut self, x: NodeId) -> NodeId {
         let shape = self.shape(x);
         let last = shape.len() - 1;
-        let (one, count) = (self.scalar(1.0), self.size(&shape[last], DataType::F32));
-        let share = self.binary(Binary::Div, one, count);
         let sum = self.reduce(Reduction::Sum, x, &[last], false);
+        self.mean_from_sum(sum, &shape[last])
+    }
+
+    /// `sum / count`, with a multiplication in place of the slower division.
+    pub(super) fn mean_from_sum(&mut self, sum: NodeId, count: &Size) -> NodeId {
+        let (one, count) = (self.scalar(1.0), self.size(count, DataType::F32));
+        let share = self.binary(Binary::Div, one, count);
         self.binary(Binary::Mul, sum, share)
     }
 

@@ -9,6 +9,7 @@ mod compose;
 mod composite;
 mod fold;
 mod in_place;
+mod long_rows;
 pub(crate) mod node;
 mod pool;
 mod stacks;
@@ -25,11 +26,12 @@ use stacks::Stack;
 use crate::graph::node::{GraphNode, GraphOp, Recording};
 use crate::id::{GraphNodeId, IdVec, NodeId};
 
-/// The primitive nodes that compute the recording's outputs.
-pub(crate) fn lower(recording: &Recording) -> Lowered {
+/// The primitive nodes that compute the recording's outputs. On a GPU, `gpu_group` is the most
+/// work-items that can share a row.
+pub(crate) fn lower(recording: &Recording, gpu_group: Option<usize>) -> Lowered {
     let mut uses = recording.nodes.map(|_| 0usize);
     let mut lowering = Lowering {
-        builder: NodeBuilder::new(recording.symbols.clone()),
+        builder: NodeBuilder::new(recording.symbols.clone(), gpu_group),
         lowered: recording.nodes.map(|_| NodeId::default()),
         transposed: HashSet::new(),
         call_results: HashMap::new(),

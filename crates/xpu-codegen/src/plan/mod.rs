@@ -2,6 +2,7 @@
 
 mod arguments;
 mod calls;
+pub(crate) mod chunks;
 mod explain;
 mod memory;
 pub(crate) mod packing;
@@ -10,6 +11,7 @@ pub(crate) mod products;
 pub(crate) mod schedule;
 pub(crate) mod stacking;
 pub(crate) mod steps;
+pub(crate) mod teams;
 mod tiles;
 pub(crate) mod validate;
 
@@ -73,7 +75,9 @@ pub(crate) fn plan(graph: &Graph, target: Target) -> Result<Plan> {
         };
         let recording = rewrite(recording, target.graph_rewrites, machine);
         tracing::trace!("rewritten graph:\n{recording}");
-        let mut lowered = lower(&recording);
+        let is_gpu = target.architecture.processor == Processor::Gpu;
+        let gpu_group = is_gpu.then(|| teams::largest_group(&target.architecture));
+        let mut lowered = lower(&recording, gpu_group);
         tracing::trace!("lowered graph:\n{lowered}");
         let groups = fuse(&mut lowered, target.rewrites, &limits);
         assemble(&recording, &lowered, groups, target)
@@ -119,8 +123,14 @@ fn assemble(recording: &Recording, lowered: &Lowered, groups: Vec<Group>, target
                         .zip(sources)
                         .map(|(buffer, node)| bytes_loaded(&body, buffer, node)),
                 );
+                let lengths = group.reads.iter().map(|&id| lowered.nodes[id].elements());
                 let kernel = *positions
-                    .entry(schedule::schedule(body, &target.architecture, &mut symbols))
+                    .entry(schedule::schedule(
+                        body,
+                        lengths,
+                        &target.architecture,
+                        &mut symbols,
+                    ))
                     .or_insert_with_key(|kernel| kernels.push(kernel.clone()));
                 (
                     Work::Launch(Launch {

@@ -1,14 +1,17 @@
 //! Estimates the registers that a kernel needs to keep its row resident.
 
-use crate::fuse::body::{Body, Expr, Store};
+use super::schedule::ScheduledKernel;
+use crate::fuse::body::{Expr, Store};
 use crate::id::{IdVec, ValueId};
+use crate::index::Lanes;
 use crate::ops::Reduction;
 
-/// The most 32-bit registers that one vector of the row takes at once, with `lanes` in a vector.
+/// The most 32-bit registers that one vector of the row takes at once.
 ///
 /// A pass over the row holds what earlier passes left for it or for a later one, and all that it
 /// loads, since the loads come first. For `x / sum(x) * y` that is `x`, and then `x` and `y`.
-pub(super) fn registers_for_a_vector(body: &Body, lanes: usize) -> usize {
+pub(super) fn registers_for_a_vector(kernel: &ScheduledKernel) -> usize {
+    let body = &kernel.body;
     let (varies, levels) = (body.varies_in_row(), body.levels());
     let storing_pass = levels.iter().max().map_or(0, |last| last + 1);
     // The pass that computes each value, and the last one that uses it.
@@ -26,6 +29,7 @@ pub(super) fn registers_for_a_vector(body: &Body, lanes: usize) -> usize {
         let pass = match (expr, lives[id]) {
             // It reads one element for itself, and keeps nothing of the row.
             (Expr::Reduce(Reduction::First, _), _) => continue,
+            (Expr::Reduce(..), _) if body.short_length(id).is_some() => continue,
             (Expr::Reduce(..), _) => levels[id],
             (_, Some((first, _))) => first,
             (_, None) => continue,
@@ -40,6 +44,12 @@ pub(super) fn registers_for_a_vector(body: &Body, lanes: usize) -> usize {
             let (value, (first, last)) = (&body.values[id], lives[id]?);
             let is_loaded = pass == first && matches!(value.expr, Expr::Load { .. });
             let is_held = varies[id] && (is_loaded || (first < pass && pass <= last));
+            let is_uniform = |index| kernel.across_lanes(index) == Lanes::Uniform;
+            let lanes = if value.expr.index().is_some_and(is_uniform) {
+                1
+            } else {
+                kernel.lanes
+            };
             // Even a single element takes the two registers of its address while it is loaded.
             is_held.then(|| (lanes * value.dtype.size_in_bytes().div_ceil(4)).max(2))
         };
@@ -52,7 +62,6 @@ pub(super) fn registers_for_a_vector(body: &Body, lanes: usize) -> usize {
 mod tests {
     use xpu_onednn::hardware::XeThread;
 
-    use super::super::schedule::ScheduledKernel;
     use super::super::{Target, plan};
     use super::*;
     use crate::dtype::DataType;
@@ -80,7 +89,7 @@ mod tests {
 
     #[test]
     fn a_pass_holds_what_it_loads_and_what_is_left_for_it() {
-        let registers = |formula| registers_for_a_vector(&kernel(formula, 4096, None).body, 4);
+        let registers = |formula| registers_for_a_vector(&kernel(formula, 4096, None));
         assert_eq!(registers(SOFTMAX), 4);
         assert_eq!(registers(WEIGHTED), 8);
         // `x` and `y` are loaded in the first pass, and only their sum is kept.

@@ -2,7 +2,8 @@
 
 use xpu_onednn::hardware::{Architecture, Processor, Shuffles};
 
-use super::schedule::{ScheduledKernel, largest_group};
+use super::schedule::ScheduledKernel;
+use super::teams::usual_group;
 use crate::fuse::body::{Body, Expr};
 use crate::fuse::product_launch::{Part, Products, Stage};
 use crate::fuse::products::small::{ProductLimits, SLICE, VECTOR_BYTES};
@@ -29,7 +30,7 @@ pub(super) fn limits(architecture: &Architecture) -> ProductLimits {
                 4
             },
             max_input: usize::MAX,
-            max_words: MAX_CHAIN * largest_group(architecture) / 8,
+            max_words: MAX_CHAIN * usual_group(architecture) / 8,
         },
         // The input is kept in local memory, with a sum for every word and room for the results.
         Processor::Cpu => ProductLimits {
@@ -258,15 +259,8 @@ pub(super) fn schedule(products: Products, architecture: &Architecture) -> Sched
 fn stage_kernel(body: Body, lanes: usize, architecture: &Architecture) -> ScheduledKernel {
     ScheduledKernel {
         vector: (body.inner.last().or(body.outer.last()).copied()).filter(|_| lanes > 1),
-        body,
         lanes,
-        ragged: None,
-        items_per_group: 1,
-        team: 1,
-        items_adjacent: false,
-        resident: None,
-        sub_group: None,
-        processor: architecture.processor,
+        ..ScheduledKernel::plain(body, architecture.processor)
     }
 }
 

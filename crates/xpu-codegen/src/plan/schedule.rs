@@ -1,12 +1,14 @@
 //! Decides how a kernel's work is spread over work-items.
 
-use xpu_onednn::hardware::{Architecture, Processor};
+use xpu_onednn::hardware::{Architecture, Processor, Shuffles};
 
-use super::pressure::registers_for_a_vector;
-use super::tiles::tile;
-use crate::fuse::body::{Body, Expr};
-use crate::id::{BufferId, KernelId};
-use crate::index::{Index, Lanes, Var};
+use super::chunks::has_wide_accesses;
+use super::teams::{self, SHORT_ROW};
+use super::tiles::{tile, with_blocks};
+use crate::dtype::DataType;
+use crate::fuse::body::Body;
+use crate::id::{BufferId, IdVec, KernelId};
+use crate::index::{Atom, Index, Lanes, Var};
 use crate::size::Size;
 use crate::symbols::Symbols;
 
@@ -29,10 +31,11 @@ impl Schedule {
     }
 }
 
-/// The longest row that one work-item reduces faster than a team would.
-const SHORT_ROW: usize = 32;
-/// The most operations that unrolling a resident row may write out. More would compile slowly.
-const MAX_UNROLLED: usize = 640;
+/// The shortest row of fixed length that gets an [anchor](ScheduledKernel::anchor). A shorter one
+/// stays in registers, which is worth more than wide loads.
+const MIN_ANCHORED_ROW: i64 = 2048;
+/// The most elements in the windows of one work-item. More take so many registers that few run at once.
+const MAX_WINDOW_ELEMENTS: usize = 64;
 /// The loop iterations that make a CPU's work-group worth handing to a thread.
 const CPU_GROUP_WORK: usize = 256;
 /// What a symbol is taken to be when choosing a schedule, which must then serve every value.
@@ -50,6 +53,11 @@ pub(crate) struct ScheduledKernel {
     pub lanes: usize,
     /// If `lanes` may not divide that variable's extent, its vectors, the partial last one included.
     pub ragged: Option<Size>,
+    /// For a GPU's ragged row, the position among the body's accesses of one that runs along it.
+    /// Vectors start where that is aligned, and not at multiples of `lanes`.
+    pub anchor: Option<usize>,
+    /// For each buffer that is read, the most elements in a [chunk](super::chunks): a divisor of its length.
+    pub chunk_limits: IdVec<BufferId, usize>,
     pub items_per_group: usize,
     /// The work-items in a team.
     pub team: usize,
@@ -59,12 +67,56 @@ pub(crate) struct ScheduledKernel {
     /// How many vectors of its row each work-item keeps in registers. `None` if the row is too long
     /// or symbolic, and each pass loads it again.
     pub resident: Option<usize>,
+    /// How many vectors of a row that is not resident a work-item loads before it uses the first.
+    pub batch: usize,
+    /// How a team's members exchange results without local memory, and how many neighbours can.
+    pub shuffles: Option<(Shuffles, usize)>,
+    /// Whether it may use the instructions on floats that NVIDIA's GPUs have had since Ampere.
+    pub has_ptx_floats: bool,
     /// The sub-group size that it must be compiled for, where that is not left to the compiler.
     pub sub_group: Option<usize>,
     pub processor: Processor,
 }
 
 impl ScheduledKernel {
+    /// One work-item for each item, with no vectors.
+    pub(super) fn plain(body: Body, processor: Processor) -> Self {
+        Self {
+            body,
+            vector: None,
+            lanes: 1,
+            ragged: None,
+            anchor: None,
+            chunk_limits: IdVec::new(),
+            items_per_group: 1,
+            team: 1,
+            items_adjacent: false,
+            resident: None,
+            batch: 1,
+            shuffles: None,
+            has_ptx_floats: false,
+            sub_group: None,
+            processor,
+        }
+    }
+
+    /// How an index changes across the lanes of one of its vectors.
+    pub(crate) fn across_lanes(&self, index: &Index) -> Lanes {
+        let Some(var) = self.vector else {
+            return Lanes::Uniform;
+        };
+        match self.anchor_index() {
+            None => index.lanes(var, self.lanes),
+            Some(anchor) if anchor == index => Lanes::Consecutive { aligned: true },
+            Some(_) if index.vars().contains(var) => Lanes::Scattered,
+            Some(_) => Lanes::Uniform,
+        }
+    }
+
+    pub(crate) fn anchor_index(&self) -> Option<&Index> {
+        Some(self.body.accesses().nth(self.anchor?)?.1)
+    }
+
     /// The one-dimensional work-group size that it must be launched with.
     pub(crate) fn group_size(&self) -> usize {
         self.items_per_group * self.team
@@ -104,7 +156,7 @@ impl ScheduledKernel {
     }
 }
 
-fn estimate(size: &Size) -> usize {
+pub(super) fn estimate(size: &Size) -> usize {
     // Subtracted symbols are left out, or `h - h/2` and `end - start` would look empty.
     let value = size
         .without_subtracted_symbols()
@@ -128,43 +180,92 @@ fn runs_across_rows(body: &Body) -> bool {
     body.inner.is_empty() || count(&body.outer) > count(&body.inner)
 }
 
-/// Schedules a body. The vector count of a ragged kernel may become a new quotient in `symbols`.
+/// Schedules a body that reads tensors of these `lengths`. The vector count of a ragged kernel may
+/// become a new quotient in `symbols`.
 pub(super) fn schedule(
     body: Body,
+    lengths: impl Iterator<Item = Size>,
     architecture: &Architecture,
     symbols: &mut Symbols,
 ) -> ScheduledKernel {
-    let mut kernel = ScheduledKernel {
-        items_adjacent: runs_across_rows(&body),
-        body,
-        vector: None,
-        lanes: 1,
-        ragged: None,
-        items_per_group: 1,
-        team: 1,
-        resident: None,
-        sub_group: None,
-        processor: architecture.processor,
-    };
-    vectorise(&mut kernel, architecture, symbols);
-    if kernel.body.inner.is_empty() && kernel.ragged.is_none() {
-        tile(&mut kernel.body, kernel.lanes);
-    }
-    match architecture.processor {
-        Processor::Gpu => share_rows(&mut kernel, architecture),
-        Processor::Cpu => {
-            let work = estimate(&kernel.steps(&kernel.body.inner));
-            let items = (CPU_GROUP_WORK / work).next_power_of_two();
-            kernel.items_per_group = items.min(largest_group(architecture));
+    let mut kernel = ScheduledKernel::plain(body, architecture.processor);
+    kernel.items_adjacent = runs_across_rows(&kernel.body);
+    if architecture.processor == Processor::Cpu {
+        vectorise(&mut kernel, architecture, symbols);
+        if kernel.body.inner.is_empty() && kernel.ragged.is_none() {
+            tile(&mut kernel);
         }
+        let work = estimate(&kernel.steps(&kernel.body.inner));
+        let items = (CPU_GROUP_WORK / work).next_power_of_two();
+        kernel.items_per_group = items.min(teams::usual_group(architecture));
+        return kernel;
     }
+    kernel.has_ptx_floats = architecture.shuffles == Some(Shuffles::Ptx) && architecture.async_copy;
+    let limit = |(length, dtype): (Size, &DataType)| {
+        length.power_of_two_factor(architecture.gpu_vector_bytes / dtype.size_in_bytes())
+    };
+    kernel.chunk_limits = lengths.zip(&kernel.body.buffers).map(limit).collect();
+    if let Some(windows) = across_windows(&kernel, architecture) {
+        return windows;
+    }
+    vectorise(&mut kernel, architecture, symbols);
+    if kernel.body.inner.is_empty()
+        && kernel.ragged.is_none()
+        && let Some(rows) = tile(&mut kernel)
+        && let Some(blocks) = with_blocks(&kernel, rows, architecture)
+    {
+        return blocks;
+    }
+    teams::share_rows(&mut kernel, architecture);
     kernel
 }
 
-/// The most work-items that a generated kernel's group has: a power of two.
-pub(crate) fn largest_group(architecture: &Architecture) -> usize {
-    let allowed = architecture.max_group_size;
-    1 << allowed.clamp(1, architecture.gpu_group_size).ilog2()
+/// The kernel with a row in each lane, if its rows are a few elements each and overlap or lie side
+/// by side, as a pool's windows do. Each work-item then reads several rows in a few wide loads.
+fn across_windows(
+    kernel: &ScheduledKernel,
+    architecture: &Architecture,
+) -> Option<ScheduledKernel> {
+    let body = &kernel.body;
+    let var = *body.outer.last()?;
+    let length = body.count(&body.inner).as_fixed()?;
+    if !(2..=SHORT_ROW as i64).contains(&length) {
+        return None;
+    }
+    let along_row = body.accesses().filter(|(_, index)| body.uses_inner(index));
+    let lane_bytes = along_row
+        .map(|(buffer, _)| body.buffers[buffer].size_in_bytes())
+        .max()?;
+    let widest = architecture.gpu_vector_bytes / lane_bytes.max(2);
+    let room = 1 << (MAX_WINDOW_ELEMENTS / length as usize).ilog2();
+    let most = body.extents[var].power_of_two_factor(widest.min(room));
+    (1..=most.ilog2()).rev().find_map(|log| {
+        let mut across = ScheduledKernel {
+            vector: Some(var),
+            lanes: 1 << log,
+            items_adjacent: true,
+            ..kernel.clone()
+        };
+        teams::share_rows(&mut across, architecture);
+        (across.resident.is_some() && has_wide_accesses(&across)).then_some(across)
+    })
+}
+
+/// Whether the index reaches only the [start](Body::short_start) of a row.
+fn is_short(body: &Body, index: &Index) -> bool {
+    let is_start = |(atom, _): &(Atom, Size)| matches!(atom, Atom::Within(inside, size) if body.short_start(inside, size).is_some());
+    index.terms.iter().any(is_start)
+}
+
+/// An [anchor](ScheduledKernel::anchor), if every access along the row is at the same positions.
+fn find_anchor(body: &Body) -> Option<usize> {
+    let [var] = body.inner[..] else { return None };
+    let mut along_row =
+        (body.accesses().enumerate()).filter(|(_, (_, index))| index.vars().contains(var));
+    let (position, (_, anchor)) = along_row.next()?;
+    let is_long = (body.extents[var].as_fixed()).is_none_or(|length| length >= MIN_ANCHORED_ROW);
+    let is_plain = anchor.is_affine() && anchor.stride(var).is(1);
+    (is_long && is_plain && along_row.all(|(_, (_, index))| index == anchor)).then_some(position)
 }
 
 /// Chooses the variable to vectorise, and the lanes.
@@ -177,10 +278,24 @@ fn vectorise(kernel: &mut ScheduledKernel, architecture: &Architecture, symbols:
     };
     let Some(&var) = vars.last() else { return };
     let has_columns = kernel.items_adjacent && !body.inner.is_empty();
+    let extent = &body.extents[var];
+    let has_halves = (body.accesses()).any(|(buffer, index)| {
+        body.buffers[buffer].size_in_bytes() == 2 && is_consecutive(index, var)
+    });
     let consecutive = body
         .accesses()
-        .filter(|(_, index)| is_consecutive(index, var));
-    let sizes = consecutive.map(|(buffer, _)| body.buffers[buffer].size_in_bytes());
+        .filter(|(_, index)| is_consecutive(index, var) && !is_short(body, index));
+    let sizes = consecutive.map(|(buffer, index)| {
+        let bytes = body.buffers[buffer].size_in_bytes();
+        // A table of `f32` beside 16-bit data, such as a norm's scale, should not halve the data's
+        // vectors. It is read as two chunks.
+        let is_table = bytes == 4
+            && kernel.chunk_limits.get(buffer) == Some(&4)
+            && index.vars().iter().count() < body.outer.len() + body.inner.len()
+            && extent.is_multiple_of(8)
+            && has_halves;
+        if is_table { 2 } else { bytes }
+    });
     // A column's accumulator is 4 bytes, in local memory too. Elsewhere the floor of 2 keeps a
     // kernel of bytes to 8 lanes, since each takes a whole register.
     let lane_bytes = sizes.fold(if has_columns { 4 } else { 2 }, usize::max);
@@ -188,7 +303,6 @@ fn vectorise(kernel: &mut ScheduledKernel, architecture: &Architecture, symbols:
         Processor::Cpu => architecture.cpu_lanes,
         Processor::Gpu => architecture.gpu_vector_bytes / lane_bytes,
     };
-    let extent = &body.extents[var];
     let exact = extent.power_of_two_factor(widest);
     // A GPU gains nothing from vectors that are not aligned.
     let suits = |(_, index): (BufferId, &Index)| match index.lanes(var, widest) {
@@ -197,13 +311,13 @@ fn vectorise(kernel: &mut ScheduledKernel, architecture: &Architecture, symbols:
         Lanes::Scattered => false,
     };
     // An odd or symbolic extent would get narrow vectors or none. If it is long, wide ones with a
-    // partial last vector are faster, but a team cannot handle that.
+    // partial last vector are faster. A team's rows start anywhere, so it also needs an anchor.
     let works_alone = body.inner.is_empty() || (kernel.processor == Processor::Cpu && !has_columns);
-    if works_alone
-        && 4 * exact <= widest
-        && estimate(extent) >= 4 * widest
-        && body.accesses().all(suits)
-    {
+    let is_odd = 4 * exact <= widest && estimate(extent) >= 4 * widest;
+    if is_odd && !works_alone && !has_columns {
+        kernel.anchor = find_anchor(body);
+    }
+    if kernel.anchor.is_some() || (is_odd && works_alone && body.accesses().all(suits)) {
         kernel.ragged = Some(symbols.quotient(&(extent + &(widest - 1).into()), widest as i64));
     }
     kernel.lanes = if kernel.ragged.is_some() {
@@ -212,54 +326,4 @@ fn vectorise(kernel: &mut ScheduledKernel, architecture: &Architecture, symbols:
         exact
     };
     kernel.vector = (kernel.lanes > 1).then_some(var);
-}
-
-/// Chooses a GPU's teams and work-group, and whether rows stay in registers.
-fn share_rows(kernel: &mut ScheduledKernel, architecture: &Architecture) {
-    let warp = architecture.coalesced_items;
-    let row = kernel.steps(&kernel.body.inner);
-    let (items, length) = (estimate(&kernel.items()), estimate(&row));
-    let mut group = largest_group(architecture);
-    if kernel.items_adjacent {
-        let values = kernel.body.values.iter();
-        let accumulators = values.filter(|value| matches!(value.expr, Expr::Reduce(..)));
-        let bytes: usize = accumulators
-            .map(|value| value.dtype.size_in_bytes().max(4))
-            .sum();
-        // A team joins its accumulators through local memory.
-        while (group * bytes * kernel.lanes) as u64 > architecture.light_local_memory {
-            group /= 2;
-        }
-        if length > SHORT_ROW {
-            // A warp's worth of columns side by side; the rest of the group splits their length.
-            let neighbours = items.next_power_of_two().min(warp);
-            kernel.team = (group / neighbours).min(length / 4).next_power_of_two();
-        }
-    } else {
-        if length * kernel.lanes > SHORT_ROW {
-            kernel.team = length.div_ceil(2).next_power_of_two().min(group);
-        }
-        // Small teams share a group of four warps, so that a barrier holds up few rows.
-        group = group.min(kernel.team.max(4 * warp));
-    }
-    kernel.items_per_group = group / kernel.team;
-    let vectors = row
-        .as_fixed()
-        .map(|row| (row as usize).div_ceil(kernel.team));
-    let most = (architecture.register_vectors).min(MAX_UNROLLED / kernel.body.values.len());
-    kernel.resident =
-        vectors.filter(|&vectors| vectors <= most && fits_registers(kernel, vectors, architecture));
-    // Where the choice is between 16 lanes and 32, the compiler may take 32 and spill, as it does
-    // for Data Center GPU Max. Where 8 is possible too, it takes the widest that fits.
-    kernel.sub_group = (architecture.xe_thread.map(|thread| thread.lanes))
-        .filter(|&lanes| lanes == 16 && !kernel.body.inner.is_empty());
-}
-
-/// Whether so many vectors of a row leave half of the registers for the arithmetic on them, in the
-/// smallest sub-group.
-fn fits_registers(kernel: &ScheduledKernel, vectors: usize, architecture: &Architecture) -> bool {
-    architecture.xe_thread.is_none_or(|thread| {
-        let held = vectors * registers_for_a_vector(&kernel.body, kernel.lanes);
-        held <= thread.floats_for_an_item(thread.lanes) / 2
-    })
 }

@@ -23,8 +23,8 @@ use crate::graph::Graph;
 use crate::graph::constant::Constant;
 use crate::id::{Id, IdVec};
 use crate::plan::plan;
-use crate::plan::schedule::largest_group;
 use crate::plan::steps::{Place, Plan};
+use crate::plan::teams::largest_group;
 
 /// How many sets of symbol values keep their grids and primitives.
 const BOUND_CAPACITY: NonZeroUsize = NonZeroUsize::new(256).unwrap();

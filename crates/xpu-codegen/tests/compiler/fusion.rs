@@ -44,6 +44,33 @@ fn built_in_reductions_are_one_kernel_along_any_axis() {
 }
 
 #[test]
+fn like_reductions_of_one_tensor_share_a_pass() {
+    for (second_axis, launches) in [(1, 1), (0, 2)] {
+        let graph = Graph::new();
+        let x = graph.input("x", DataType::F32, [64, 64]);
+        graph.output("sums", x.sum(second_axis));
+        graph.output("squares", x.square().sum(1));
+        assert_launches(&graph, launches);
+    }
+}
+
+#[test]
+fn a_norm_joins_the_kernel_after_its_reshape() {
+    let group_norm = |side: usize| {
+        graph(|g| {
+            let x = g.input("x", DataType::F16, (g.symbol("batch"), 64, side, side));
+            let groups = x
+                .reshape((x.dim(0), 8, 8 * side * side))
+                .layer_norm(1.0, 0.0, 1e-5);
+            (groups.reshape(x.shape()) * g.input("scale", DataType::F16, [64, 1, 1])).silu()
+        })
+    };
+    assert_launches(&group_norm(32), 1);
+    // The statistics of each piece, and then the result.
+    assert_launches(&group_norm(256), 2);
+}
+
+#[test]
 fn a_gated_norm_moves_each_tensor_once() {
     let graph = graph(|g| {
         let [x, residual, gate] =
@@ -202,7 +229,7 @@ fn a_transpose_is_tiled() {
         .unwrap();
     let listing = format!("{explanation:#}");
     assert!(
-        listing.contains("for i2 < 4, i3 < 32, i0 < 64, i1 < 16"),
+        listing.contains("for i2 < 4, i3 < 32, i4 < 16, i1 < 16\nreduce i0 < 4"),
         "{listing}"
     );
 }

@@ -119,6 +119,9 @@ impl SpirvWriter<'_> {
         if let Some(lanes) = function.sub_group {
             m.require_sub_group(entry, lanes);
         }
+        if function.shuffles.is_some() {
+            m.require_shuffles();
+        }
         if let Some(lanes) = function.vector_hint {
             // The hint has the lanes in its upper half, and the element type in its lower.
             const FLOAT: u32 = 5;

@@ -70,6 +70,16 @@ impl Module {
             .execution_mode(entry, ExecutionMode::SubgroupSize, [lanes as u32]);
     }
 
+    pub(super) fn require_shuffles(&mut self) {
+        if !self
+            .capabilities
+            .contains(&Capability::SubgroupShuffleINTEL)
+        {
+            self.need(Capability::SubgroupShuffleINTEL);
+            self.b.extension("SPV_INTEL_subgroups");
+        }
+    }
+
     fn need(&mut self, capability: Capability) {
         if !self.capabilities.contains(&capability) {
             self.capabilities.push(capability);

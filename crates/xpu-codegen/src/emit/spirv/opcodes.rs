@@ -43,6 +43,11 @@ pub(super) fn core(op: IrOp, from: Scalar) -> Code {
         IrOp::SignExtend => Code::SConvert,
         IrOp::SignedToFloat => Code::ConvertSToF,
         IrOp::FloatToSigned => Code::ConvertFToS,
+        IrOp::SwapLanes => Code::SubgroupShuffleXorINTEL,
+        // A kernel that is written for SPIR-V has none of these.
+        IrOp::PackF16 | IrOp::PackBf16 | IrOp::MinOrNan | IrOp::MaxOrNan | IrOp::Reciprocal => {
+            Code::Nop
+        }
         IrOp::SignedMax
         | IrOp::Math(_)
         | IrOp::HalfToFloat

@@ -103,6 +103,26 @@ fn check_schedule(kernel: &ScheduledKernel) -> Verdict {
         (kernel.resident).is_none_or(|vectors| row.is_at_most(&(vectors * kernel.team).into())),
         "keeps only part of a row in registers"
     );
+    let is_anchored = |anchor: &Index| match body.inner[..] {
+        [var] => kernel.vector == Some(var) && anchor.is_affine() && anchor.stride(var).is(1),
+        _ => false,
+    };
+    check!(
+        kernel.anchor.is_none()
+            || (kernel.resident.is_none() && kernel.anchor_index().is_some_and(is_anchored)),
+        "aligns its vectors to an access that does not run along its row"
+    );
+    check!(
+        kernel.batch == 1
+            || (kernel.batch > 1 && (kernel.ragged.is_none() || kernel.anchor.is_some())),
+        "loads batches of vectors, of which the last may be partial"
+    );
+    check!(
+        kernel.shuffles.is_none_or(
+            |(_, width)| !kernel.items_adjacent && kernel.group_size().is_multiple_of(width)
+        ),
+        "shuffles among work-items that are not one team's, or not a whole sub-group"
+    );
     Ok(())
 }
 
@@ -110,7 +130,7 @@ fn check_schedule(kernel: &ScheduledKernel) -> Verdict {
 pub(super) fn check_arguments(plan: &Plan, step: &Step) -> Verdict {
     match &step.work {
         Work::Launch(launch) => match plan.kernels.get(launch.kernel) {
-            Some(kernel) => check_launch(&kernel.body, launch, step, &plan.symbols),
+            Some(kernel) => check_launch(kernel, launch, step, &plan.symbols),
             None => Err(format!("launches the missing kernel {}", launch.kernel)),
         },
         Work::Products(launch) => match plan.product_kernels.get(launch.kernel) {
@@ -149,8 +169,23 @@ fn check_call(call: &PlannedCall, step: &Step, symbols: &Symbols) -> Verdict {
     Ok(())
 }
 
-fn check_launch(body: &Body, launch: &Launch, step: &Step, symbols: &Symbols) -> Verdict {
+fn check_launch(
+    kernel: &ScheduledKernel,
+    launch: &Launch,
+    step: &Step,
+    symbols: &Symbols,
+) -> Verdict {
+    let body = &kernel.body;
     check_buffers(&body.buffers, body.stores.len(), launch, step)?;
+    // A chunk is aligned and holds an element that is in range, so it is in range too if this holds.
+    for (&place, &limit) in launch.reads.iter().zip(&kernel.chunk_limits) {
+        check!(
+            tensor_in(&step.needs, place)?
+                .elements
+                .is_multiple_of(limit),
+            "reads {place:?} in chunks of {limit}, which run past its end"
+        );
+    }
     check_stores(body, step.makes.iter(), step, symbols)
 }
 

@@ -1,5 +1,7 @@
 //! Plants one fault at a time in a sound plan.
 
+use xpu_onednn::hardware::Shuffles;
+
 use super::*;
 use crate::dtype::DataType;
 use crate::fuse::body::{Body, Expr};
@@ -204,6 +206,25 @@ fn a_store_out_of_range() {
     });
     refuses("run past the end", |plan| {
         plan.kernels[KernelId::new(0)].lanes = 32
+    });
+}
+
+#[test]
+fn a_schedule_that_reads_past_its_tensor_or_its_team() {
+    let refuses_kernel = |reason: &str, plant: fn(&mut ScheduledKernel)| {
+        refuses(reason, |plan| plant(&mut plan.kernels[KernelId::new(0)]));
+    };
+    refuses_kernel("in chunks of 32", |kernel| {
+        kernel.chunk_limits.iter_mut().for_each(|limit| *limit = 32)
+    });
+    refuses_kernel("does not run along its row", |kernel| {
+        kernel.anchor = Some(0)
+    });
+    refuses_kernel("the last may be partial", |kernel| {
+        (kernel.batch, kernel.ragged) = (4, Some(12.into()))
+    });
+    refuses_kernel("not one team's", |kernel| {
+        kernel.shuffles = Some((Shuffles::Intel, 16))
     });
 }
 
