@@ -9,6 +9,7 @@ pub(crate) fn cases() -> Vec<Case> {
     cases![
         kernels_replay_back_to_back.builds_only(),
         a_graph_keeps_its_buffers_and_is_ordered_with_other_streams.builds_only(),
+        a_replay_and_the_host_see_each_others_writes_in_every_kind_of_memory,
         what_cannot_be_repeated_is_refused,
     ]
 }
@@ -38,6 +39,35 @@ pub(crate) fn replay_kernels(device: &Device) -> Result<bool> {
     drop((graph, adder));
     assert_holds(&stream, &x, &[21 * 11 + 1000; 300]);
     Ok(is_native)
+}
+
+/// A replay may reach memory through another handle than other commands do.
+fn a_replay_and_the_host_see_each_others_writes_in_every_kind_of_memory(
+    device: &Device,
+) -> Result<()> {
+    let ([stream, other], adder) = (streams(device), kernel(device, "add")?);
+    for &kind in device.memory_kinds() {
+        // The second buffer starts inside the first one's segment.
+        let [mut x, mut y] = [
+            stream.zeros_in::<u32>(kind, 300)?,
+            stream.zeros_in(kind, 300)?,
+        ];
+        let (graph, ()) = stream.capture(|| {
+            add(&stream, &adder, &mut x, 1)?;
+            add(&stream, &adder, &mut y, 2)
+        })?;
+        other.write(&[10; 300], &mut x)?;
+        other.map_mut(&mut y)?.fill(20);
+        graph.replay()?;
+        add(&other, &adder, &mut y, 100)?;
+        graph.replay()?;
+        drop(graph);
+        assert_eq!(*other.map(&x)?, [12; 300], "{kind:?}");
+        assert_holds(&other, &y, &[124; 300]);
+        drop((x, y));
+        device.empty_cache()?;
+    }
+    Ok(())
 }
 
 fn a_graph_keeps_its_buffers_and_is_ordered_with_other_streams(device: &Device) -> Result<()> {

@@ -212,6 +212,15 @@ pub(crate) trait Kernel: Any + Send + Sync {
     /// # Safety
     /// The memory in `arguments` is alive.
     unsafe fn bind(&mut self, arguments: &Arguments, shape: Shape) -> Result<()>;
+    /// The first and last [`bind`](Self::bind) of a kernel that a graph launches many times. It may
+    /// take longer, to make each launch quicker.
+    ///
+    /// # Safety
+    /// As for `bind`.
+    unsafe fn bind_for_good(&mut self, arguments: &Arguments, shape: Shape) -> Result<()> {
+        // SAFETY: the caller's duty.
+        unsafe { self.bind(arguments, shape) }
+    }
 }
 
 /// The backend's own type behind one of the traits above.

@@ -73,9 +73,9 @@ impl Stream {
                 instance.launches.note(&submission);
                 // SAFETY: the arguments are borrowed, and their uses and the kernel's are recorded.
                 let mut submit = || unsafe {
-                    duplicate
-                        .iter_mut()
-                        .try_for_each(|duplicate| duplicate.bind(&args.arguments, shape))?;
+                    duplicate.iter_mut().try_for_each(|duplicate| {
+                        duplicate.bind_for_good(&args.arguments, shape)
+                    })?;
                     instance.raw.bind(&args.arguments, shape)?;
                     let label = || recorder::kernel_label(label.clone());
                     self.enqueue(&mut submission, Command::Launch(&*instance.raw), label)

@@ -9,8 +9,9 @@ use xpu_sys::opencl::{CL_KERNEL_SPILL_MEM_SIZE_INTEL, kernel as cl, memory, prog
 
 use super::context::Scope;
 use super::info;
-use super::memory::BufferObject;
+use super::objects::BufferObject;
 use super::status::Outcome;
+use super::svm::Svm;
 use crate::backend::command::{Address, Argument, Arguments, Handle, Shape, Space};
 use crate::backend::interface::{self, Footprint, Parameter, Signature, release};
 use crate::error::{Error, Result};
@@ -55,6 +56,8 @@ pub(super) struct Kernel {
     shape: Shape,
     /// Stand for the `cl_mem` views among the bound arguments.
     sub_buffers: Vec<BufferObject>,
+    /// The SVM that some of those stand for. Declared after them, since it must outlive them.
+    aliased: Vec<Arc<Svm>>,
     /// The arguments that have been SVM pointers, where the driver remembers that.
     svm_arguments: Vec<usize>,
     name: CString,
@@ -68,6 +71,7 @@ impl Kernel {
             object: KernelObject::new(&program, &name)?,
             shape: Shape::default(),
             sub_buffers: Vec::new(),
+            aliased: Vec::new(),
             svm_arguments: Vec::new(),
             name,
             program,
@@ -134,6 +138,44 @@ impl Kernel {
                 self.object = KernelObject::new(&self.program, &self.name)?;
             }
             self.svm_arguments = now().collect();
+        }
+        Ok(())
+    }
+
+    /// The same memory as a `cl_mem`, if it is SVM for which one can be had.
+    fn as_cl_mem(&mut self, argument: Argument<'_>) -> Option<Address> {
+        let (Argument::Memory(address), scope) = (argument, &self.program.scope) else {
+            return None;
+        };
+        let is_aligned = (address.offset).is_multiple_of(scope.hardware.sub_buffer_alignment);
+        if address.space != Space::Buffer(MemoryKind::Svm) || !is_aligned {
+            return None;
+        }
+        let svm = Svm::find(scope, address.base)?;
+        let alias = (svm.alias())
+            .inspect_err(|error| tracing::debug!(%error, "an argument stays an SVM pointer"));
+        let alias = Address::new(Space::Buffer(MemoryKind::ClMem), alias.ok()?.0);
+        self.aliased.push(svm);
+        Some(alias.add(address.offset))
+    }
+
+    /// # Safety
+    /// The memory in `arguments` is alive.
+    #[inline]
+    unsafe fn set_all(&mut self, arguments: &Arguments, avoids_svm: bool) -> Result<()> {
+        for (index, argument) in (0..).zip(arguments.iter()) {
+            let alias = avoids_svm.then(|| self.as_cl_mem(argument)).flatten();
+            // SAFETY: the caller's duty; an alias is the same memory.
+            unsafe { self.set(index, alias.map_or(argument, Argument::Memory)) }.map_err(
+                |error| {
+                    error.context(match argument {
+                        Argument::Value(value) => {
+                            format!("argument {index}, of {} bytes", value.len())
+                        }
+                        _ => format!("argument {index}"),
+                    })
+                },
+            )?;
         }
         Ok(())
     }
@@ -249,15 +291,14 @@ impl interface::Kernel for Kernel {
         // Released only once the kernel has stopped naming them.
         let _replaced = std::mem::take(&mut self.sub_buffers);
         self.shape = shape;
-        for (index, argument) in (0..).zip(arguments.iter()) {
-            // SAFETY: the caller's duty.
-            unsafe { self.set(index, argument) }.map_err(|error| {
-                error.context(match argument {
-                    Argument::Value(value) => format!("argument {index}, of {} bytes", value.len()),
-                    _ => format!("argument {index}"),
-                })
-            })?;
-        }
-        Ok(())
+        // SAFETY: the caller's duty.
+        unsafe { self.set_all(arguments, false) }
+    }
+
+    unsafe fn bind_for_good(&mut self, arguments: &Arguments, shape: Shape) -> Result<()> {
+        let avoids_svm = self.program.scope.hardware.workarounds.replays_avoid_svm;
+        self.shape = shape;
+        // SAFETY: the caller's duty.
+        unsafe { self.set_all(arguments, avoids_svm) }
     }
 }

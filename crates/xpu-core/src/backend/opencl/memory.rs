@@ -9,36 +9,14 @@ use xpu_sys::opencl::{self as sys, Status, command_queue, memory as cl};
 
 use super::context::Scope;
 use super::event::Event;
+use super::objects::{BufferObject, QueueObject};
 use super::status::{Outcome, failure};
+use super::svm::Svm;
 use crate::backend::command::{Address, Handle, Space};
 use crate::backend::interface::{self, Event as _, release};
 use crate::error::{Error, ErrorKind, Result};
 use crate::kinds::MemoryKind;
 use crate::sync::TryOnce;
-
-/// One reference to a `cl_mem`.
-pub(super) struct BufferObject(pub(super) Handle);
-
-impl Drop for BufferObject {
-    fn drop(&mut self) {
-        release("a buffer", || {
-            // SAFETY: this holds one reference.
-            unsafe { cl::release_mem_object(self.0.0) }.of("clReleaseMemObject")
-        });
-    }
-}
-
-/// One reference to a `cl_command_queue`.
-pub(super) struct QueueObject(pub(super) Handle);
-
-impl Drop for QueueObject {
-    fn drop(&mut self) {
-        release("a queue", || {
-            // SAFETY: this holds one reference.
-            unsafe { command_queue::release_command_queue(self.0.0) }.of("clReleaseCommandQueue")
-        });
-    }
-}
 
 pub(super) struct Heap {
     scope: Scope,
@@ -54,7 +32,7 @@ pub(super) struct Memory {
 
 enum Origin {
     Usm,
-    Svm,
+    Svm(#[expect(dead_code, reason = "held for its drop")] Arc<Svm>),
     Buffer(#[expect(dead_code, reason = "held for its drop")] BufferObject),
     Mapped(BufferObject),
 }
@@ -73,7 +51,11 @@ impl Heap {
                 let buffer = self.buffer(0, bytes)?;
                 (buffer.0.0, Origin::Buffer(buffer))
             }
-            Space::Buffer(MemoryKind::Svm) => (self.svm(bytes)?, Origin::Svm),
+            Space::Buffer(MemoryKind::Svm) => {
+                let flags = cl::CL_MEM_READ_WRITE | self.size_flag(bytes);
+                let svm = Svm::allocate(&self.scope, flags, bytes)?;
+                (svm.pointer.0, Origin::Svm(svm))
+            }
             Space::Buffer(kind) => (self.usm(kind, bytes)?, Origin::Usm),
             Space::Staging if self.has(MemoryKind::Host) => {
                 (self.usm(MemoryKind::Host, bytes)?, Origin::Usm)
@@ -139,14 +121,6 @@ impl Heap {
         Ok(BufferObject(Handle(
             buffer.map_err(|status| shortage("clCreateBuffer", status))?,
         )))
-    }
-
-    fn svm(&self, bytes: usize) -> Result<*mut c_void> {
-        let flags = cl::CL_MEM_READ_WRITE | self.size_flag(bytes);
-        let _alone = self.scope.hardware.workarounds.changing_svm();
-        // SAFETY: the context is alive. The call has no status, only a null result.
-        unsafe { cl::svm_alloc(self.scope.context(), flags, bytes, 0) }
-            .map_err(|_| Error::new(ErrorKind::OutOfMemory, "clSVMAlloc returned null"))
     }
 
     fn usm(&self, kind: MemoryKind, bytes: usize) -> Result<*mut c_void> {
@@ -245,11 +219,7 @@ impl Drop for Memory {
                     .usm
                     .clMemFreeINTEL(scope.context(), pointer)
                     .of("clMemFreeINTEL"),
-                Origin::Svm => {
-                    let _alone = scope.hardware.workarounds.changing_svm();
-                    cl::svm_free(scope.context(), pointer).of("clSVMFree")
-                }
-                Origin::Buffer(_) => Ok(()),
+                Origin::Svm(_) | Origin::Buffer(_) => Ok(()),
                 Origin::Mapped(buffer) => {
                     let queue = self.heap.mapping_queue()?;
                     command_queue::enqueue_unmap_mem_object(queue, buffer.0.0, pointer, 0, null())

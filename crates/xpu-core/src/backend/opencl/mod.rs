@@ -8,10 +8,12 @@ mod graph;
 mod info;
 mod kernel;
 mod memory;
+mod objects;
 mod program;
 mod properties;
 mod queue;
 mod status;
+mod svm;
 mod transfer;
 mod workarounds;
 

@@ -10,7 +10,7 @@ use super::event::Event;
 use super::graph::Graph;
 use super::info;
 use super::kernel::Kernel;
-use super::memory::QueueObject;
+use super::objects::QueueObject;
 use super::status::Outcome;
 use super::transfer::{Mover, Target};
 use crate::backend::command::{Address, Handle};

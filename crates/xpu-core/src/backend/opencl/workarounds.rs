@@ -28,6 +28,8 @@ pub(super) struct Workarounds {
     /// NVIDIA and Intel's CPU runtime: a launch takes the host longer with SVM or USM pointers as
     /// its arguments than with `cl_mem`s.
     pub(super) slow_pointer_arguments: bool,
+    /// NVIDIA: that holds even for a `cl_mem` whose storage is SVM, so a captured launch is given one.
+    pub(super) replays_avoid_svm: bool,
     /// NVIDIA: a call that takes an SVM pointer can crash while another thread allocates or frees SVM.
     svm_lookups_race: bool,
     /// NVIDIA: the driver's fill runs at a tenth of the memory's speed for most patterns.
@@ -55,6 +57,7 @@ impl Workarounds {
         Self {
             svm_arguments_stick: nvidia_gpu,
             slow_pointer_arguments: nvidia_gpu || intel_cpu,
+            replays_avoid_svm: nvidia_gpu,
             svm_lookups_race: nvidia_gpu,
             slow_fill: nvidia_gpu,
             understates_group_limit: nvidia_gpu && maker.platform.contains("NVIDIA"),
