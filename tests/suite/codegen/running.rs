@@ -11,12 +11,12 @@ use crate::graphs::graph;
 use crate::support::{both_ways, close, fetch, random, run};
 
 fn a_long_row_is_searched_in_pieces_for_its_first_extreme(device: &Device) -> Result<()> {
-    const LENGTH: usize = 33_001;
+    const LENGTH: usize = 133_001;
     let graph = Graph::new();
     graph.output("y", graph.input("x", DataType::F32, [4, LENGTH]).argmax(1));
     let mut x = vec![f32::NEG_INFINITY; 4 * LENGTH];
     let rows = [
-        [(32_999, 1.0), (33_000, 2.0)],
+        [(132_999, 1.0), (133_000, 2.0)],
         [(5_000, 7.0), (1_500, 7.0)],
         [(9, f32::INFINITY), (20_000, f32::NAN)],
     ];
@@ -28,7 +28,10 @@ fn a_long_row_is_searched_in_pieces_for_its_first_extreme(device: &Device) -> Re
     for compiled in both_ways(&graph, device)? {
         assert_eq!(compiled.launch_count(), 2);
         let mut outputs = run(&compiled, &[], &[("x", &x)])?;
-        assert_eq!(fetch::<i64>(&mut outputs, "y")?, [33_000, 1_500, 20_000, 0]);
+        assert_eq!(
+            fetch::<i64>(&mut outputs, "y")?,
+            [133_000, 1_500, 20_000, 0]
+        );
     }
     Ok(())
 }

@@ -18,6 +18,8 @@ pub(crate) fn cases() -> Vec<Case> {
         a_group_norm_is_one_launch_or_two.large(),
         windows_are_read_in_chunks,
         a_transpose_moves_blocks.large(),
+        short_last_axes_are_joined_into_vectors.large(),
+        few_columns_get_large_teams.large(),
         a_wide_table_does_not_narrow_the_vectors,
     ]
 }
@@ -305,6 +307,42 @@ fn a_transpose_moves_blocks(device: &Device) -> Result<()> {
         );
     }
     Ok(())
+}
+
+fn short_last_axes_are_joined_into_vectors(device: &Device) -> Result<()> {
+    // A value for each channel of 7 x 7 pixels, and one for each column, so that three loops join.
+    let (shape, x) = ([3, 8192, 7, 7], exact(3 * 8192 * 49, 11));
+    let sum = |at: usize| x[at] + x[at / 49 * 49] + x[at % 7];
+    let expected: Vec<f32> = (0..x.len()).map(sum).collect();
+    fn plus_firsts(x: Tensor<'_>) -> Tensor<'_> {
+        let first_rows = x.slice(2, 0, 1);
+        x + first_rows.slice(3, 0, 1) + first_rows.slice(0, 0, 1).slice(1, 0, 1)
+    }
+    let listing =
+        Problem::new(F16, &shape, &x).check(device, plus_firsts, |y| close(y, &expected, 0.0))?;
+    ensure!(listing.contains("vectors of 8"), "{listing}");
+
+    // Three planes become the channels of each pixel.
+    let plane = x.len() / 3;
+    let expected: Vec<f32> = (0..x.len()).map(|at| x[at % 3 * plane + at / 3]).collect();
+    let listing = Problem::new(F32, &shape, &x).check(
+        device,
+        |x| x.permute([1, 2, 3, 0]),
+        |y| close(y, &expected, 0.0),
+    )?;
+    ensure!(listing.contains("vectors of 4"), "{listing}");
+    Ok(())
+}
+
+fn few_columns_get_large_teams(device: &Device) -> Result<()> {
+    let (shape, x) = ([2051, 40], exact(2051 * 40, 12));
+    let expected: Vec<f32> = (0..40)
+        .map(|column| x[column..].iter().step_by(40).sum())
+        .collect();
+    let problem = Problem::new(Bf16, &shape, &x);
+    problem
+        .check(device, |x| x.cast(F32).sum(0), |y| close(y, &expected, 0.0))
+        .map(drop)
 }
 
 fn a_wide_table_does_not_narrow_the_vectors(device: &Device) -> Result<()> {

@@ -4,6 +4,7 @@ mod arguments;
 mod calls;
 pub(crate) mod chunks;
 mod explain;
+mod flatten;
 mod memory;
 pub(crate) mod packing;
 mod pressure;

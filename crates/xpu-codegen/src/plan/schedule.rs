@@ -3,6 +3,7 @@
 use xpu_onednn::hardware::{Architecture, Processor, Shuffles};
 
 use super::chunks::has_wide_accesses;
+use super::flatten::flattened;
 use super::teams::{self, SHORT_ROW};
 use super::tiles::{tile, with_blocks};
 use crate::dtype::DataType;
@@ -211,6 +212,7 @@ pub(super) fn schedule(
     vectorise(&mut kernel, architecture, symbols);
     if kernel.body.inner.is_empty()
         && kernel.ragged.is_none()
+        && !widen_by_flattening(&mut kernel, architecture)
         && let Some(rows) = tile(&mut kernel)
         && let Some(blocks) = with_blocks(&kernel, rows, architecture)
     {
@@ -218,6 +220,24 @@ pub(super) fn schedule(
     }
     teams::share_rows(&mut kernel, architecture);
     kernel
+}
+
+/// If a large kernel without reductions has a quarter of a vector or less, tries to give it whole
+/// ones by joining its last loops.
+fn widen_by_flattening(kernel: &mut ScheduledKernel, architecture: &Architecture) -> bool {
+    let body = &kernel.body;
+    let stored = (body.stores.iter()).map(|store| body.buffers[store.buffer].size_in_bytes());
+    let widest = architecture.gpu_vector_bytes / stored.fold(2, usize::max);
+    let is_large = teams::fills_device(estimate(&body.count(&body.outer)) / 4, architecture);
+    let is_narrow = (body.outer.last())
+        .is_some_and(|&last| 4 * body.extents[last].power_of_two_factor(widest) <= widest);
+    let wider = (is_large && is_narrow).then(|| flattened(body, widest));
+    let Some(body) = wider.flatten() else {
+        return false;
+    };
+    (kernel.vector, kernel.lanes) = (body.outer.last().copied(), widest);
+    kernel.body = body;
+    true
 }
 
 /// The kernel with a row in each lane, if its rows are a few elements each and overlap or lie side

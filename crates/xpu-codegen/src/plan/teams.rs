@@ -95,7 +95,22 @@ fn share_columns(kernel: &mut ScheduledKernel, architecture: &Architecture) -> u
     if length <= SHORT_ROW {
         return group_of_short_rows(kernel, architecture);
     }
+    // A warp's worth of columns side by side, or fewer if that leaves cores without a group. The rest
+    // of the group splits their length, and is larger if each core has only one.
+    let columns = estimate(&kernel.items());
+    let mut neighbours = (columns.next_power_of_two()).min(architecture.coalesced_items);
+    while neighbours * kernel.lanes > architecture.coalesced_items
+        && 2 * columns / neighbours <= architecture.cores
+    {
+        neighbours /= 2;
+    }
     let mut group = usual_group(architecture);
+    while group < largest_group(architecture)
+        && columns / neighbours <= architecture.cores
+        && length >= 4 * VECTORS_IN_FLIGHT * group / neighbours
+    {
+        group *= 2;
+    }
     let values = kernel.body.values.iter();
     let accumulators = values.filter(|value| matches!(value.expr, Expr::Reduce(..)));
     let bytes: usize = accumulators
@@ -105,9 +120,6 @@ fn share_columns(kernel: &mut ScheduledKernel, architecture: &Architecture) -> u
     while (group * bytes * kernel.lanes) as u64 > architecture.light_local_memory {
         group /= 2;
     }
-    // A warp's worth of columns side by side; the rest of the group splits their length.
-    let neighbours =
-        (estimate(&kernel.items()).next_power_of_two()).min(architecture.coalesced_items);
     kernel.team = (group / neighbours).min(length / 4).next_power_of_two();
     group
 }

@@ -68,7 +68,9 @@ pub(super) fn with_blocks(
 ) -> Option<ScheduledKernel> {
     let position = kernel.body.outer.iter().position(|&var| var == rows)?;
     let widest = kernel.chunk_limits.iter().copied().max()?;
-    let most = kernel.body.extents[rows].power_of_two_factor(widest.min(MIN_ROWS));
+    // Without vectors a warp's loads are all far apart, so each takes two chunks: a whole sector.
+    let chunks = if kernel.vector.is_none() { 2 } else { 1 };
+    let most = kernel.body.extents[rows].power_of_two_factor(chunks * widest.min(MIN_ROWS));
     (1..=most.ilog2()).rev().find_map(|log| {
         let mut blocked = kernel.clone();
         let block = split(&mut blocked.body, rows, 1 << log);
