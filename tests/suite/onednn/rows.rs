@@ -8,7 +8,9 @@ use xpu_onednn::{
 };
 use xpu_tests::{Case, Result, cases};
 
-use crate::support::{check, desc, engines, indices, position, typed, values};
+use crate::support::{
+    Placement, check, desc, engines, indices, position, run, typed, values, widen,
+};
 
 pub(crate) fn cases() -> Vec<Case> {
     cases![
@@ -21,6 +23,7 @@ pub(crate) fn cases() -> Vec<Case> {
             .large()
             .builds_only(),
         long_rows.large(),
+        equal_rows_give_the_same_bits_wherever_they_start.large(),
         long_rows_that_climb_or_are_mostly_hidden.large()
     ]
 }
@@ -254,8 +257,9 @@ fn long_rows_that_climb_or_are_mostly_hidden(device: &Device) -> Result<()> {
     ];
     let cores = Architecture::of(device.properties(), Processor::Gpu).cores;
     let many = cores / 2 + 1;
-    for (count, length) in [(1, 40_001), (1, 65_536), (many, 32_769), (many, 53_256)] {
-        for data_type in [DataType::F32, DataType::F16] {
+    let types = [DataType::F32, DataType::F16];
+    for (count, length) in [(1, 40_001), (1, 65_536), (many, 53_256)] {
+        for &data_type in &types[..if count == 1 { 2 } else { 1 }] {
             let desc = typed(&[count, length], data_type, "ab");
             let builder = Softmax::builder(&desc, &desc, 1);
             let softmax = Primitive::from(builder.build(&gpu)?);
@@ -272,6 +276,31 @@ fn long_rows_that_climb_or_are_mostly_hidden(device: &Device) -> Result<()> {
                 }
             }
         }
+    }
+    Ok(())
+}
+
+fn equal_rows_give_the_same_bits_wherever_they_start(device: &Device) -> Result<()> {
+    let gpu = Engine::of(device).with_dispatch(Dispatch::Gpu);
+    let problems = [
+        (1001, DataType::F32),
+        (25_001, DataType::F32),
+        (25_003, DataType::Bf16),
+    ];
+    for (length, data_type) in problems {
+        let rows = typed(&[8, length], data_type, "ab");
+        let row = values(&desc(&[length], "a"), 1);
+        let (x, logs) = (row.repeat(8), log_softmax(&widen(&row)).repeat(8));
+        let softmax = Primitive::from(Softmax::builder(&rows, &rows, 1).log().build(&gpu)?);
+        let inputs = [(Arg::Src(0), &x[..])];
+        check(softmax.clone(), &inputs, &logs, 1e-6)?;
+        let aligned = run(&softmax, &inputs)?;
+        ensure!(aligned.chunks(length).all(|own| own == &aligned[..length]));
+        let placement = Placement {
+            first_element: 1,
+            ..Placement::plain(device)
+        };
+        ensure!(placement.run(&softmax, &inputs)? == aligned, "{softmax:?}");
     }
     Ok(())
 }

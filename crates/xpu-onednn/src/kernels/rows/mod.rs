@@ -35,6 +35,7 @@ enum Form {
     AnyStride,
     Whole,
     Interleaved,
+    Shifted,
 }
 
 impl Form {
@@ -44,6 +45,7 @@ impl Form {
             Self::AnyStride => ("ANY_STRIDE", ""),
             Self::Whole => ("WHOLE", "_whole"),
             Self::Interleaved => ("INTERLEAVED", "_interleaved"),
+            Self::Shifted => ("SHIFTED", ""),
         }
     }
 }
@@ -180,11 +182,14 @@ impl<S: Pod> RowKernel<'_, S> {
         }
         if let Some(group) = large_group {
             defines = defines.set("LARGE_GROUP", group);
-            if held.is_some() && team == group {
+            if share.fills_a_core() {
+                require!(team == group, "a row leaves part of its work-group idle");
                 defines = defines.set("FULL_CHUNKS", share::full_chunks(row.size, group, width));
             }
         }
-        let (form, mut suffix) = self.form(plan, target, (&outer, &row), width, team).names();
+        let (form, mut suffix) = self
+            .form(plan, target, (&outer, &row), &share, team)
+            .names();
         if share.is_slow_to_build(target) {
             (defines, suffix) = (defines.set("ONLY_FORM", form), "");
         }
@@ -229,7 +234,7 @@ impl<S: Pod> RowKernel<'_, S> {
         plan: &mut Plan,
         target: &Target,
         (outer, row): (&Nest, &Level),
-        width: usize,
+        share: &Share,
         team: usize,
     ) -> Form {
         let row_inputs = || self.row_inputs.iter().flatten();
@@ -238,21 +243,22 @@ impl<S: Pod> RowKernel<'_, S> {
         if !target.is_gpu() || !is_contiguous {
             return Form::AnyStride;
         }
-        let in_vectors = |count: usize| count.is_multiple_of(width);
-        if !in_vectors(row.size) {
-            let has_room = team >= target.architecture.coalesced_items;
-            return if has_room {
-                Form::Interleaved
-            } else {
-                Form::AnyStride
-            };
-        }
-        let mut strides = outer.levels().iter().flat_map(|level| level.strides);
-        let is_whole = strides.all(in_vectors)
-            && (self.tensors().iter().chain(row_inputs()))
-                .all(|tensor| plan.assume_aligned(tensor, target.aligned));
-        if is_whole {
+        let in_vectors = |count: usize| count.is_multiple_of(share.width);
+        let tensors = self.tensors();
+        let mut is_aligned = || {
+            (tensors.iter().chain(row_inputs()))
+                .all(|tensor| plan.assume_aligned(tensor, target.aligned))
+        };
+        let strides = || outer.levels().iter().map(|level| level.strides);
+        let shift_alike = strides().all(|[dst, src, ..]| in_vectors(dst.abs_diff(src)));
+        if in_vectors(row.size) && strides().flatten().all(in_vectors) && is_aligned() {
             Form::Whole
+        } else if in_vectors(row.size) {
+            Form::AnyStride
+        } else if share.fills_a_core() && shift_alike && is_aligned() {
+            Form::Shifted
+        } else if !share.fills_a_core() && team >= target.architecture.coalesced_items {
+            Form::Interleaved
         } else {
             Form::AnyStride
         }

@@ -22,7 +22,11 @@ enum Form {
     // Contiguous, but of another length, and so mostly starting between two vectors. It is accessed
     // an element at a time. The lanes of a chunk lie SPREAD apart, and SPREAD neighbouring work-items
     // take the elements between, so those accesses coalesce. A team has at least that many members.
-    INTERLEAVED
+    INTERLEAVED,
+    // Contiguous and of any length, with FULL_CHUNKS. The row is taken to start at the vector boundary
+    // before it, which is as far back in src as in dst. Only chunks at its ends are then accessed an
+    // element at a time. Only `read_chunk`, `write_chunk` and `in_row_order` know of this form.
+    SHIFTED
 };
 
 // A result must not depend on whether its row was aligned. NVIDIA's compiler would fuse different
@@ -71,6 +75,8 @@ typedef struct {
     // The team's size, and this work-item's index in it.
     uint team, member;
     enum Form form;
+    // How many elements a shifted row was extended by at its start. `length` includes them.
+    uint lead;
     // What lanes past the row's end read as, so that they do not affect the reduction: 0 or -INFINITY.
     float filler;
 #if HELD
@@ -172,11 +178,56 @@ INLINE vec load_chunk(const Row *row, Position chunk, int type, Input p, ulong s
 #define FOR_EACH_CHUNK(chunk, row) for (Position chunk = 0; chunk < (row).chunks; chunk++)
 #endif
 
+#if FULL_CHUNKS
+INLINE bool is_inner(uint chunk) { return chunk > 0 && chunk < FULL_CHUNKS; }
+
+INLINE bool is_in_row(const Row *row, uint at) { return at >= row->lead && at < row->length; }
+
+INLINE vec load_shifted(const Row *row, uint chunk) {
+    if (is_inner(chunk)) return load_whole(SRC_TYPE, row->src, chunk_offset(row, chunk));
+    uint at = chunk_start(row, chunk);
+    Lanes lanes;
+    FOR_EACH_LANE(lane) {
+        float x = load(SRC_TYPE, row->src, clamp(at + lane, row->lead, row->length - 1));
+        lanes.each[lane] = is_in_row(row, at + lane) ? x : row->filler;
+    }
+    return lanes.all;
+}
+
+INLINE void store_shifted(const Row *row, uint chunk, vec x) {
+    uint at = chunk_start(row, chunk);
+    if (is_inner(chunk) || (at >= row->lead && at + WIDTH <= row->length)) {
+        store_whole(DST_TYPE, row->dst, chunk_offset(row, chunk), x);
+        return;
+    }
+    Lanes lanes = {x};
+    FOR_EACH_LANE(lane) if (is_in_row(row, at + lane)) store_one(DST_TYPE, row->dst, at + lane, lanes.each[lane]);
+}
+#endif
+
+// Moves each lane's sum to the lane that would have it if the row were not shifted. Reducing them then
+// rounds the same wherever the row starts. It takes the part of `exchange` after those of reductions.
+INLINE vec in_row_order(const Row *row, vec sums, local float *exchange) {
+#if FULL_CHUNKS
+    if (row->form == SHIFTED) {
+        local float *all = exchange + 4 * EXCHANGE_SIZE;
+        Lanes lanes = {sums};
+        FOR_EACH_LANE(lane) all[(row->member * WIDTH + lane - row->lead) % (LARGE_GROUP * WIDTH)] = lanes.each[lane];
+        barrier(CLK_LOCAL_MEM_FENCE);
+        return VEC(vload)(row->member, all);
+    }
+#endif
+    return sums;
+}
+
 // Loads a chunk of the row from memory. Lanes past the row's end get the filler.
 INLINE vec load_src_chunk(const Row *row, Position chunk) {
 #if GENERAL
     return load(row->rows->src.type, row->src, axis_offset(&row->rows->src, row->rows->outer.rank, chunk));
 #else
+#if FULL_CHUNKS
+    if (row->form == SHIFTED) return load_shifted(row, chunk);
+#endif
 #if TEAMS
     if (row->form == INTERLEAVED) return load_interleaved(row, chunk, SRC_TYPE, row->src, row->filler);
 #endif
@@ -214,6 +265,12 @@ INLINE void write_chunk(const Row *row, Position chunk, vec x) {
     store(row->rows->dst.type, row->dst, axis_offset(&row->rows->dst, row->rows->outer.rank, at), x);
 #else
     ulong stride = row->rows->dst_stride;
+#if FULL_CHUNKS
+    if (row->form == SHIFTED) {
+        store_shifted(row, chunk, x);
+        return;
+    }
+#endif
 #if TEAMS
     if (row->form == WHOLE) {
         store_whole(DST_TYPE, row->dst, at, x);
@@ -260,7 +317,10 @@ INLINE void open_row(Row *row, const Rows *rows, Position index, Input src, Outp
     number >>= rows->pieces_log2;
 #endif
     Offsets offsets = loop_offsets(&rows->outer, number);
-    row->length = index < rows->count ? length : 0;
+    row->lead = form == SHIFTED ? offsets.of[1] % WIDTH : 0;
+    offsets.of[0] -= row->lead;
+    offsets.of[1] -= row->lead;
+    row->length = index < rows->count ? length + row->lead : 0;
     row->chunks = ((row->length + row->team * WIDTH - 1 - chunk_start(row, 0)) / WIDTH) >> rows->team_log2;
     row->dst = dst + (offsets.of[0] + start * rows->dst_stride) * size_of(DST_TYPE);
     row->src = src + (offsets.of[1] + start * rows->src_stride) * size_of(SRC_TYPE);
@@ -304,11 +364,16 @@ INLINE void add_to_sum(Sum *sum, vec x) {
 
 // ROW_KERNELS(name) declares the kernel `name`, and with TEAMS also `name_whole` and `name_interleaved`.
 // First define ROW_PARAMETERS as their parameters, and ROW_CALL(form, exchange) as their body.
-#define ONE_ROW_KERNEL(name, form)               \
-    ROW_KERNEL void name(ROW_PARAMETERS) {       \
-        local float exchange[4 * EXCHANGE_SIZE]; \
-        ROW_CALL(form, exchange);                \
+#define ONE_ROW_KERNEL(name, form)                            \
+    ROW_KERNEL void name(ROW_PARAMETERS) {                    \
+        local float exchange[4 * EXCHANGE_SIZE + ORDER_SIZE]; \
+        ROW_CALL(form, exchange);                             \
     }
+#if FULL_CHUNKS
+#define ORDER_SIZE (LARGE_GROUP * WIDTH)
+#else
+#define ORDER_SIZE 0
+#endif
 #ifdef ONLY_FORM
 #define ROW_KERNELS(name) ONE_ROW_KERNEL(name, ONLY_FORM)
 #elif TEAMS

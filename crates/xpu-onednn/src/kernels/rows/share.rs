@@ -45,10 +45,9 @@ impl Share {
     ) -> Planned<Self> {
         // Both tensors are accessed 16 bytes at a time, if such vectors divide the row.
         let wide = target.width_for([dst.data_type(), src.data_type()]);
-        let width = if length.is_multiple_of(wide) {
-            wide
-        } else {
-            target.width()
+        let width = match length.is_multiple_of(wide) {
+            true => wide,
+            false => target.width(),
         };
         let share = |held, large_group| Self {
             width,
@@ -64,14 +63,25 @@ impl Share {
             ));
         }
         require!(target.is_gpu(), "a CPU keeps the row in its cache");
-        let chunks = length.div_ceil(width);
+        // A row that is shifted to whole vectors gets longer.
+        let shifted = length
+            + if length.is_multiple_of(wide) {
+                0
+            } else {
+                wide - 1
+            };
         let fills_a_core = row_use == RowUse::Softmax
             && target.architecture.spare_registers
-            && (LONGEST_CACHED_ROW + 1..=CORE_GROUP * CORE_GROUP_ELEMENTS).contains(&length);
+            && length > LONGEST_CACHED_ROW
+            && shifted <= CORE_GROUP * CORE_GROUP_ELEMENTS;
         if let Some(group) = large_group(target, CORE_GROUP).filter(|_| fills_a_core) {
-            let elements = length.div_ceil(group).next_multiple_of(CORE_GROUP_STEP);
-            return Ok(share(Some(elements / width), Some(group)));
+            let elements = shifted.div_ceil(group).next_multiple_of(CORE_GROUP_STEP);
+            return Ok(Self {
+                width: wide,
+                ..share(Some(elements / wide), Some(group))
+            });
         }
+        let chunks = length.div_ceil(width);
         let mut held = suitable(
             usual_held(target, chunks, width),
             "a row does not fit in registers",
@@ -84,7 +94,12 @@ impl Share {
 
     /// Whether its kernels take so long to build that a program should have only the one that is used.
     pub(super) fn is_slow_to_build(&self, target: &Target) -> bool {
-        self.width > target.width() || self.held.is_some() && self.large_group.is_some()
+        self.width > target.width() || self.fills_a_core()
+    }
+
+    /// Whether one row takes all the registers of a core. Its team is then the whole work-group.
+    pub(super) fn fills_a_core(&self) -> bool {
+        self.held.is_some() && self.large_group.is_some()
     }
 }
 

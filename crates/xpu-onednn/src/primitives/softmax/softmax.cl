@@ -69,7 +69,7 @@ INLINE Measure measure(Row *row, bool logarithm, local float *exchange) {
         row->held[chunk] = logarithm ? shifted : power;
 #endif
     }
-    own.sum = REDUCE_ROW(1, ADD, *row, sum.total);
+    own.sum = REDUCE_ROW(1, ADD, *row, in_row_order(row, sum.total, exchange));
     return own;
 }
 
@@ -123,6 +123,10 @@ INLINE void softmax_rows(Input src, Output dst, const SoftmaxParams *p, global M
         if (row.member == 0 && index < p->rows.count) pieces[index] = own;
 #elif STAGE == 2
         write_results(&row, combine(&row, index, pieces, exchange), p->logarithm);
+#elif FULL_CHUNKS
+        // With a choice for each element, the compiler would keep both of its values, and spill.
+        if (p->logarithm) write_results(&row, measure(&row, true, exchange), true);
+        else write_results(&row, measure(&row, false, exchange), false);
 #else
         write_results(&row, measure(&row, p->logarithm, exchange), p->logarithm);
 #endif
