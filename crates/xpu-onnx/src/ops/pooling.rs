@@ -36,16 +36,16 @@ fn spatial_axes(n: &Call<'_>) -> Traced<Vec<isize>> {
 }
 
 fn options(n: &Call<'_>) -> Traced<PoolOptions> {
-    options_of(n, Window::over_input(n, None, None)?.1)
+    options_of(n, &Window::over_input(n, None, None)?.1)
 }
 
-fn options_of(n: &Call<'_>, window: Window) -> Traced<PoolOptions> {
-    let options = PoolOptions::new(window.sizes)
-        .stride(window.strides)
-        .dilation(window.dilations);
+fn options_of(n: &Call<'_>, window: &Window) -> Traced<PoolOptions> {
+    let options = PoolOptions::new(&window.sizes[..])
+        .stride(&window.strides[..])
+        .dilation(&window.dilations[..]);
     let rounds_up = n.flag("ceil_mode", false)? && n.text("auto_pad", "NOTSET")? == "NOTSET";
     Ok(options
-        .padding_ends(window.before, window.after)
+        .padding_ends(&window.before[..], &window.after[..])
         .ceil_mode(rounds_up))
 }
 
@@ -82,7 +82,8 @@ fn global_norm<'g>(n: &Call<'g>) -> Traced<Tensor<'g>> {
 fn norm<'g>(n: &Call<'g>) -> Traced<Tensor<'g>> {
     // An average times its divisor. That is smaller for a window which passes the padding, so it is
     // found as the count of real elements: their share of the window, with padding not counted.
-    let (options, window) = (options(n)?, Window::over_input(n, None, None)?.1);
+    let (_, window) = Window::over_input(n, None, None)?;
+    let options = options_of(n, &window)?;
     let places = n.tensor(0)?.avg_pool(&options).shape();
     let mut elements = n.graph.full(1, DataType::I64, ());
     for (axis, &size) in n
@@ -107,7 +108,7 @@ fn norm<'g>(n: &Call<'g>) -> Traced<Tensor<'g>> {
 fn largest<'g>(n: &Call<'g>) -> Traced<Vec<Value<'g>>> {
     if !n.gives(1) {
         let (x, window) = Window::over_input(n, None, Some(f32::NEG_INFINITY))?;
-        return results([x.max_pool(&options_of(n, window)?)]);
+        return results([x.max_pool(&options_of(n, &window)?)]);
     }
     let (x, options, shape) = (n.tensor(0)?, options(n)?, n.shape(0, 3)?);
     let mut within = x.max_pool_indices(&options);

@@ -198,17 +198,13 @@ fn finish(
         results.push((slot, products));
     }
     context.graph.check()?;
-    let met = context.values.borrow();
-    let is_finished = |slot: &Slot| !is_needed(*slot) && !program.weights.contains_key(slot);
     let assumptions = context.assumptions.take();
     let bound = assumptions
         .bindings
         .iter()
         .map(|binding| binding.place.slot);
     let segment = Segment {
-        finished: bound
-            .filter(|slot| met.contains_key(slot) && is_finished(slot))
-            .collect(),
+        finished: bound.filter(|&slot| !is_needed(slot)).collect(),
         assumptions,
         results,
         next,
