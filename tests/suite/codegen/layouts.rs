@@ -14,6 +14,7 @@ pub(crate) fn cases() -> Vec<Case> {
     cases![
         a_residual_network_is_one_launch_for_each_layer,
         what_lies_between_convolutions,
+        branches_of_one_source_are_one_convolution,
         few_channels,
         one_and_three_spatial_axes,
         an_infinite_pixel_reaches_only_its_windows,
@@ -174,6 +175,22 @@ fn what_lies_between_convolutions(device: &Device) -> Result<()> {
         });
         compare(device, &graph, &gpu, &random(480, 1)).context(name)?;
     }
+    Ok(())
+}
+
+fn branches_of_one_source_are_one_convolution(device: &Device) -> Result<()> {
+    let shape = [2, 8, 6, 5];
+    let compiled = check(device, &shape, |g, x| {
+        let x = layer(g, x, [8, 3, 1, 1]).relu();
+        let plain = layer(g, x, [16, 1, 1, 1]).relu();
+        let deep = layer(g, layer(g, x, [8, 1, 1, 1]).relu(), [8, 3, 1, 1]);
+        let unbiased = x.conv(weights(g, &[24, 8, 1, 1]), &ConvOptions::new());
+        let other_activation = layer(g, x, [8, 1, 1, 1]).tanh();
+        let all = [plain, deep, unbiased.relu(), other_activation];
+        layer(g, g.concat(&all, 1), [8, 1, 1, 1])
+    })?;
+    // Of seven convolutions three are one, and the concatenation is a launch.
+    ensure!(compiled.launch_count() == 6, "{}", compiled.explain());
     Ok(())
 }
 

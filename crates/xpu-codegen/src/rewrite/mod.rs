@@ -6,6 +6,7 @@
 
 mod activation;
 mod attention;
+mod branches;
 mod channels;
 mod convolution;
 mod demands;
@@ -13,6 +14,7 @@ mod editor;
 mod gelu;
 mod layout;
 mod norm;
+mod positions;
 mod precision;
 mod preferences;
 mod product;
@@ -63,7 +65,8 @@ pub(crate) struct Machine {
 
 /// In order. Attention takes the scale off the queries, which lets their product join its siblings,
 /// and a GELU must be one operation before it can move.
-const RULES: [fn(&mut Editor); 9] = [
+const RULES: [fn(&mut Editor); 11] = [
+    |graph| graph.replace_each(positions::fold),
     |graph| graph.replace_each(softmax::fuse),
     |graph| graph.replace_each(attention::fuse),
     |graph| graph.replace_each(norm::fuse),
@@ -72,6 +75,7 @@ const RULES: [fn(&mut Editor); 9] = [
     |graph| graph.replace_each(activation::move_before_reshape),
     |graph| graph.replace_each(channels::fold),
     siblings::join,
+    branches::join,
     weight_order::transpose,
 ];
 

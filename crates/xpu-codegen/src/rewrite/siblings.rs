@@ -8,13 +8,13 @@ use crate::ops::Binary;
 use crate::size::Size;
 
 /// More would keep too many results alive together.
-const MAX_SIBLINGS: usize = 4;
+pub(super) const MAX_SIBLINGS: usize = 4;
 /// Larger weights fill a device by themselves, and joined they might pass its largest allocation.
-const MAX_WEIGHTS: i64 = 1 << 24;
+pub(super) const MAX_WEIGHTS: i64 = 1 << 24;
 /// The same for a result whose size is known.
-const MAX_RESULT: i64 = 1 << 26;
+pub(super) const MAX_RESULT: i64 = 1 << 26;
 /// Each part must start on a whole vector, or the calls that read it would copy it first.
-const COLUMN_MULTIPLE: usize = 8;
+pub(super) const COLUMN_MULTIPLE: usize = 8;
 
 struct Layer {
     product: GraphNodeId,
@@ -26,10 +26,7 @@ struct Layer {
 }
 
 pub(super) fn join(graph: &mut Editor) {
-    let mut last_user = graph.recording().nodes.map(|_| None);
-    for id in graph.ids().filter(|&id| graph.uses(id) > 0) {
-        (graph[id].operands.iter()).for_each(|&operand| last_user[operand] = Some(id));
-    }
+    let last_user = last_users(graph);
     // Only calls that follow one another are joined, so no result is made long before its use.
     let calls = graph
         .ids()
@@ -46,6 +43,14 @@ pub(super) fn join(graph: &mut Editor) {
             replace(graph, &siblings);
         }
     }
+}
+
+pub(super) fn last_users(graph: &Editor) -> IdVec<GraphNodeId, Option<GraphNodeId>> {
+    let mut last_user = graph.recording().nodes.map(|_| None);
+    for id in graph.ids().filter(|&id| graph.uses(id) > 0) {
+        (graph[id].operands.iter()).for_each(|&operand| last_user[operand] = Some(id));
+    }
+    last_user
 }
 
 impl Layer {

@@ -422,3 +422,16 @@ fn a_float_type_must_be_a_float() {
     assert_eq!(error.kind(), ErrorKind::Unsupported);
     assert!(error.to_string().contains("in i32"), "{error}");
 }
+
+#[test]
+fn positions_are_never_negative() {
+    let compares = |offset: i64, bound: i64| {
+        let graph = Graph::new();
+        let positions = (graph.arange(graph.symbol("tokens")) + offset).unsqueeze(1);
+        let x = graph.input("x", F32, [8]);
+        graph.output("y", positions.ge(bound).select(x, 0.0));
+        graph.explain().unwrap().to_string().contains(" le ")
+    };
+    assert!(!compares(0, 0) && !compares(0, -3));
+    assert!(compares(0, 1) && compares(-1, 0));
+}
