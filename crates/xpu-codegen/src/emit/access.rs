@@ -11,7 +11,7 @@ use crate::fuse::product_launch::Stage;
 use crate::id::{BufferId, Id, IdVec, SymbolId, ValueId};
 use crate::index::{Atom, Index, Lanes, Var};
 use crate::plan::chunks::Chunks;
-use crate::plan::schedule::ScheduledKernel;
+use crate::plan::kernel::ScheduledKernel;
 use crate::size::Size;
 
 /// What a program may assume of the tensors that it is run on.

@@ -12,7 +12,7 @@ use crate::dtype::DataType;
 use crate::fuse::body::{Expr, Value};
 use crate::id::BufferId;
 use crate::ops::Reduction;
-use crate::plan::schedule::ScheduledKernel;
+use crate::plan::kernel::ScheduledKernel;
 
 /// Without `takes_ptx`, the kernel does without any PTX that it was planned with.
 pub(super) fn function(

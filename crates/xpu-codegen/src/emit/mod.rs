@@ -51,7 +51,7 @@ fn functions(
 }
 
 /// One program with these of the plan's kernels and all its products, each under its
-/// [name](crate::plan::schedule::ScheduledKernel::name).
+/// [name](crate::plan::kernel::ScheduledKernel::name).
 pub(crate) fn opencl_c(
     plan: &Plan,
     kernels: impl IntoIterator<Item = KernelId>,

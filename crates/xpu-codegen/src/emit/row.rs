@@ -17,7 +17,7 @@ use super::total::{self, BLOCK, Total};
 use crate::fuse::body::{Expr, Store};
 use crate::id::{IdVec, ValueId};
 use crate::ops::Reduction;
-use crate::plan::schedule::ScheduledKernel;
+use crate::plan::kernel::ScheduledKernel;
 
 /// One vector of a row.
 struct RowVector {
@@ -144,7 +144,9 @@ impl<'a> RowWriter<'a> {
         let zero = b.int_like(0, start);
         let negated = b.op(IrOp::Sub, zero, start);
         let to_boundary = b.op_int(IrOp::And, negated, kernel.lanes - 1);
-        let head = b.smaller(to_boundary, length);
+        // Seeing a minimum here, LLVM makes `rest` a saturating subtraction, which Oclgrind lacks.
+        let limit = b.ordered_integer(length);
+        let head = b.smaller(to_boundary, limit);
         let rest = b.op(IrOp::Sub, length, head);
         let vectors = b.op_int(IrOp::Div, rest, kernel.lanes);
         Some(AlignedPart { head, vectors })
@@ -243,10 +245,11 @@ impl<'a> RowWriter<'a> {
     ) -> InstId {
         let (batch, team) = (self.kernel.batch, self.kernel.team);
         let next = self.b.variable(steps.start);
-        let reach = self.b.int_like(((batch - 1) * team) as i64, steps.end);
-        let reach = self.b.smaller(reach, steps.end);
-        let end = self.b.op(IrOp::Sub, steps.end, reach);
-        let first = self.b.begin_loop(steps.start, end, batch * team);
+        // The loop counts the last step of each batch, so that it ends where that is out of range.
+        let reach = (batch - 1) * team;
+        let first_last = self.b.op_int(IrOp::Add, steps.start, reach);
+        let last = self.b.begin_loop(first_last, steps.end, batch * team);
+        let first = self.b.op_int(IrOp::Sub, last, reach);
         let place = |position: usize| {
             let step = self.b.op_int(IrOp::Add, first, position * team);
             RowVector {
@@ -261,7 +264,7 @@ impl<'a> RowWriter<'a> {
             .for_each(|place| visit(self.b, &self.access, place));
         let after = self.b.op_int(IrOp::Add, first, batch * team);
         self.b.set(next, after);
-        self.b.end(first);
+        self.b.end(last);
         self.b.get(next)
     }
 

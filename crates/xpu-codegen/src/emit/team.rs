@@ -4,7 +4,7 @@
 use super::builder::IrBuilder;
 use super::ir::{ArrayId, Inst, InstId, IrOp, Scalar};
 use super::total::Total;
-use crate::plan::schedule::ScheduledKernel;
+use crate::plan::kernel::ScheduledKernel;
 
 /// In a team up to this size, every member adds up all the partial results itself. A larger team
 /// first has about the square root of its members each add up a share.

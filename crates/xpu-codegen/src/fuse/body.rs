@@ -8,12 +8,10 @@ use crate::dtype::{DataType, Literal};
 use crate::id::{BufferId, IdVec, SymbolId, ValueId};
 use crate::index::{Atom, Extents, Index, Var};
 use crate::layout::Layout;
+use crate::lower::node::SHORT_SHARE;
 use crate::ops::{Pointwise, Reduction, lowercase};
 use crate::size::Size;
 use crate::symbols::Symbols;
-
-/// A row is at least this many times as long as a [short](Body::short_length) part of it.
-pub(crate) const SHORT_SHARE: i64 = 8;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Expr {

@@ -6,9 +6,8 @@
 
 use super::builder::NodeBuilder;
 use super::composite::Moments;
-use super::node::{AxisMap, ViewMap};
+use super::node::{AxisMap, SHORT_SHARE, ViewMap};
 use crate::dtype::DataType;
-use crate::fuse::body::SHORT_SHARE;
 use crate::id::NodeId;
 use crate::ops::{Binary, Reduction, Unary};
 use crate::size::Size;

@@ -14,6 +14,10 @@ use crate::routine::{Arg, PostOp, Routine};
 use crate::size::{Size, Sizes};
 use crate::symbols::Symbols;
 
+/// If the operand of a reduction is padded with its identity to this many times its length or more,
+/// the kernel skips the padding.
+pub(crate) const SHORT_SHARE: i64 = 8;
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Op {
     Input(InputId),

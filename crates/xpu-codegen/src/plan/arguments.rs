@@ -7,7 +7,7 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use super::schedule::ScheduledKernel;
+use super::kernel::ScheduledKernel;
 use super::steps::Plan;
 use crate::error::{Error, Result};
 use crate::id::{IdVec, SymbolId};

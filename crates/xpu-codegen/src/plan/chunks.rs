@@ -4,7 +4,7 @@
 //! *chunks* of eight, which `x[2*i]` lies in too, so a pool's window or a transposed block costs a
 //! few wide loads. A chunk is read whole, so its buffer must end on one.
 
-use super::schedule::ScheduledKernel;
+use super::kernel::ScheduledKernel;
 use crate::id::BufferId;
 use crate::index::{Atom, Index, Lanes, Var};
 use crate::size::Size;

@@ -2,9 +2,9 @@
 
 use std::fmt;
 
+use super::kernel::ScheduledKernel;
 use super::packing::{Packing, UNLIMITED, live_peak};
 use super::products::ScheduledProducts;
-use super::schedule::ScheduledKernel;
 use super::steps::{Place, PlacedTensor, Plan, PlannedCall, Step, Work};
 use super::total;
 use crate::fuse::product_launch::Weights;

@@ -5,6 +5,7 @@ mod calls;
 pub(crate) mod chunks;
 mod explain;
 mod flatten;
+pub(crate) mod kernel;
 mod memory;
 pub(crate) mod packing;
 mod pressure;
@@ -18,10 +19,10 @@ pub(crate) mod validate;
 
 use std::collections::{BTreeSet, HashMap};
 
+use kernel::ScheduledKernel;
 use memory::Placement;
 use products::ScheduledProducts;
 pub use schedule::Schedule;
-use schedule::ScheduledKernel;
 use steps::{Launch, PlacedTensor, Plan, Step, StoredTensor, Work};
 use xpu_onednn::hardware::{Architecture, Processor, Quirks};
 

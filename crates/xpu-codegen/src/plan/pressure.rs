@@ -1,6 +1,6 @@
 //! Estimates the registers that a kernel needs to keep its row resident.
 
-use super::schedule::ScheduledKernel;
+use super::kernel::ScheduledKernel;
 use crate::fuse::body::{Expr, Store};
 use crate::id::{IdVec, ValueId};
 use crate::index::Lanes;

@@ -2,7 +2,7 @@
 
 use xpu_onednn::hardware::{Architecture, Processor, Shuffles};
 
-use super::schedule::ScheduledKernel;
+use super::kernel::ScheduledKernel;
 use super::teams::usual_group;
 use crate::fuse::body::{Body, Expr};
 use crate::fuse::product_launch::{Part, Products, Stage};

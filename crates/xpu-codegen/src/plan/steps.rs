@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use smallvec::SmallVec;
 use xpu_onednn::hardware::Quirks;
 
+use super::kernel::ScheduledKernel;
 use super::packing::{Lifetime, Loan, Request, Requests};
 use super::products::ScheduledProducts;
-use super::schedule::ScheduledKernel;
 use crate::dtype::DataType;
 use crate::estimate::Estimator;
 use crate::graph::constant::Constant;

@@ -2,8 +2,8 @@
 
 use xpu_onednn::hardware::{Architecture, Shuffles};
 
+use super::kernel::{ScheduledKernel, estimate};
 use super::pressure::registers_for_a_vector;
-use super::schedule::{ScheduledKernel, estimate};
 use crate::fuse::body::Expr;
 use crate::ops::Reduction;
 

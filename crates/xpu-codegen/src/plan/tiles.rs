@@ -4,7 +4,7 @@
 use xpu_onednn::hardware::{Architecture, Processor};
 
 use super::chunks::has_wide_accesses;
-use super::schedule::{ScheduledKernel, estimate};
+use super::kernel::{ScheduledKernel, estimate};
 use super::teams;
 use crate::fuse::body::Body;
 use crate::index::{Atom, Lanes, Var};

@@ -7,8 +7,8 @@ use xpu_core::{BuildOptions, Device, Kernel};
 use crate::emit::{self, Addressing, Emitter};
 use crate::error::Result;
 use crate::id::{IdVec, KernelId, ProductsId};
+use crate::plan::kernel::ScheduledKernel;
 use crate::plan::products::ScheduledProducts;
-use crate::plan::schedule::ScheduledKernel;
 use crate::plan::steps::Plan;
 
 /// A plan's kernels, in its order.

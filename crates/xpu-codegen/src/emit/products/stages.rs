@@ -9,8 +9,8 @@ use crate::emit::team::Team;
 use crate::fuse::body::{Body, Expr};
 use crate::fuse::product_launch::{Part, Products};
 use crate::index::Var;
+use crate::plan::kernel::ScheduledKernel;
 use crate::plan::products::ScheduledProducts;
-use crate::plan::schedule::ScheduledKernel;
 
 pub(super) struct Stages<'a> {
     pub products: &'a Products<ScheduledKernel>,

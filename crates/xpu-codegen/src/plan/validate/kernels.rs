@@ -7,7 +7,7 @@ use crate::fuse::product_launch::Products;
 use crate::id::{BufferId, Id, IdVec, ProductsId};
 use crate::index::{Extents, Index, Var, VarSet};
 use crate::layout::Layout;
-use crate::plan::schedule::ScheduledKernel;
+use crate::plan::kernel::ScheduledKernel;
 use crate::plan::steps::{Launch, Plan, PlannedCall, Step, StoredTensor, Work};
 use crate::symbols::Symbols;
 

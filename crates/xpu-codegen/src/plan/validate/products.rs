@@ -4,8 +4,8 @@ use super::{Verdict, check, kernels};
 use crate::fuse::body::Expr;
 use crate::fuse::product_launch::{Part, Products, Stage};
 use crate::id::{BufferId, Id};
+use crate::plan::kernel::ScheduledKernel;
 use crate::plan::products::{ScheduledProducts, Spread};
-use crate::plan::schedule::ScheduledKernel;
 use crate::size::Size;
 use crate::symbols::Symbols;
 

@@ -6,7 +6,7 @@ use crate::fuse::product_launch::Products;
 use crate::id::{BufferId, IdVec, SymbolId};
 use crate::index::{Atom, Extents, Index, Var};
 use crate::layout::Layout;
-use crate::plan::schedule::ScheduledKernel;
+use crate::plan::kernel::ScheduledKernel;
 use crate::plan::steps::{Launch, Plan, Step, StoredTensor, Work};
 use crate::size::Size;
 use crate::symbols::Symbols;
