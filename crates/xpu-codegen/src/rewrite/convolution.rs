@@ -1,8 +1,8 @@
 //! Gives a convolution's factors the form that the library reads in place. Constant weights are then
 //! padded and reordered once, by `compile`.
 
+use super::axis_orders::{from_last, to_last};
 use super::editor::Editor;
-use super::layout::{from_last, to_last};
 use crate::dtype::{DataType, Literal};
 use crate::graph::node::{GraphNode, GraphOp};
 use crate::id::GraphNodeId;

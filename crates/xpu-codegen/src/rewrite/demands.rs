@@ -1,6 +1,6 @@
 //! Finds the values that must stay `f32` when a graph is computed in 16 bits.
 
-use super::editor::Editor;
+use super::editor::{Editor, is_view};
 use crate::dtype::DataType;
 use crate::graph::node::{GraphCall, GraphNode, GraphOp};
 use crate::id::{GraphNodeId, IdVec};
@@ -152,13 +152,6 @@ fn needs_digits(node: &GraphNode) -> bool {
         GraphOp::Pointwise(Pointwise::Cast) => node.dtype.is_integer(),
         _ => false,
     }
-}
-
-pub(super) fn is_view(node: &GraphNode) -> bool {
-    matches!(
-        node.op,
-        GraphOp::Reshape | GraphOp::Expand | GraphOp::Permute(_) | GraphOp::Slice { .. }
-    )
 }
 
 /// Whether a library call could absorb the operation.

@@ -6,7 +6,6 @@
 use std::ops::Index;
 use std::sync::Arc;
 
-use super::demands::is_view;
 use super::{Machine, Settings};
 use crate::dtype::{DataType, Literal};
 use crate::graph::constant::Constant;
@@ -388,4 +387,11 @@ impl Editor {
             _ => None,
         }
     }
+}
+
+pub(super) fn is_view(node: &GraphNode) -> bool {
+    matches!(
+        node.op,
+        GraphOp::Reshape | GraphOp::Expand | GraphOp::Permute(_) | GraphOp::Slice { .. }
+    )
 }

@@ -4,6 +4,7 @@
 //! every run. So this copies the graph, and computes some nodes with their axes in that order. A user
 //! that wants the declared order gets a view.
 
+use super::axis_orders::{from_last, to_last};
 use super::convolution;
 use super::editor::Editor;
 use super::preferences::{self, Preference, Role, role};
@@ -181,16 +182,6 @@ impl Relayout<'_> {
         let whole = self.graph.reshape(declared, &shape);
         self.graph.permute(whole, to_last(rank))
     }
-}
-
-/// The permutation that moves the channels, axis 1, to the end.
-pub(super) fn to_last(rank: usize) -> Vec<usize> {
-    [0].into_iter().chain(2..rank).chain([1]).collect()
-}
-
-/// The permutation that moves them back.
-pub(super) fn from_last(rank: usize) -> Vec<usize> {
-    [0, rank - 1].into_iter().chain(1..rank - 1).collect()
 }
 
 pub(super) fn reordered(shape: &[Size], order: &[usize]) -> Vec<Size> {

@@ -6,6 +6,7 @@
 
 mod activation;
 mod attention;
+mod axis_orders;
 mod branches;
 mod channels;
 mod convolution;

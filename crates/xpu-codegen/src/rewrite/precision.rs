@@ -5,7 +5,7 @@
 //! only what is stored need be narrow.
 
 use super::demands::{self, Demand, Needs, is_factor};
-use super::editor::Editor;
+use super::editor::{Editor, is_view};
 use crate::dtype::DataType::{self, F32};
 use crate::graph::node::{GraphCall, GraphNode, GraphOp, PoolKind};
 use crate::id::{GraphNodeId, IdVec};
@@ -162,7 +162,7 @@ impl Narrowing<'_> {
                 _ => number.is_finite() && half::bf16::from_f32(number).is_infinite(),
             };
         }
-        let keeps_magnitude = demands::is_view(node)
+        let keeps_magnitude = is_view(node)
             || matches!(
                 node.op,
                 GraphOp::Concat { .. }
@@ -219,7 +219,7 @@ impl Narrowing<'_> {
         let node = &self.graph[id];
         let is_part_of_input = matches!(node.op, GraphOp::Slice { .. })
             && matches!(self.graph[node.operands[0]].op, GraphOp::Input(_));
-        demands::is_view(node) && !is_part_of_input
+        is_view(node) && !is_part_of_input
     }
 }
 

@@ -1,8 +1,8 @@
 //! Finds which tensors' users want them channels-last, and which want the declared order.
 
+use super::axis_orders::{from_last, to_last};
 use super::convolution;
 use super::editor::Editor;
-use super::layout::{from_last, to_last};
 use crate::graph::node::{GraphNode, GraphOp};
 use crate::id::{GraphNodeId, IdVec};
 
