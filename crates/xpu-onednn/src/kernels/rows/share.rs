@@ -124,8 +124,8 @@ fn usual_held(target: &Target, chunks: usize, width: usize) -> Option<usize> {
         .find(|held| chunks <= held * architecture.gpu_group_size)
 }
 
-/// Elements of 16 bits leave half the time for each, and none for chunks past the row's end. So a
-/// work-item has room for just as many as it needs. More of them share the cost of a team's
+/// Rows of 16-bit elements arrive so fast that work on empty chunks past their end would slow them. So
+/// a work-item holds just as many chunks as it needs. More of them share the cost of a team's
 /// reductions, but beyond six, their registers leave a core too few teams.
 fn exactly_held(target: &Target, chunks: usize, width: usize, usual: usize) -> usize {
     let most = match has_registers_for(target, 6 * width) {

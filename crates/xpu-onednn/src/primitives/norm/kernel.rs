@@ -74,7 +74,8 @@ impl RowProblem for NormProblem {
             epsilon: self.epsilon.get(),
             inverse_length: (self.length() as f64).recip() as f32,
         };
-        // Only with elements of 16 bits is a GPU short of time for that, and it is another build.
+        // A build that knows that it has both a scale and a shift skips the tests for them. Only rows of
+        // 16-bit elements are read fast enough for those to matter.
         let is_narrow =
             target.width_for([self.src.data_type(), self.dst.data_type()]) > target.width();
         let has_both = is_narrow && mode != RowMode::General && scale.is_some() && shift.is_some();
