@@ -12,6 +12,7 @@ use crate::support::{close, emitters, fetch, random};
 pub(crate) fn cases() -> Vec<Case> {
     cases![
         teams_of_every_size_join_every_type,
+        many_wide_sums_fit_in_local_memory,
         a_team_agrees_on_the_sign_of_a_zero,
         rows_that_start_anywhere_are_read_in_vectors,
         a_long_softmax_runs_in_pieces.large(),
@@ -104,6 +105,21 @@ fn log_softmax(row: &[f32]) -> impl Iterator<Item = f32> {
     let sum: f64 = row.iter().map(|&x| (f64::from(x) - max).exp()).sum();
     row.iter()
         .map(move |&x| (f64::from(x) - max - sum.ln()) as f32)
+}
+
+/// A team of 1,024 would join these through 48 KiB, and a device may have 32.
+fn many_wide_sums_fit_in_local_memory(device: &Device) -> Result<()> {
+    const LENGTH: usize = 8200;
+    let x = Vec::from_iter((0..LENGTH).map(|at| (at % 7) as f32));
+    let total: f32 = (1..=6)
+        .flat_map(|limit| x.iter().map(move |x| x.min(limit as f32)))
+        .sum();
+    fn six(x: Tensor<'_>) -> Tensor<'_> {
+        let sum = |limit| x.minimum(limit).cast(DataType::I64).sum(1);
+        (sum(1.0) + sum(2.0) + sum(3.0) + sum(4.0) + sum(5.0) + sum(6.0)).cast(F32)
+    }
+    Problem::new(F32, &[1, LENGTH], &x).check(device, six, |y| close(y, &[total], 0.0))?;
+    Ok(())
 }
 
 fn teams_of_every_size_join_every_type(device: &Device) -> Result<()> {

@@ -111,17 +111,21 @@ fn share_columns(kernel: &mut ScheduledKernel, architecture: &Architecture) -> u
     {
         group *= 2;
     }
-    let values = kernel.body.values.iter();
-    let accumulators = values.filter(|value| matches!(value.expr, Expr::Reduce(..)));
-    let bytes: usize = accumulators
-        .map(|value| value.dtype.size_in_bytes().max(4))
-        .sum();
-    // A team joins its accumulators through local memory.
+    let bytes = bytes_to_join(kernel);
     while (group * bytes * kernel.lanes) as u64 > architecture.light_local_memory {
         group /= 2;
     }
     kernel.team = (group / neighbours).min(length / 4).next_power_of_two();
     group
+}
+
+/// The local memory through which a member joins its accumulators with its team's, without shuffles.
+fn bytes_to_join(kernel: &ScheduledKernel) -> usize {
+    let values = kernel.body.values.iter();
+    let accumulators = values.filter(|value| matches!(value.expr, Expr::Reduce(..)));
+    accumulators
+        .map(|value| value.dtype.size_in_bytes().max(4))
+        .sum()
 }
 
 /// The team where neighbouring work-items take neighbouring elements of a row.
@@ -148,7 +152,8 @@ fn team_for_a_row(kernel: &ScheduledKernel, architecture: &Architecture) -> usiz
     }
     let mut team = for_two_each(length);
     let share = VECTORS_IN_FLIGHT * if kernel.lanes < 4 { 2 } else { 1 };
-    while team < largest_group(architecture) && length > team * share {
+    let has_room = |team: usize| (team * bytes_to_join(kernel)) as u64 <= architecture.local_memory;
+    while team < largest_group(architecture) && length > team * share && has_room(2 * team) {
         team *= 2;
     }
     while team > MIN_TEAM
