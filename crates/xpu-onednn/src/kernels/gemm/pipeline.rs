@@ -31,7 +31,7 @@ pub(super) fn bytes_of_half_stages(tiling: &Tiling) -> u64 {
 /// Vectors of `width` along each row. A column-major destination is written one element at a time
 /// instead, with neighbouring work-items going down a column.
 pub(super) fn stores(dst: &Destination, width: usize) -> Stores {
-    let along_m = dst.row_stride == 1 && dst.column_stride > 1;
+    let along_m = dst.is_column_major();
     Stores {
         width: if along_m { 1 } else { width },
         aligned_vectors: true,

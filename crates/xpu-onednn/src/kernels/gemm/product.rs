@@ -69,6 +69,10 @@ impl Destination {
         }
     }
 
+    pub(super) fn is_column_major(&self) -> bool {
+        self.row_stride == 1 && self.column_stride > 1
+    }
+
     /// The epilogue's coordinate that a product's rows run along, or else its columns.
     pub(super) fn epilogue_axis(&self, of_rows: bool) -> usize {
         let rows_are_last = self.images.is_some() || self.transposed;

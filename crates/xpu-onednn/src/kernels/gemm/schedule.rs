@@ -1,4 +1,4 @@
-//! How a product is divided among work-groups, and a model of how long that takes on a GPU.
+//! How a product is divided among work-groups, and models of how long that takes.
 
 use super::geometry::{Divisor, Geometry, extent_as_u32};
 use super::product::{Destination, Gemm};
@@ -67,6 +67,30 @@ impl Estimate {
     pub(super) fn cheapest(estimates: impl Iterator<Item = Self>) -> Option<Self> {
         estimates.min_by(|a, b| a.cost.total_cmp(&b.cost))
     }
+}
+
+/// The one of `tiles` with which a CPU's cores should finish soonest, given what each tile costs.
+pub(super) fn cheapest_cpu_tile(
+    target: &Target,
+    gemm: &Gemm,
+    tiling: Tiling,
+    tiles: impl Iterator<Item = [usize; 2]>,
+    tile_cost: impl Fn([usize; 2]) -> usize,
+) -> Option<Estimate> {
+    let [m, n, _] = gemm.extents;
+    Estimate::cheapest(tiles.map(|tile| {
+        let groups = m.div_ceil(tile[0]) * n.div_ceil(tile[1]) * gemm.batch.count();
+        // Cores are rarely equally free, so expect to wait for part of one more tile.
+        let rounds = groups.div_ceil(target.architecture.cores) as f64 + 0.25;
+        Estimate {
+            schedule: Schedule {
+                tiling,
+                tile,
+                splits: 1,
+            },
+            cost: rounds * tile_cost(tile) as f64,
+        }
+    }))
 }
 
 /// The number of splits of k with which a GPU should finish soonest, and that time in nanoseconds.

@@ -42,8 +42,9 @@ pub(super) struct AttentionFamily {
 ///
 /// # Safety
 /// It has [`value_parts`](Self::value_parts) shares for each `m` queries of each head, and is
-/// launched with [`groups`](Self::groups) for them. With any of its [`candidates`](Self::candidates), it must then read only inside the inputs,
-/// and write only the results, each from one work-item. It finds keys through `sequence.cl`.
+/// launched with [`groups`](Self::groups) for them. With any of its
+/// [`candidates`](Self::candidates), it must then read only inside the inputs, and
+/// write only the results, each from one work-item. It finds keys through `sequence.cl`.
 pub(super) unsafe trait AttentionKernel: Sync {
     /// The GEMM variant whose instruction it uses, and whose needs it shares.
     fn variant(&self) -> &'static dyn Variant;

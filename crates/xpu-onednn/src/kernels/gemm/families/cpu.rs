@@ -4,7 +4,7 @@ use crate::framework::{Planned, Target, require};
 use crate::kernels::gemm::family::{Stores, Variant};
 use crate::kernels::gemm::loader::Loader;
 use crate::kernels::gemm::product::{Destination, Gemm};
-use crate::kernels::gemm::schedule::{Estimate, Schedule};
+use crate::kernels::gemm::schedule::{self, Estimate};
 use crate::kernels::gemm::sources::{CPU_PIPELINE, program_on_shared_loop};
 use crate::kernels::gemm::tiling::Tiling;
 use crate::runtime::program::{Defines, Source};
@@ -72,21 +72,10 @@ unsafe impl Variant for Cpu {
             let columns = (COLUMN_STEP..=tiling.n).step_by(COLUMN_STEP);
             columns.map(move |columns| [rows, columns])
         });
-        Estimate::cheapest(tiles.map(|tile| {
-            let groups = m.div_ceil(tile[0]) * n.div_ceil(tile[1]) * gemm.batch.count();
+        schedule::cheapest_cpu_tile(target, gemm, tiling, tiles, |tile| {
             let (rows, columns) = (tile[0].min(m), tile[1].min(n));
-            // Cores are rarely equally free, so expect to wait for part of one more tile.
-            let rounds = groups.div_ceil(target.architecture.cores) as f64 + 0.25;
-            let tile_cost = rows * columns + COST_OF_COPYING_AN_ELEMENT * (rows + columns);
-            Estimate {
-                schedule: Schedule {
-                    tiling,
-                    tile,
-                    splits: 1,
-                },
-                cost: rounds * tile_cost as f64,
-            }
-        }))
+            rows * columns + COST_OF_COPYING_AN_ELEMENT * (rows + columns)
+        })
     }
 
     fn source(&self, _: &Tiling) -> &'static Source {

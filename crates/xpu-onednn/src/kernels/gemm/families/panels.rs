@@ -6,7 +6,7 @@ use crate::framework::{Plan, Planned, Target, require};
 use crate::kernels::gemm::family::{Family, Stores, Variant};
 use crate::kernels::gemm::loader::Loader;
 use crate::kernels::gemm::product::{Destination, Gemm};
-use crate::kernels::gemm::schedule::{Estimate, Schedule};
+use crate::kernels::gemm::schedule::{self, Estimate};
 use crate::kernels::gemm::sources::{LOADERS, OUTPUT, SHARE, TRANSPOSE, WINDOWS, program};
 use crate::kernels::gemm::tiling::Tiling;
 use crate::runtime::program::{Defines, Source};
@@ -80,21 +80,10 @@ unsafe impl Variant for Panels {
                 .step_by(PANEL)
                 .map(move |columns| [rows, columns])
         });
-        Estimate::cheapest(tiles.map(|tile| {
-            let groups = m.div_ceil(tile[0]) * n.div_ceil(tile[1]) * gemm.batch.count();
-            let (rows, columns) = (tile[0], tile[1].min(n.next_multiple_of(PANEL / 2)));
-            // Cores are rarely equally free, so expect to wait for part of one more tile.
-            let rounds = groups.div_ceil(cores) as f64 + 0.25;
-            let tile_cost = rows * columns + COST_OF_COPYING * rows + COST_OF_PACKING * columns;
-            Estimate {
-                schedule: Schedule {
-                    tiling,
-                    tile,
-                    splits: 1,
-                },
-                cost: rounds * tile_cost as f64,
-            }
-        }))
+        schedule::cheapest_cpu_tile(target, gemm, tiling, tiles, |[rows, columns]| {
+            let columns = columns.min(n.next_multiple_of(PANEL / 2));
+            rows * columns + COST_OF_COPYING * rows + COST_OF_PACKING * columns
+        })
     }
 
     fn source(&self, _: &Tiling) -> &'static Source {

@@ -59,7 +59,7 @@ pub(super) fn stores(dst: &Destination, factors: Loader) -> Stores {
         width: VECTOR,
         aligned_vectors: [DataType::F32, factors.data_type()]
             .contains(&dst.tensor.desc.data_type()),
-        along_m: dst.row_stride == 1 && dst.column_stride > 1,
+        along_m: dst.is_column_major(),
         blocks: false,
     }
 }
