@@ -19,6 +19,9 @@ const ALIGNMENT: usize = 32;
 /// The settings, items of lists and tensors in a header. The largest vocabularies need a quarter.
 const MOST_ITEMS: u64 = 1 << 22;
 
+/// How deep lists may nest.
+const DEEPEST: usize = 8;
+
 /// The metadata, and the tensors under their names in the file.
 pub(super) fn read(path: &Path) -> Result<(Settings, Vec<(String, Stored)>)> {
     let cannot_read = || format!("cannot read {}", path.display());
@@ -40,13 +43,20 @@ pub(super) fn read(path: &Path) -> Result<(Settings, Vec<(String, Stored)>)> {
         "{} has version {version} of GGUF; only 2 and 3, in little-endian, are supported",
         path.display()
     );
-    let (metadata, entries) = reader.header().map_err(|error| damaged(path, error))?;
+    let (metadata, mut entries) = reader.header().map_err(|error| damaged(path, error))?;
     let metadata = Settings::new(path, metadata);
     let alignment = metadata.optional_size("general.alignment")?;
-    let start =
-        (reader.file.stream_position()?).next_multiple_of(alignment.unwrap_or(ALIGNMENT) as u64);
+    let alignment = alignment.unwrap_or(ALIGNMENT) as u64;
+    // The specification asks for the first, and llama.cpp for the second.
+    if !alignment.is_multiple_of(8) && !alignment.is_power_of_two() {
+        return Err(damaged(path, format!("its alignment is {alignment}")));
+    }
+    let start = reader.file.stream_position()?.next_multiple_of(alignment);
 
-    let mut tensors = Vec::new();
+    // Only padding lies between tensors, as llama.cpp requires too. So a damaged offset, type or
+    // shape shows as a gap or an overlap.
+    entries.sort_by_key(|entry| entry.offset);
+    let (mut tensors, mut offset) = (Vec::new(), 0);
     for entry in entries {
         let stored = Stored {
             label: format!("{} in {}", entry.name, path.display()),
@@ -67,6 +77,13 @@ pub(super) fn read(path: &Path) -> Result<(Settings, Vec<(String, Stored)>)> {
             let cause = format!("it has {total} bytes, and {} ends at {end}", entry.name);
             return Err(damaged(path, cause));
         }
+        if entry.offset != offset {
+            let (name, own) = (entry.name, entry.offset);
+            let cause =
+                format!("{name} has the offset {own}, but what is before it ends at {offset}");
+            return Err(damaged(path, cause));
+        }
+        offset = (end - start).next_multiple_of(alignment);
         tensors.push((entry.name, stored));
     }
     Ok((metadata, tensors))
@@ -95,6 +112,14 @@ fn encoding(number: u32) -> Result<Encoding, String> {
     })
 }
 
+/// JSON would make NaN and the infinities null, and so absent. As text, they are an error to read.
+fn float(number: f64) -> Value {
+    match number.is_finite() {
+        true => number.into(),
+        false => number.to_string().into(),
+    }
+}
+
 /// A tensor as the header lists it.
 struct Entry {
     name: String,
@@ -113,8 +138,12 @@ impl Reader {
         let (tensors, settings) = (self.count()?, self.count()?);
         let mut metadata = Map::new();
         for _ in 0..settings {
-            let name = self.string()?;
-            metadata.insert(name, self.value()?);
+            let (name, kind) = (self.string()?, self.u32()?);
+            let value = self.value(kind, 0)?;
+            // A setting that is only repeated does no harm.
+            let agrees = metadata.get(&name).is_none_or(|earlier| *earlier == value);
+            ensure!(agrees, "it has two values for {name}");
+            metadata.insert(name, value);
         }
         let entries: Result<_> = (0..tensors).map(|_| self.entry()).collect();
         Ok((metadata, entries?))
@@ -135,14 +164,15 @@ impl Reader {
         })
     }
 
-    fn value(&mut self) -> Result<Value> {
+    /// `depth` counts the lists around it.
+    fn value(&mut self, kind: u32, depth: usize) -> Result<Value> {
         const ARRAY: u32 = 9;
-        let kind = self.u32()?;
         if kind != ARRAY {
             return self.scalar(kind);
         }
+        ensure!(depth < DEEPEST, "its lists nest over {DEEPEST} deep");
         let (kind, count) = (self.u32()?, self.count()?);
-        (0..count).map(|_| self.scalar(kind)).collect()
+        (0..count).map(|_| self.value(kind, depth + 1)).collect()
     }
 
     fn scalar(&mut self, kind: u32) -> Result<Value> {
@@ -153,12 +183,12 @@ impl Reader {
             3 => i16::from_le_bytes(self.bytes()?).into(),
             4 => self.u32()?.into(),
             5 => i32::from_le_bytes(self.bytes()?).into(),
-            6 => f32::from_le_bytes(self.bytes()?).into(),
+            6 => float(f32::from_le_bytes(self.bytes()?).into()),
             7 => (self.bytes()? != [0]).into(),
             8 => self.string()?.into(),
             10 => self.u64()?.into(),
             11 => i64::from_le_bytes(self.bytes()?).into(),
-            12 => f64::from_le_bytes(self.bytes()?).into(),
+            12 => float(f64::from_le_bytes(self.bytes()?)),
             _ => bail!("its metadata has a value of type {kind}"),
         })
     }

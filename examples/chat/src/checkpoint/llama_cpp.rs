@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use model_files::damaged;
 
 use super::gguf;
 use super::settings::Settings;
@@ -30,7 +31,7 @@ const NAMES: [(&str, &str); 15] = [
 
 /// The model's sizes, its tensors, and the metadata, which has its tokenizer.
 pub(super) fn read(path: &Path) -> Result<(Config, Tensors, Settings)> {
-    let (metadata, tensors) = gguf::read(path)?;
+    let (metadata, listed) = gguf::read(path)?;
     ensure!(
         metadata.optional("split.count")?.unwrap_or(0) <= 1,
         "{} is one part of a split model; join the parts with `llama-gguf-split --merge`",
@@ -41,8 +42,12 @@ pub(super) fn read(path: &Path) -> Result<(Config, Tensors, Settings)> {
         let supported = "llama (which includes Mistral), qwen2 and qwen3";
         return Err(metadata.unsupported("general.architecture", supported));
     }
-    let renamed = tensors.into_iter().map(|(name, at)| (rename(&name), at));
-    let mut tensors: Tensors = renamed.collect();
+    let mut tensors = Tensors::new();
+    for (name, tensor) in listed {
+        if tensors.insert(rename(&name), tensor).is_some() {
+            return Err(damaged(path, format!("it has {name} twice")));
+        }
+    }
     let config = config(&metadata, family, &mut tensors)?;
     if family == "llama" {
         for (name, tensor) in &mut tensors {
@@ -65,6 +70,9 @@ fn config(metadata: &Settings, family: &str, tensors: &mut Tensors) -> Result<Co
     if metadata.optional(&key("expert_count"))?.unwrap_or(0) > 0 {
         return Err(metadata.unsupported(&key("expert_count"), "no mixture of experts"));
     }
+    if metadata.optional(&key("attention.causal"))? == Some(false) {
+        return Err(metadata.unsupported(&key("attention.causal"), "causal attention"));
+    }
     let (width, heads) = (size("embedding_length")?, size("attention.head_count")?);
     let base = metadata.optional(&key("rope.freq_base"))?;
     let head_size = optional_size("attention.key_length")?.unwrap_or(width / heads);
@@ -73,6 +81,10 @@ fn config(metadata: &Settings, family: &str, tensors: &mut Tensors) -> Result<Co
     let divisors = frequency_divisors(metadata, family, tensors, frequencies.len())?;
     for (frequency, divisor) in frequencies.iter_mut().zip(divisors) {
         *frequency /= divisor;
+    }
+    let magnitude = key("rope.scaling.attn_factor");
+    if metadata.optional(&magnitude)?.unwrap_or(1.0f32) != 1.0 {
+        return Err(metadata.unsupported(&magnitude, "rotations that keep a vector's length"));
     }
     // A window of 0 is none. Qwen's sizes name one even where it is switched off.
     let window = metadata.optional(&key("attention.sliding_window"))?;

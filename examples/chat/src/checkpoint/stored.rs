@@ -63,6 +63,7 @@ impl Stored {
             self.label,
             self.shape
         );
+        ensure!(!shape.contains(&0), "{} is empty", self.label);
         ensure!(
             shape.len() == 2 || matches!(self.encoding, Encoding::Float(_)),
             "{} is quantised, which is supported only for matrices",

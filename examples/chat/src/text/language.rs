@@ -84,7 +84,7 @@ impl Language {
         let (tokenizer, start) = vocabulary::tokenizer(metadata).with_context(|| {
             format!("cannot use the tokenizer of {}", metadata.path().display())
         })?;
-        let id = |name| metadata.optional::<u32>(&format!("tokenizer.ggml.{name}_id"));
+        let id = |name| vocabulary::special_id(metadata, name);
         let mut stops: BTreeSet<_> = USUAL_STOPS
             .iter()
             .flat_map(|t| tokenizer.token_to_id(t))

@@ -28,6 +28,10 @@ impl Template {
     /// that `transformers` gives a template.
     pub(super) fn render(&self, messages: &[Message]) -> Result<String> {
         let mut jinja = Environment::new();
+        // A template comes with the model, and its loops may never end. This many instructions
+        // leave room for one that looks through all the messages for each of them.
+        let turns = messages.len() as u64 + 100;
+        jinja.set_fuel(Some(turns.saturating_mul(turns).saturating_mul(100)));
         jinja.set_trim_blocks(true);
         jinja.set_lstrip_blocks(true);
         jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);

@@ -15,11 +15,31 @@ const UNKNOWN: i32 = 2;
 const CONTROL: i32 = 3;
 const USER_DEFINED: i32 = 4;
 
+/// In bytes. Finding a token's merges takes the square of its length, and real ones have under 100.
+const LONGEST_MERGED: usize = 1024;
+
+/// The id of a token such as `bos_token`. SentencePiece has two that a file need not name.
+pub(super) fn special_id(metadata: &Settings, name: &str) -> Result<Option<u32>> {
+    let usual = match (metadata.get("tokenizer.ggml.model")?, name) {
+        ("llama", "bos_token") => Some(1),
+        ("llama", "eos_token") => Some(2),
+        _ => None,
+    };
+    let given = metadata.optional(&format!("tokenizer.ggml.{name}_id"))?;
+    Ok(given.or(usual))
+}
+
 /// The tokenizer, and the token that goes before a text, if any.
 pub(super) fn tokenizer(metadata: &Settings) -> Result<(Tokenizer, Option<u32>)> {
     let tokens: Vec<&str> = metadata.get("tokenizer.ggml.tokens")?;
     let kinds = metadata.optional("tokenizer.ggml.token_type")?;
     let kinds: Vec<i32> = kinds.unwrap_or_else(|| vec![NORMAL; tokens.len()]);
+    ensure!(
+        kinds.len() == tokens.len(),
+        "it has {} tokens, but {} in tokenizer.ggml.token_type",
+        tokens.len(),
+        kinds.len()
+    );
     let vocab: Vocab = (tokens.iter().map(|token| token.to_string()).zip(0..)).collect();
     let (mut tokenizer, usually_has_start) = match metadata.get("tokenizer.ggml.model")? {
         "gpt2" => byte_level(metadata, vocab)?,
@@ -36,7 +56,7 @@ pub(super) fn tokenizer(metadata: &Settings) -> Result<(Tokenizer, Option<u32>)>
     tokenizer.add_tokens(&ordinary);
 
     let has_start = metadata.optional("tokenizer.ggml.add_bos_token")?;
-    let start = metadata.optional("tokenizer.ggml.bos_token_id")?;
+    let start = special_id(metadata, "bos_token")?;
     Ok((
         tokenizer,
         start.filter(|_| has_start.unwrap_or(usually_has_start)),
@@ -115,10 +135,8 @@ fn sentence_piece(
     tokens: &[&str],
     kinds: &[i32],
 ) -> Result<Tokenizer> {
-    let scores: Vec<f32> = metadata.get("tokenizer.ggml.scores")?;
-    ensure!(scores.len() == tokens.len(), "not every token has a score");
     let mut merges = Vec::new();
-    for ((token, score), _) in (tokens.iter().zip(scores).zip(kinds)).filter(|t| *t.1 == NORMAL) {
+    for (token, score) in scored_tokens(metadata, tokens, kinds)? {
         let halves = token
             .char_indices()
             .skip(1)
@@ -149,6 +167,33 @@ fn sentence_piece(
     }
     let model = model.byte_fallback(true).build().map_err(Error::msg)?;
     assemble(model, normalizers, Vec::new(), decoders)
+}
+
+/// The tokens that merges can make, each with its score.
+fn scored_tokens<'a>(
+    metadata: &Settings,
+    tokens: &[&'a str],
+    kinds: &[i32],
+) -> Result<Vec<(&'a str, f32)>> {
+    let scores: Vec<f32> = metadata.get("tokenizer.ggml.scores")?;
+    ensure!(scores.len() == tokens.len(), "not every token has a score");
+    let mut scored: Vec<_> = (tokens.iter().copied().zip(scores).zip(kinds))
+        .filter(|&((token, _), &kind)| kind == NORMAL && token.len() <= LONGEST_MERGED)
+        .map(|(scored, _)| scored)
+        .collect();
+    // A file that was converted from a `tokenizer.json` has one placeholder for all scores.
+    // SentencePiece numbers its tokens from the best down, but runs of spaces come last.
+    if scored.windows(2).all(|pair| pair[0].1 == pair[1].1) {
+        for (position, (token, score)) in scored.iter_mut().enumerate() {
+            let is_spaces = token.chars().all(|own| own == '▁');
+            *score = if is_spaces {
+                f32::MIN
+            } else {
+                -(position as f32)
+            };
+        }
+    }
+    Ok(scored)
 }
 
 /// The steps are spelt as in a `tokenizer.json`.

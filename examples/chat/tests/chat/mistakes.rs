@@ -118,6 +118,23 @@ fn gguf_that_is_not_supported_is_named(device: &Device) -> Result<()> {
             json!("yarn"),
             r#"is "yarn", which is not supported"#,
         ),
+        ("llama.attention.causal", json!(false), "causal attention"),
+        (
+            "llama.rope.scaling.attn_factor",
+            json!(1.5),
+            "is 1.5, which is not",
+        ),
+        ("general.alignment", json!(33), "its alignment is 33"),
+        (
+            "general.nested",
+            json!([[[[[[[[[1]]]]]]]]]),
+            "nest over 8 deep",
+        ),
+        (
+            "tokenizer.ggml.token_type",
+            json!([1]),
+            "544 tokens, but 1 in",
+        ),
         ("split.count", json!(2), "one part of a split model"),
         (
             "tokenizer.ggml.model",
@@ -147,6 +164,60 @@ fn gguf_that_is_not_supported_is_named(device: &Device) -> Result<()> {
     let (checkpoint, options) = (Checkpoint::open(file.path())?, tiny::options(DataType::F32));
     let result = Engine::load(&checkpoint, slice::from_ref(device), &options, |_, _| {});
     assert_fails(result, "has a scale that is NaN");
+    Ok(())
+}
+
+fn a_damaged_gguf_header_is_named(_: &Device) -> Result<()> {
+    let (file, mut gguf) = (
+        tempfile::NamedTempFile::new()?,
+        Model::named("llama").gguf(),
+    );
+    gguf.write(file.path())?;
+    let whole = fs::read(file.path())?;
+    // A vector's name is followed by its rank, its size, its type at 12 and its offset at 16.
+    let vector = "blk.0.attn_norm.weight";
+    let (after, nan) = (vector.len(), f32::NAN.to_le_bytes());
+    for (name, position, new, phrase) in [
+        (
+            vector,
+            after + 16,
+            &[2][..],
+            "attn_norm.weight has the offset",
+        ),
+        (vector, after + 12, &[1], "but what is before it ends at"),
+        (vector, 4, b"1", "blk.1.attn_norm.weight twice"),
+        (
+            "bos_token_id",
+            0,
+            b"e",
+            "two values for tokenizer.ggml.eos_token_id",
+        ),
+        (
+            "freq_base",
+            "freq_base".len() + 4,
+            &nan,
+            "rope.freq_base in",
+        ),
+    ] {
+        let (mut bytes, name) = (whole.clone(), name.as_bytes());
+        let start = bytes.windows(name.len()).position(|own| own == name);
+        bytes[start.unwrap() + position..][..new.len()].copy_from_slice(new);
+        fs::write(file.path(), bytes)?;
+        assert_fails(open(file.path()), phrase);
+    }
+
+    // More heads than a token has elements leave none for each.
+    gguf.metadata.remove("llama.attention.key_length");
+    gguf.set("llama.attention.head_count", 128);
+    gguf.tensors.remove("rope_freqs.weight");
+    for (name, tensor) in &mut gguf.tensors {
+        if name.contains("attn") && tensor.shape.len() == 2 {
+            tensor.shape[usize::from(name.contains("output"))] = 0;
+            tensor.bytes.clear();
+        }
+    }
+    gguf.write(file.path())?;
+    assert_fails(open(file.path()), "is empty");
     Ok(())
 }
 
@@ -235,6 +306,9 @@ fn a_template_that_fails_or_is_missing_points_to_raw(_: &Device) -> Result<()> {
     assert_fails(render(), "no shouting");
     fs::remove_file(folder.path().join("tokenizer_config.json"))?;
     assert_fails(render(), "no chat template; --raw");
+    let endless = "{% for _ in range(100000) %}".repeat(3) + &"{% endfor %}".repeat(3);
+    fs::write(folder.path().join("chat_template.jinja"), endless)?;
+    assert_fails(render(), "ran out of fuel");
     Ok(())
 }
 
@@ -281,6 +355,7 @@ pub(crate) fn cases() -> Vec<Case> {
         a_model_that_will_not_fit_is_refused_before_it_loads,
         settings_that_are_not_supported_are_named,
         gguf_that_is_not_supported_is_named,
+        a_damaged_gguf_header_is_named,
         a_missing_or_cut_off_file_is_named,
         a_damaged_count_takes_no_memory,
         a_prompt_that_cannot_run_is_refused_before_loading,

@@ -44,6 +44,40 @@ fn each_tokenizer_splits_as_llama_cpp_does(_: &Device) -> Result<()> {
     Ok(())
 }
 
+fn sentence_piece_does_without_scores_and_special_ids(_: &Device) -> Result<()> {
+    let (file, mut gguf) = (tempfile::NamedTempFile::new()?, model_with("spm"));
+    let tokens = [
+        "<unk>", "<s>", "</s>", "▁▁", "bc", "ab", "▁a", "▁", "a", "b", "c",
+    ];
+    // Its merges would take minutes to find.
+    let long = "a".repeat(1 << 20);
+    gguf.set("tokenizer.ggml.tokens", [&tokens[..], &[&long]].concat());
+    gguf.set(
+        "tokenizer.ggml.token_type",
+        [&[2, 3, 3][..], &[1; 9]].concat(),
+    );
+    gguf.set("tokenizer.ggml.scores", vec![-1000.0; 12]);
+    gguf.metadata.retain(|name, _| !name.ends_with("token_id"));
+    // The specification allows this, in a setting that nothing reads.
+    gguf.set("general.nested", json!([[1, 2], [3]]));
+    gguf.write(file.path())?;
+    let language = language(file.path())?;
+    // The earlier token merges first, but spaces last.
+    for (text, expected) in [
+        ("abc", ["<s>", "▁a", "bc"]),
+        ("ab", ["<s>", "▁", "ab"]),
+        (" a", ["<s>", "▁", "▁a"]),
+    ] {
+        let ids = language.encode(text, true)?;
+        assert_eq!(
+            Vec::from_iter(ids.iter().map(|&id| tokens[id as usize])),
+            expected
+        );
+    }
+    assert!(language.is_stop(2));
+    Ok(())
+}
+
 fn a_template_is_found_wherever_it_is_kept(_: &Device) -> Result<()> {
     let turns = [
         ("system", "Be brief."),
@@ -112,6 +146,7 @@ fn the_models_advice_is_read(_: &Device) -> Result<()> {
 pub(crate) fn cases() -> Vec<Case> {
     cases![
         each_tokenizer_splits_as_llama_cpp_does,
+        sentence_piece_does_without_scores_and_special_ids,
         a_template_is_found_wherever_it_is_kept,
         the_models_advice_is_read,
     ]
