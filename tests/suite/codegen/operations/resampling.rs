@@ -62,10 +62,9 @@ impl Resize {
 
     /// Each formula divides once, so a tie is exact.
     fn position(self, i: f64, size: f64, len: f64) -> f64 {
-        let unscaled = |i: f64| {
-            self.scale
-                .map_or(i * size / len, |scale| i / f64::from(scale))
-        };
+        // The scales here are whole tenths.
+        let tenths = self.scale.map(|scale| f64::from(scale * 10.0).round());
+        let unscaled = |i: f64| tenths.map_or(i * size / len, |tenths| i * 10.0 / tenths);
         match self.coordinates {
             PytorchHalfPixel | AlignCorners if len == 1.0 => 0.0,
             HalfPixelSymmetric => unscaled(i + 0.5 - len / 2.0) + size / 2.0 - 0.5,

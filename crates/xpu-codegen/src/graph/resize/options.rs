@@ -92,6 +92,9 @@ impl ResizeOptions {
 
     /// The results for each element, from 2^-20 to 2^20, as [`Coordinates`] and antialiasing use it.
     /// The default is exactly `len / size`. Give it if `len` was rounded from `size * scale`.
+    ///
+    /// It stands for a simple fraction that rounds to it, so `1.0 / 3.0` takes exactly every third
+    /// element, though that `f32` is a little more than a third.
     #[must_use]
     pub fn scale(mut self, scale: f32) -> Self {
         self.scale = Some(scale);
@@ -148,12 +151,21 @@ impl ResizeOptions {
         Ok(())
     }
 
-    /// The scale, if it is given, as an exact numerator and denominator. They are below 2^24 and 2^44.
+    /// The scale, if it is given, as a numerator and a denominator: the first convergent of its
+    /// continued fraction that rounds to it. They are below 2^24 and 2^44.
     pub(super) fn scale_as_ratio(&self) -> Option<[i64; 2]> {
-        let (mut numerator, mut denominator) = (self.scale?, 1);
+        let scale = self.scale?;
+        let (mut numerator, mut denominator) = (scale, 1);
         while numerator.fract() != 0.0 {
             (numerator, denominator) = (2.0 * numerator, 2 * denominator);
         }
-        Some([numerator as i64, denominator])
+        let mut rest = [numerator as i64, denominator];
+        let (mut earlier, mut ratio) = ([0, 1], [1, 0]);
+        while rest[1] != 0 && (ratio[0] as f64 / ratio[1] as f64) as f32 != scale {
+            let term = rest[0] / rest[1];
+            rest = [rest[1], rest[0] % rest[1]];
+            (earlier, ratio) = (ratio, [0, 1].map(|at| term * ratio[at] + earlier[at]));
+        }
+        Some(ratio)
     }
 }
