@@ -130,8 +130,18 @@ impl Narrowing<'_> {
                 operands().any(is_narrow) && operands().all(is_in_range)
             }
             // Any other product stays wide, since the square of 256 is too large for `f16`.
-            _ => self.is_post_op(node) && operands().all(is_in_range),
+            _ => self.is_post_op(node) && (operands().all(is_in_range) || self.is_open_limit(node)),
         }
+    }
+
+    /// Whether it is a clip's stand-in for "no limit", which may as well round to an infinity.
+    fn is_open_limit(&self, node: &GraphNode) -> bool {
+        let open = match node.op {
+            GraphOp::Pointwise(Pointwise::Binary(Binary::Min)) => f32::MAX,
+            GraphOp::Pointwise(Pointwise::Binary(Binary::Max)) => f32::MIN,
+            _ => return false,
+        };
+        (node.operands.iter()).any(|&id| self.graph.number(id) == Some(open))
     }
 
     /// Whether a generated kernel computes the node, and so can cast it at no cost.

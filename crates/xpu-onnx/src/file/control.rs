@@ -8,6 +8,7 @@ use super::body::Body;
 use super::builder::Builder;
 use super::loops::Loop;
 use crate::error::{Result, ensure, error, quoted};
+use crate::port::{Dimension, Port};
 use crate::program::{Attribute, Instruction, Node, Slot};
 use crate::weight::Weight;
 
@@ -150,13 +151,21 @@ impl Control<'_> {
             let axis = self.setting("scan_input_axes", position);
             Some(builder.helper(name, "Scan:length", &inputs, Some(axis)))
         });
+        let stacked = (body.outputs.get(initial.len()..))
+            .ok_or_else(|| error!(InvalidModel, "its body has too few outputs"))?;
+        // Unless the body declares the shapes of its items, only a pass can tell them. So an empty
+        // scan then makes one over zeros, and keeps nothing else of it.
+        let unless_empty = steps.filter(|_| !stacked.iter().all(is_fully_declared));
+        let at_least_one = unless_empty.map(|steps| {
+            let one = builder.integers(&[], &[1]);
+            builder.helper(name, "Max", &[steps, one], None)
+        });
         let shape = Loop {
             name,
-            limit: steps,
+            limit: at_least_one.or(steps),
             initial,
             has_condition: false,
-            stacked: (body.outputs.get(initial.len()..))
-                .ok_or_else(|| error!(InvalidModel, "its body has too few outputs"))?,
+            stacked,
         };
         let mut results = builder.repeat(&shape, |builder, counter, carried| {
             let mut given = carried.to_vec();
@@ -167,10 +176,17 @@ impl Control<'_> {
                     index = builder.helper(name, "Sub", &[last, counter], None);
                 }
                 let axis = self.setting("scan_input_axes", position);
-                given.push(builder.helper(name, "Gather", &[tensor, index], Some(axis)));
+                given.push(builder.helper(name, "Scan:item", &[tensor, index], Some(axis)));
             }
             (self.inline)(builder, body, &given)
         })?;
+        if let Some(steps) = unless_empty {
+            for (position, result) in results.iter_mut().enumerate() {
+                let mut inputs = vec![steps, *result];
+                inputs.extend(initial.get(position));
+                *result = builder.helper(name, "Scan:result", &inputs, None);
+            }
+        }
         for (position, stack) in results[initial.len()..].iter_mut().enumerate() {
             if self.setting("scan_output_directions", position) != 0 {
                 let [back, end, first] = [-1, i64::MIN, 0].map(|n| builder.integers(&[1], &[n]));
@@ -183,4 +199,9 @@ impl Control<'_> {
         }
         Ok(results)
     }
+}
+
+fn is_fully_declared(port: &Port) -> bool {
+    let is_fixed = |size: &Dimension| matches!(size, Dimension::Fixed(_));
+    port.dtype.is_some() && (port.shape.as_ref()).is_some_and(|own| own.iter().all(is_fixed))
 }

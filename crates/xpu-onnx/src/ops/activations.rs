@@ -19,7 +19,13 @@ pub(super) const OPERATORS: &[Operator] = &[
     tensor("HardSwish", "", |n| {
         widened(n, |x| x * (x * (1.0f32 / 6.0) + 0.5).clamp(0, 1))
     }),
-    tensor("Hardmax", "axis", |n| along_axis(n, hardmax)),
+    tensor("Hardmax", "axis", |n| {
+        // An empty axis has no largest element to find.
+        match n.is_equal(count(&n.value(0)?.shape), 0)? {
+            true => n.tensor(0),
+            false => along_axis(n, hardmax),
+        }
+    }),
     tensor("LeakyRelu", "alpha", leaky_relu),
     tensor("LogSoftmax", "axis", |n| along_axis(n, log_softmax)),
     tensor("Mish", "", |n| widened(n, |x| x * x.softplus().tanh())),

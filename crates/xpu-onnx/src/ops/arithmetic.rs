@@ -1,6 +1,6 @@
 //! Arithmetic, logic and conversions, element by element.
 
-use xpu_codegen::{DataType, Tensor};
+use xpu_codegen::{DataType, Tensor, bf16, f16};
 
 use super::operator::{Operator, tensor, value};
 use super::support::wide;
@@ -34,7 +34,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     tensor("Cosh", "", |n| Ok(n.tensor(0)?.cosh())),
     tensor("Div", "", |n| n.operands().map(|[a, b]| a / b)),
     tensor("Equal", "", |n| n.operands().map(|[a, b]| a.eq(b))),
-    tensor("Erf", "", |n| Ok(n.tensor(0)?.erf())),
+    tensor("Erf", "", erf),
     tensor("Exp", "", |n| Ok(n.tensor(0)?.exp())),
     tensor("Expm1", "", |n| Ok(n.tensor(0)?.expm1())),
     tensor("Floor", "", |n| Ok(n.tensor(0)?.floor())),
@@ -119,19 +119,32 @@ fn shift<'g>(n: &Call<'g>) -> Traced<Tensor<'g>> {
     }
 }
 
+/// Before opset 13 it takes integers too.
+fn erf<'g>(n: &Call<'g>) -> Traced<Tensor<'g>> {
+    let x = n.tensor(0)?;
+    Ok(match x.data_type().is_integer() {
+        true => x.cast(DataType::F32).erf().cast(x.data_type()),
+        false => x.erf(),
+    })
+}
+
+/// A bound that is left out is the type's last finite number, so no infinity gets past it.
 fn clip<'g>(n: &Call<'g>) -> Traced<Tensor<'g>> {
     let mut x = n.tensor(0)?;
-    let bound = |name, position| -> Traced<Option<Tensor<'g>>> {
-        match n.optional_float(name)? {
-            Some(number) => Ok(Some(n.graph.full(number, n.value(0)?.dtype, ()))),
-            None => n
-                .optional(position)?
-                .map(|own| n.reshape(own, &[]))
-                .transpose(),
-        }
+    let dtype = x.data_type();
+    let largest = dtype.is_float().then(|| match dtype {
+        DataType::F16 => f16::MAX.to_f32(),
+        DataType::Bf16 => bf16::MAX.to_f32(),
+        _ => f32::MAX,
+    });
+    let bound = |name, position, default: Option<f32>| -> Traced<Option<Tensor<'g>>> {
+        Ok(match (n.optional_float(name)?, n.optional(position)?) {
+            (None, Some(own)) => Some(n.reshape(own, &[])?),
+            (number, _) => number.or(default).map(|own| n.graph.full(own, dtype, ())),
+        })
     };
-    x = bound("min", 1)?.map_or(x, |low| x.maximum(low));
-    Ok(bound("max", 2)?.map_or(x, |high| x.minimum(high)))
+    x = bound("min", 1, largest.map(|own| -own))?.map_or(x, |low| x.maximum(low));
+    Ok(bound("max", 2, largest)?.map_or(x, |high| x.minimum(high)))
 }
 
 fn is_infinite<'g>(n: &Call<'g>) -> Traced<Tensor<'g>> {
@@ -147,7 +160,12 @@ fn remainder<'g>(n: &Call<'g>) -> Traced<Tensor<'g>> {
     if n.flag("fmod", false)? {
         return Ok(rest);
     }
-    Ok((rest.ne(0) & (rest.lt(0) ^ b.lt(0))).select(rest + b, rest))
+    let rest = (rest.ne(0) & (rest.lt(0) ^ b.lt(0))).select(rest + b, rest);
+    Ok(match rest.data_type().is_float() {
+        // A zero has that sign too.
+        true => b.lt(0).select(-rest.abs(), rest.abs()),
+        false => rest,
+    })
 }
 
 fn power<'g>(n: &Call<'g>) -> Traced<Tensor<'g>> {
@@ -164,7 +182,7 @@ fn power<'g>(n: &Call<'g>) -> Traced<Tensor<'g>> {
         Some(1.0) => base,
         Some(2.0) => base * base,
         Some(3.0) => (wide(base) * wide(base) * wide(base)).cast(dtype),
-        _ if dtype.is_float() => wide(base).pow(exponent.cast(DataType::F32)).cast(dtype),
+        _ if dtype.is_float() => float_power(wide(base), exponent).cast(dtype),
         _ if exponent.data_type().is_float() => {
             // `pow` may be a few ulp short of a whole result, which the cast would then round down.
             let (exponent, base) = (wide(exponent), base.cast(DataType::F32));
@@ -174,6 +192,18 @@ fn power<'g>(n: &Call<'g>) -> Traced<Tensor<'g>> {
         }
         _ => integer_power(base, exponent.cast(DataType::I64)),
     })
+}
+
+/// Of an `F32` base, and an exponent of any type.
+fn float_power<'g>(base: Tensor<'g>, exponent: Tensor<'g>) -> Tensor<'g> {
+    let rounded = exponent.cast(DataType::F32);
+    let power = base.pow(rounded);
+    if exponent.data_type().is_float() {
+        return power;
+    }
+    // From 2^24 on every `F32` is even, so the integer has to decide the sign.
+    let is_negative = (exponent & 1).ne(0) & base.bitcast(DataType::I32).lt(0);
+    is_negative.select(-power.abs(), power)
 }
 
 /// By squaring, and wrapping as products do. Only 0, 1 and -1 have a power past 63 that fits.

@@ -64,7 +64,11 @@ fn attention<'g>(n: &Call<'g>) -> Traced<Vec<Value<'g>>> {
     options = causal.into_iter().fold(options, AttentionOptions::causal);
     options = bias.into_iter().fold(options, AttentionOptions::mask);
     let (y, shown) = match is_fused {
-        true => (query.attention(key, value, &options), None),
+        true => {
+            // The values may have a float type of their own.
+            let value = value.cast(query.data_type());
+            (query.attention(key, value, &options), None)
+        }
         false => {
             spelt_out(n, [query, key, value], scale, bias).map(|[y, shown]| (y, Some(shown)))?
         }

@@ -74,6 +74,7 @@ fn transposed<'g>(n: &Call<'g>) -> Traced<Tensor<'g>> {
         };
         let spare = n.fix((size - 1) * stride + window.span(axis) + extra[axis] as i64 - wanted)?;
         window.share(axis, spare.max(0) as usize, mode == "SAME_UPPER");
+        // Places that no window reaches come last, where a `Conv` with `SAME` leaves them unread.
         extra[axis] += spare.min(0).unsigned_abs() as usize;
     }
     let options = ConvTransposeOptions::new()

@@ -50,7 +50,7 @@ fn range<'g>(n: &Call<'g>) -> Traced<Value<'g>> {
             .into());
     }
     let (start, end, step) = (n.integer(0)?, n.integer(1)?, n.integer(2)?);
-    let len = n.size(n.max(n.div_ceil(end - start, step)?, 0)?)?;
+    let len = n.size(n.max(n.steps_between(start, end, step)?, 0)?)?;
     Ok(match len.fixed() {
         Some(len @ ..=MAX_ON_HOST) => {
             let elements = (0..len as i64).map(|position| Scalar::Integer(start + step * position));
@@ -96,7 +96,11 @@ fn one_hot<'g>(n: &Call<'g>) -> Traced<Tensor<'g>> {
     let (rank, values) = (indices.rank() + 1, n.reshape(n.tensor(2)?, &[2.into()])?);
     let axis = resolve_axis(n.int("axis", -1)?, rank)?;
     let classes = on_axis(n.graph.arange(depth), axis, rank);
-    let is_hot = wrapped(indices, depth).unsqueeze(axis as isize).eq(classes);
+    let indices = match n.node.opset {
+        ..11 => indices.cast(DataType::I64),
+        _ => wrapped(indices, depth),
+    };
+    let is_hot = indices.unsqueeze(axis as isize).eq(classes);
     Ok(is_hot.select(pick(values, 0, 1), pick(values, 0, 0)))
 }
 

@@ -104,7 +104,16 @@ fn combined<'g>(
             return Ok((whole / counts).cast(x.data_type()));
         }
     };
-    Ok(write(x, values, combine))
+    if x.data_type() != DataType::Bool || combine == Combine::Replace {
+        return Ok(write(x, values, combine));
+    }
+    // A sum of bools is their "or". As a sum of bytes it could wrap to 0.
+    let combine = match combine {
+        Combine::Add => Combine::Max,
+        other => other,
+    };
+    let [x, values] = [x, values].map(|own| own.cast(DataType::U8));
+    Ok(write(x, values, combine).cast(DataType::Bool))
 }
 
 fn scatter_elements<'g>(n: &Call<'g>) -> Traced<Tensor<'g>> {

@@ -20,6 +20,7 @@ mod quantization;
 mod recurrent;
 mod reductions;
 mod sampling;
+mod scan;
 mod search;
 mod sequences;
 mod shapes;
@@ -66,6 +67,7 @@ const FAMILIES: &[&[Operator]] = &[
     recurrent::OPERATORS,
     reductions::OPERATORS,
     sampling::OPERATORS,
+    scan::OPERATORS,
     search::OPERATORS,
     sequences::OPERATORS,
     shapes::OPERATORS,

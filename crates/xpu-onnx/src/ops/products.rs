@@ -1,6 +1,6 @@
 //! Matrix products.
 
-use xpu_codegen::Tensor;
+use xpu_codegen::{DataType, Tensor};
 
 use super::operator::{Operator, tensor};
 use crate::trace::{Call, Traced};
@@ -50,15 +50,20 @@ pub(super) fn gemm<'g>(n: &Call<'g>) -> Traced<Tensor<'g>> {
         transposed_if(n, "transA", n.tensor(0)?)?,
         transposed_if(n, "transB", n.tensor(1)?)?,
     );
-    let scaled = |x: Tensor<'g>, factor: f32| if factor == 1.0 { x } else { x * factor };
-    let y = scaled(
-        like_numpy([a, b], |a, b| product(n, a, b))?,
-        n.float("alpha", 1.0)?,
-    );
-    match (n.optional(2)?, n.float("beta", 1.0)?) {
-        (None, _) | (_, 0.0) => Ok(y),
-        (Some(addend), beta) => Ok(y + scaled(n.align(addend, &y.shape())?, beta)),
+    let (alpha, beta) = (n.float("alpha", 1.0)?, n.float("beta", 1.0)?);
+    let addend = n.optional(2)?.filter(|_| beta != 0.0);
+    let has_fraction = alpha.fract() != 0.0 || (addend.is_some() && beta.fract() != 0.0);
+    let as_floats = has_fraction && a.data_type().is_integer();
+    let scaled = |x: Tensor<'g>, factor: f32| match factor {
+        _ if as_floats => x.cast(DataType::F32) * factor,
+        1.0 => x,
+        _ => x * factor,
+    };
+    let mut y = scaled(like_numpy([a, b], |a, b| product(n, a, b))?, alpha);
+    if let Some(addend) = addend {
+        y = y + scaled(n.align(addend, &y.shape())?, beta);
     }
+    Ok(if as_floats { y.cast(a.data_type()) } else { y })
 }
 
 /// The look-up and the products fuse into one reduction, so no row gets a copy of its matrices.

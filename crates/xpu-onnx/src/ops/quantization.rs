@@ -142,11 +142,6 @@ fn requantize<'g>(n: &Call<'g>, sums: Tensor<'g>, scale: Tensor<'g>) -> Traced<T
 }
 
 fn quantized_matmul<'g>(n: &Call<'g>) -> Traced<Tensor<'g>> {
-    let sums = multiply(
-        n,
-        [n.tensor(0)?, n.tensor(3)?],
-        [n.optional(2)?, n.optional(5)?],
-    )?;
     let single = |position| -> Traced<Tensor<'g>> {
         let own = wide(n.tensor(position)?);
         Ok(if is_single(n.value(position)?) {
@@ -155,7 +150,11 @@ fn quantized_matmul<'g>(n: &Call<'g>) -> Traced<Tensor<'g>> {
             own
         })
     };
-    requantize(n, sums, for_rows(single(1)?) * single(4)?)
+    // The scales are shaped for matrices, so a vector keeps its added axis until they are applied.
+    like_numpy([n.tensor(0)?, n.tensor(3)?], |a, b| {
+        let sums = multiply(n, [a, b], [n.optional(2)?, n.optional(5)?])?;
+        requantize(n, sums, for_rows(single(1)?) * single(4)?)
+    })
 }
 
 fn quantized_conv<'g>(n: &Call<'g>) -> Traced<Tensor<'g>> {

@@ -80,6 +80,7 @@ fn activations(n: &Call<'_>, directions: usize) -> Traced<Option<Vec<EltwiseOp>>
     }
     // The default of `RNN` lists two whatever its direction is.
     let halves = if n.node.operator == "RNN" {
+        all.truncate(directions);
         all.len().max(1)
     } else {
         directions

@@ -100,9 +100,12 @@ fn targets<'g>(n: &Call<'g>, sizes: &[Dim<'g>]) -> Traced<Vec<Target<'g>>> {
         .map(|(from, to)| to / from)
         .reduce(choose)
         .unwrap_or(1.0);
-    from.iter()
-        .map(|from| Ok((n.size((scale * from + 0.5) as i64)?, Some(scale as f32))))
-        .collect()
+    let target = |from: &f64| {
+        let len = (scale * from + 0.5).floor();
+        let rounded = (len / from != scale).then_some(scale as f32);
+        Ok((n.size(len as i64)?, rounded))
+    };
+    from.iter().map(target).collect()
 }
 
 fn resize<'g>(n: &Call<'g>) -> Traced<Tensor<'g>> {

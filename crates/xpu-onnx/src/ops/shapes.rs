@@ -12,8 +12,6 @@ pub(super) const OPERATORS: &[Operator] = &[
     value("Flatten", "axis", flatten),
     value("Identity", "", |n| n.any(0).cloned()),
     value("Reshape", "allowzero", reshape),
-    value("Scan:length", "axis", scan_length),
-    value("Scan:move", "axis", move_first_axis),
     value("Shape", "start end", shape),
     value("Size", "", |n| {
         Ok(Value::scalar(DataType::I64, count(&n.value(0)?.shape)))
@@ -139,21 +137,6 @@ fn transpose<'g>(n: &Call<'g>) -> Traced<Value<'g>> {
 }
 
 /// The length of a scanned axis, which must be the second input if there is one.
-fn scan_length<'g>(n: &Call<'g>) -> Traced<Value<'g>> {
-    let x = n.value(0)?;
-    let len = x.shape[n.axis(0, x.rank())?];
-    let agree = !n.has(1) || n.must_be_equal(n.integer(1)?, len)?;
-    ensure!(agree, "the scanned inputs differ in length");
-    Ok(Value::scalar(DataType::I64, len))
-}
-
-fn move_first_axis<'g>(n: &Call<'g>) -> Traced<Value<'g>> {
-    let x = n.value(0)?;
-    let mut order: Vec<usize> = (1..x.rank()).collect();
-    order.insert(n.axis(0, x.rank())?, 0);
-    n.permuted(x, &order)
-}
-
 fn expand<'g>(n: &Call<'g>) -> Traced<Value<'g>> {
     let x = n.value(0)?;
     n.expanded(
@@ -177,10 +160,12 @@ fn tile<'g>(n: &Call<'g>) -> Traced<Value<'g>> {
     {
         let (before, size, after) = (&x.shape[..axis], x.shape[axis], &x.shape[axis + 1..]);
         let with = |middle: &[Dim<'g>]| [before, middle, after].concat();
-        let copies = n.expanded(
-            &n.reshaped(&x, &with(&[1.into(), size]))?,
-            &with(&[times, size]),
-        )?;
+        let spread = |copies: Dim<'g>| match x.rank() < xpu_codegen::MAX_RANK {
+            true => with(&[copies, size]),
+            // Only with the others merged is there room for an axis of copies.
+            false => vec![count(before), copies, size * count(after)],
+        };
+        let copies = n.expanded(&n.reshaped(&x, &spread(1.into()))?, &spread(times))?;
         x = n.reshaped(&copies, &with(&[times * size]))?;
     }
     Ok(x)

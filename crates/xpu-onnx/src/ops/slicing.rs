@@ -21,11 +21,17 @@ pub(super) const OPERATORS: &[Operator] = &[
     tensor("Trilu", "upper", triangle),
 ];
 
-/// A part that adds nothing may have any other sizes, as ONNX Runtime allows.
+/// A part that adds nothing may have any other sizes, as ONNX Runtime allows. An empty vector adds
+/// nothing on any axis, as in PyTorch.
 fn concat<'g>(n: &Call<'g>) -> Traced<Value<'g>> {
     let mut parts = n.values()?;
-    let axis = n.axis(1, parts[0].rank())?;
-    let adds = |part: &Value<'g>| part.shape.get(axis) != Some(&0.into());
+    let zero = Dim::from(0);
+    let ranks = parts
+        .iter()
+        .map(|part| (!part.shape.contains(&zero), part.rank()));
+    // A negative axis counts from the end of a part that has elements, if there is one.
+    let axis = n.axis(1, ranks.max().map_or(0, |(_, rank)| rank))?;
+    let adds = |part: &Value<'g>| part.shape != [zero] && part.shape.get(axis) != Some(&zero);
     if parts.iter().any(adds) {
         parts.retain(adds);
     }

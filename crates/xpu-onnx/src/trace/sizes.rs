@@ -286,10 +286,35 @@ impl<'g> Sizes<'g> {
         a: Integer<'g>,
         b: impl Into<Integer<'g>>,
     ) -> Traced<Integer<'g>> {
-        let b = b.into();
-        match self.is_negative(b)? {
-            true => self.div_floor(a + b + 1, b),
-            false => self.div_floor(a + b - 1, b),
+        self.steps_between(0.into(), a, b.into())
+    }
+
+    /// `(end - start) / step`, rounded up. Models use the ends of `i64` for "no limit", so neither the
+    /// difference nor the rounding may wrap.
+    pub(crate) fn steps_between(
+        &self,
+        start: Integer<'g>,
+        end: Integer<'g>,
+        step: Integer<'g>,
+    ) -> Traced<Integer<'g>> {
+        const LONGEST: i64 = MAX_ELEMENTS as i64;
+        ensure!(!self.is_equal(step, 0)?, "it divides by zero");
+        if let (Some(start), Some(end)) = (start.fixed(), end.fixed())
+            && (step.fixed().is_some() || end.checked_sub(start).is_none())
+        {
+            let [start, end, step] = [start, end, self.fix(step)?].map(i128::from);
+            let steps = -((start - end) * step.signum()).div_euclid(step.abs());
+            return Ok((steps.clamp(i64::MIN.into(), i64::MAX.into()) as i64).into());
+        }
+        let (distance, backwards) = (end - start, self.is_negative(step)?);
+        let is_long = (step.fixed()).is_some_and(|own| !(-LONGEST..=LONGEST).contains(&own));
+        if is_long && self.is_within(distance, LONGEST)? {
+            let ahead = if backwards { -distance } else { distance };
+            return Ok(i64::from(self.is_at_most(1, ahead)?).into());
+        }
+        match backwards {
+            true => self.div_floor(distance + step + 1, step),
+            false => self.div_floor(distance + step - 1, step),
         }
     }
 }

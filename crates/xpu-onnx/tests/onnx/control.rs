@@ -12,6 +12,7 @@ pub(crate) fn cases() -> Vec<Case> {
         a_loop_that_grows_and_swaps_its_values_builds_a_few_graphs,
         loops_nest_and_see_the_values_around_them,
         a_scan_takes_any_length_in_either_direction,
+        an_empty_scan_finds_the_shapes_that_its_body_does_not_declare,
         what_follows_a_loop_sees_its_last_pass,
         carried_integers_compare_and_wrap_at_any_size,
     ]
@@ -157,6 +158,22 @@ fn a_scan_takes_any_length_in_either_direction(device: &Device) -> Result<()> {
         (vec![2, 1], vec![0.0f32, -1.0])
     );
     assert_eq!(y_of::<f32, f32>(&model, &[], &[2, 0])?.0, [2, 0]);
+    Ok(())
+}
+
+fn an_empty_scan_finds_the_shapes_that_its_body_does_not_declare(device: &Device) -> Result<()> {
+    let body = Net::new()
+        .input("count", INT64, "")
+        .input("row", FLOAT, "2");
+    let body = body.outputs("next,row").nodes("next = Add count 1");
+    let net = Net::new().input("x", FLOAT, "n,2").outputs("passes,y");
+    let scan = "passes,y = Scan 0 x num_scan_inputs=1 scan_output_axes=[1]";
+    let model = net.holding(scan, &[("body", body)]).compile(device)?;
+    for rows in [0, 1, 3, 0] {
+        let outputs = model.run(&Inputs::new().slice("x", &counting(2 * rows), &[rows, 2]))?;
+        assert_eq!(outputs.get("y")?.shape(), [2, rows]);
+        assert_eq!(outputs.to_vec::<i64>("passes")?, [rows as i64]);
+    }
     Ok(())
 }
 

@@ -2,6 +2,7 @@
 
 mod command;
 mod control;
+mod edges;
 mod files;
 mod minilm;
 mod mutations;
@@ -26,6 +27,7 @@ fn main() -> ExitCode {
         sizes::cases(),
         control::cases(),
         operators::cases(),
+        edges::cases(),
         command::cases(),
         node_cases::cases(),
         minilm::cases(),

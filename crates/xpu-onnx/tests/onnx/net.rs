@@ -71,7 +71,7 @@ fn list(text: &str) -> Vec<&str> {
     text.split(',').filter(|item| !item.is_empty()).collect()
 }
 
-/// `axis=1`, `alpha=0.5`, `perm=[1,0]` or `mode=edge`; in a function, `alpha=@slope`.
+/// `axis=1`, `alpha=0.5`, `perm=[1,0]`, `mode=edge` or `names=[a,b]`; in a function, `alpha=@slope`.
 pub(crate) fn attribute(text: &str) -> Message {
     let (name, value) = text.split_once('=').unwrap();
     let message = Message::default().bytes(1, name);
@@ -79,6 +79,9 @@ pub(crate) fn attribute(text: &str) -> Message {
         (Ok(number), ..) => message.number(3, number).number(20, 2),
         (_, Ok(number), _) => message.float(2, number).number(20, 1),
         (.., Some(reference)) => message.bytes(21, reference),
+        _ if value.starts_with('[') && value.contains(char::is_alphabetic) => {
+            (message.number(20, 8)).all(9, list(value.trim_matches(['[', ']'])))
+        }
         _ if value.starts_with('[') => (list(value.trim_matches(['[', ']'])).iter())
             .fold(message.number(20, 7), |all, item| {
                 all.number(8, item.parse().unwrap())
