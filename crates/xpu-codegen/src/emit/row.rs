@@ -171,6 +171,17 @@ impl<'a> RowWriter<'a> {
         needed.ids().filter(|&id| needed[id]).collect()
     }
 
+    /// The most paths that lead from one of `needed` through the others. A value that is used twice
+    /// doubles them.
+    fn paths(&self, needed: &[ValueId]) -> u64 {
+        let mut paths = self.varies.map(|_| 0u64);
+        for &id in needed {
+            let operands = self.kernel.body.values[id].expr.operands().into_iter();
+            paths[id] = operands.fold(1, |sum, operand| sum.saturating_add(paths[operand]));
+        }
+        paths.iter().copied().max().unwrap_or(0)
+    }
+
     /// `operand` at the start of the row. Each member computes it, which is cheaper than a barrier.
     fn first_element(&mut self, operand: ValueId) -> InstId {
         let needed = self.needed([operand], |_| false);
@@ -278,6 +289,7 @@ impl<'a> RowWriter<'a> {
         visit: &mut Visit<'_>,
     ) {
         let (needed, access) = (self.needed(wanted, |_| false), self.access.scalar());
+        let count = self.b.end_of_loop(count, self.paths(&needed));
         let (kernel, b) = (self.kernel, &mut *self.b);
         let (element, mut point) = (
             b.begin_loop(self.team.member, count, kernel.team),
@@ -326,6 +338,7 @@ impl<'a> RowWriter<'a> {
     ) {
         let needed = self.needed(wanted, |id| self.computed[id]);
         if self.kernel.resident.is_none() {
+            steps.end = self.b.end_of_loop(steps.end, self.paths(&needed));
             if self.kernel.batch > 1 {
                 steps.start = self.pass_in_batches(&steps, &needed, visit);
             }

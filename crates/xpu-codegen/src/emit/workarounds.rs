@@ -94,6 +94,16 @@ impl IrBuilder {
         local
     }
 
+    /// The end of a loop whose values have this many `paths` to their operands. If they are too many to
+    /// walk, the compiler must not know the loop's count.
+    pub(super) fn end_of_loop(&mut self, end: InstId, paths: u64) -> InstId {
+        const QUICK_TO_WALK: u64 = 1 << 16;
+        if paths > QUICK_TO_WALK && self.quirks.has(Quirk::TangledLoop) {
+            return self.hide_integer(end);
+        }
+        end
+    }
+
     /// A term of a sum, which the compiler must not know to be `i64::MIN`.
     pub(super) fn term_of_sum(&mut self, x: InstId, dtype: DataType) -> InstId {
         if dtype == DataType::I64 && self.quirks.has(Quirk::SumOfLeastInteger) {

@@ -57,6 +57,9 @@ pub enum Quirk {
     DivisionWithZero,
     /// Converting a float to `half` and back may be dropped, and with it the rounding.
     HalfRoundTrip,
+    /// To see whether a loop with a small, known count is a checksum, the compiler walks every path
+    /// through its operands. Through the rounds of a random number, that does not end.
+    TangledLoop,
 }
 
 /// The compilers that the list tells apart.
@@ -80,6 +83,8 @@ impl Quirk {
             Self::SmallIndexLanes => &[IntelCpu],
             // Seen on 2026.2, with its vectoriser off too.
             Self::BoundOnLocalId | Self::SumOfLeastInteger => &[IntelCpu],
+            // Seen on 2026.2, in LLVM's `HashRecognize`.
+            Self::TangledLoop => &[IntelCpu],
             // Seen on PoCL 3.1. Intel's GPU compiler inlines its maths library too, and nobody has
             // run its kernels to see.
             Self::ExtremeConstants => &[Pocl, IntelGpu],

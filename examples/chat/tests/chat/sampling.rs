@@ -121,12 +121,28 @@ fn extreme_settings_are_greedy(device: &Device) -> Result<()> {
     Ok(())
 }
 
+/// Intel's CPU compiler never finishes this sampler's loop if it knows the count.
+fn the_vocabulary_of_llama_2_builds(device: &Device) -> Result<()> {
+    let (stream, mut logits) = (device.current_stream()?, vec![0.0f32; 32_000]);
+    logits[31_999] = 100.0;
+    let (logits, mut token) = (stream.upload(&logits)?, stream.zeros::<i32>(1)?);
+    let sampling = Sampling {
+        temperature: 0.7,
+        ..Sampling::GREEDY
+    };
+    let sampler = sampling.capture(&stream, (&logits).into(), (&mut token).into())?;
+    sampler.replay()?;
+    assert_eq!(stream.download(&token)?, [31_999]);
+    Ok(())
+}
+
 pub(crate) fn cases() -> Vec<Case> {
     cases![
         tokens_follow_their_distribution
             .large()
             .needs(QUICK_BUILDS, builds_quickly),
         a_seed_decides_the_tokens.large(),
+        the_vocabulary_of_llama_2_builds.large(),
         extreme_settings_are_greedy
             .large()
             .needs(QUICK_BUILDS, builds_quickly),
