@@ -236,13 +236,19 @@ def network(name: str, shape: list[int]) -> Work:
     """A network of `export.py` in f16, with random weights. `shape` is its first input's."""
     import transformers
     from torch._inductor import config
+    from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
+    # When compiled, transformers gives ViT a mask that hides nothing, and PyTorch then computes
+    # its attention unfused in f32. Under a name of our own, the same function gets no mask.
+    transformers.AttentionInterface.register("unmasked", sdpa_attention_forward)
+    attention = {"attn_implementation": "unmasked"} if name == "vit" else {}
     kind = {
         "resnet50": transformers.ResNetForImageClassification,
         "vit": transformers.ViTForImageClassification,
         "bert": transformers.BertModel,
     }[name]
-    model = kind(kind.config_class(num_labels=1000)).to(KIND, torch.float16).eval()
+    model = kind(kind.config_class(num_labels=1000, **attention))
+    model = model.to(KIND, torch.float16).eval()
     if name == "bert":
         ids = torch.randint(model.config.vocab_size, shape, device=KIND)
         inputs = [ids, torch.ones_like(ids), torch.zeros_like(ids)]
