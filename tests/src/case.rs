@@ -16,6 +16,8 @@ pub struct Case {
     pub(crate) needs: Vec<Condition>,
     pub(crate) known_faults: Vec<Condition>,
     pub(crate) large: bool,
+    pub(crate) costly: bool,
+    pub(crate) slow_to_simulate: bool,
     pub(crate) builds_only: bool,
 }
 
@@ -32,6 +34,8 @@ impl Case {
             needs,
             known_faults,
             large: false,
+            costly: false,
+            slow_to_simulate: false,
             builds_only: false,
         }
     }
@@ -55,6 +59,24 @@ impl Case {
     pub fn large(self) -> Self {
         Self {
             large: true,
+            ..self
+        }
+    }
+
+    /// Takes seconds on a driver that compiles, so a [brief](crate::is_brief) run leaves it out there.
+    #[must_use]
+    pub fn costly(self) -> Self {
+        Self {
+            costly: true,
+            ..self
+        }
+    }
+
+    /// Takes many seconds on Oclgrind, so a [brief](crate::is_brief) run leaves it out there.
+    #[must_use]
+    pub fn slow_to_simulate(self) -> Self {
+        Self {
+            slow_to_simulate: true,
             ..self
         }
     }

@@ -15,4 +15,4 @@ pub use emulation::can_emulate_xmx;
 pub use heap::{CountingHeap, heap_allocations, heap_peak};
 pub use programs::{check_without_a_driver, output_of};
 pub use quotients::hard_quotients;
-pub use runner::{executes, is_slow, profile, run};
+pub use runner::{executes, is_brief, is_slow, profile, run};

@@ -21,7 +21,33 @@ pub fn executes() -> bool {
 /// Whether a device has time only for small problems: Oclgrind interprets kernels, and the `rusticl`
 /// profile has llvmpipe compile them without optimising.
 pub fn is_slow(device: &Device) -> bool {
-    device.properties().platform.contains("Oclgrind") || device.name().starts_with("llvmpipe")
+    is_simulator(device) || device.name().starts_with("llvmpipe")
+}
+
+fn is_simulator(device: &Device) -> bool {
+    device.properties().platform.contains("Oclgrind")
+}
+
+/// Whether `cargo xtask ci` asks for only the quick cases, since another profile runs them all.
+pub fn is_brief() -> bool {
+    std::env::var_os("XPU_TEST_BRIEF").is_some()
+}
+
+/// What `device` or this run lacks for `case`.
+fn unmet_need(case: &Case, device: &Device) -> Option<&'static str> {
+    if let Some((what, _)) = case.needs.iter().find(|(_, has)| !has(device)) {
+        return Some(what);
+    }
+    if case.large && is_slow(device) {
+        return Some("a real device");
+    }
+    let takes_long = match is_simulator(device) {
+        true => case.slow_to_simulate,
+        false => case.costly,
+    };
+    // A profile's further devices are copies of its first. A case for two still finds them.
+    let is_repeat = device.index() != Some(0);
+    (is_brief() && (takes_long || is_repeat)).then_some("`cargo xtask ci --full`")
 }
 
 /// Runs the cases on the selected devices, one at a time unless `--test-threads` says otherwise:
@@ -62,12 +88,7 @@ fn trial(case: Case, device: Device) -> Trial {
         .to_ascii_lowercase();
     let name = format!("{}::{label}_{}", case.name, device.global_index());
 
-    let lacking = case
-        .needs
-        .iter()
-        .find(|(_, has)| !has(&device))
-        .map(|(what, _)| *what);
-    if let Some(what) = lacking.or((case.large && is_slow(&device)).then_some("a real device")) {
+    if let Some(what) = unmet_need(&case, &device) {
         let unmet = move || Err(format!("the case needs {what}").into());
         return Trial::test(format!("{name} (needs {what})"), unmet).with_ignored_flag(true);
     }

@@ -46,10 +46,13 @@ enum Task {
         #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
         command: Vec<OsString>,
     },
-    /// Run every lint, and every test on every profile
+    /// Run every lint and test, and the quicker tests again on every other profile
     Ci {
-        /// Run only the tests, on only these profiles
+        /// Run only the tests, all of them, on only these profiles
         profiles: Vec<Profile>,
+        /// Run the costly tests on every profile too, which takes about twice as long
+        #[arg(long)]
+        full: bool,
     },
     /// Run the tests and benchmarks on this machine's own devices, and write a report to send
     Hardware(hardware::Options),
@@ -113,7 +116,7 @@ fn run(task: Task) -> Result<ExitCode> {
         }
         Task::Check(passed) => return programs::check(&passed.arguments),
         Task::With { profile, command } => return programs::with(profile, &command),
-        Task::Ci { profiles } => return ci::run(&profiles),
+        Task::Ci { profiles, full } => return ci::run(&profiles, full),
         Task::Hardware(options) => return hardware::run(&options),
         Task::Package => package::run()?,
         Task::Api => api::write(&api::build_lister()?)?,

@@ -102,6 +102,9 @@ fn succeeded(command: &Command, status: ExitStatus) -> Result<()> {
     Ok(())
 }
 
+/// One selection for every cargo command of CI, so that nothing compiles twice.
+pub(crate) const EVERYTHING: &str = "--workspace --all-features --locked";
+
 /// A program or C library that cargo built.
 pub(crate) struct Artifact {
     /// The target's name.

@@ -68,6 +68,11 @@ impl Profile {
         Self::from_str(self.to_string().strip_suffix("-alone")?, false).ok()
     }
 
+    /// False where Intel's driver takes every call and runs nothing.
+    pub(crate) fn executes(self) -> bool {
+        !self.to_string().starts_with("capture")
+    }
+
     /// Installs what the profile needs, and adds it to `environment`. `build` holds the test-only
     /// driver; without one, that driver is built here.
     pub(crate) fn enter(self, environment: &mut Environment, build: Option<&Build>) -> Result<()> {

@@ -9,11 +9,13 @@ use crate::support::{both_ways, close, fetch, random, run};
 
 pub(crate) fn cases() -> Vec<Case> {
     cases![
-        a_mean_of_tens_of_millions_of_ones_is_one.large(),
-        long_sums_of_like_values_along_any_axis.large(),
+        a_mean_of_tens_of_millions_of_ones_is_one.costly().large(),
+        long_sums_of_like_values_along_any_axis.costly().large(),
         infinities_pass_through_a_long_sum,
         a_constant_row_normalises_to_zero,
-        a_small_spread_about_a_large_mean_normalises.large(),
+        a_small_spread_about_a_large_mean_normalises
+            .costly()
+            .large(),
         quotients_and_roots_are_exact,
         a_huge_lane_leaves_its_neighbours_alone,
     ]

@@ -12,11 +12,11 @@ use crate::support::{close, fetch, random, run};
 
 pub(crate) fn cases() -> Vec<Case> {
     cases![
-        a_residual_network_is_one_launch_for_each_layer,
-        what_lies_between_convolutions,
-        branches_of_one_source_are_one_convolution,
+        a_residual_network_is_one_launch_for_each_layer.costly(),
+        what_lies_between_convolutions.slow_to_simulate().costly(),
+        branches_of_one_source_are_one_convolution.slow_to_simulate(),
         few_channels,
-        one_and_three_spatial_axes,
+        one_and_three_spatial_axes.slow_to_simulate().costly(),
         an_infinite_pixel_reaches_only_its_windows,
         odd_weights_of_a_matmul_are_padded_once,
     ]

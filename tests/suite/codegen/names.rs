@@ -11,7 +11,9 @@ pub(crate) fn cases() -> Vec<Case> {
         any_order_gives_the_same_run_and_allocates_no_more,
         a_misspelt_name_gets_the_nearest,
         long_names_give_short_messages,
-        wrapping_ten_times_the_names_is_ten_times_the_work.large(),
+        wrapping_ten_times_the_names_is_ten_times_the_work
+            .costly()
+            .large(),
     ]
 }
 

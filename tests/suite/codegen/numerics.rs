@@ -13,7 +13,7 @@ const INF: f32 = f32::INFINITY;
 pub(crate) fn cases() -> Vec<Case> {
     cases![
         nan_and_infinity_in_rows,
-        negated_rows_outlast_a_barrier.large(),
+        negated_rows_outlast_a_barrier.costly().large(),
         functions_of_extreme_constants,
         casts_round_and_saturate,
         integers_wrap_and_never_trap,

@@ -15,7 +15,7 @@ pub(crate) fn cases() -> Vec<Case> {
         tensors_of_unrelated_symbols_share_memory.large(),
         a_sum_of_many_products_keeps_three_alive.large(),
         a_large_output_holds_what_comes_before_it.large(),
-        a_stack_is_reduced_like_any_other_tensor.large(),
+        a_stack_is_reduced_like_any_other_tensor.costly().large(),
         expanded_weights_are_padded_once.large(),
         expanded_keys_are_padded_once.large(),
         an_expanded_mask_is_converted_once.large(),

@@ -12,14 +12,14 @@ use crate::support::{close, fetch, random, run};
 
 pub(crate) fn cases() -> Vec<Case> {
     cases![
-        attention,
-        norms,
+        attention.costly(),
+        norms.slow_to_simulate(),
         gelu,
         batch_norms,
-        an_encoder_layer,
-        transposed_weights,
-        weights_that_the_caller_keeps_are_not_copied,
-        float_types,
+        an_encoder_layer.slow_to_simulate().costly(),
+        transposed_weights.slow_to_simulate(),
+        weights_that_the_caller_keeps_are_not_copied.slow_to_simulate(),
+        float_types.slow_to_simulate().costly(),
     ]
 }
 

@@ -39,7 +39,7 @@ fn a_long_row_is_searched_in_pieces_for_its_first_extreme(device: &Device) -> Re
 pub(crate) fn cases() -> Vec<Case> {
     cases![
         a_long_row_is_searched_in_pieces_for_its_first_extreme.large(),
-        bad_inputs_are_named,
+        bad_inputs_are_named.slow_to_simulate(),
         a_view_at_element_one_gives_the_same_result,
         a_run_allocates_only_its_outputs,
         a_run_can_be_captured,

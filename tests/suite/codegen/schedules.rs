@@ -11,14 +11,14 @@ use crate::support::{close, emitters, fetch, random};
 
 pub(crate) fn cases() -> Vec<Case> {
     cases![
-        teams_of_every_size_join_every_type,
-        many_wide_sums_fit_in_local_memory,
+        teams_of_every_size_join_every_type.costly(),
+        many_wide_sums_fit_in_local_memory.costly(),
         a_team_agrees_on_the_sign_of_a_zero,
-        rows_that_start_anywhere_are_read_in_vectors,
-        a_long_softmax_runs_in_pieces.large(),
+        rows_that_start_anywhere_are_read_in_vectors.costly(),
+        a_long_softmax_runs_in_pieces.costly().large(),
         a_group_norm_is_one_launch_or_two.large(),
         windows_are_read_in_chunks,
-        a_transpose_moves_blocks.large(),
+        a_transpose_moves_blocks.costly().large(),
         short_last_axes_are_joined_into_vectors.large(),
         few_columns_get_large_teams.large(),
         a_wide_table_does_not_narrow_the_vectors,

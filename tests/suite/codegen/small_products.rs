@@ -352,9 +352,11 @@ pub(crate) fn cases() -> Vec<Case> {
     cases![
         short_products_match_the_host,
         spare_work_items_stay_inside_the_input,
-        every_format_matches_the_host.large(),
-        a_layer_is_one_launch_for_each_stage_of_products,
-        a_batch_fuses_too_and_its_inputs_may_lie_anywhere.large(),
+        every_format_matches_the_host.costly().large(),
+        a_layer_is_one_launch_for_each_stage_of_products.costly(),
+        a_batch_fuses_too_and_its_inputs_may_lie_anywhere
+            .costly()
+            .large(),
         gathered_rows_dequantize_exactly,
     ]
 }

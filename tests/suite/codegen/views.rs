@@ -8,7 +8,7 @@ use xpu_tests::{Case, Result, cases};
 use crate::support::{fetch, run};
 
 pub(crate) fn cases() -> Vec<Case> {
-    cases![chains_of_views_match_the_host.large()]
+    cases![chains_of_views_match_the_host.costly().large()]
 }
 
 /// The size of the first axis, which no view changes, so that it can be a symbol.

@@ -30,7 +30,11 @@ fn random(device: &Device, driver: &str) -> Result<()> {
     // One with and one without the twin have the same compiler, and share their kernels in CI.
     let profile = xpu_tests::profile().unwrap_or_default();
     let profile = profile.trim_end_matches("-alone");
-    let count = if xpu_tests::executes() { 4 } else { 2 };
+    let count = match (xpu_tests::is_brief(), xpu_tests::executes()) {
+        (true, _) => 1,
+        (false, false) => 2,
+        (false, true) => 4,
+    };
     let settings = Settings {
         seed: profile.bytes().map(u64::from).sum(),
         random: 0..if driver == "graphs" { 2 * count } else { count },
@@ -240,6 +244,7 @@ fn main() -> ExitCode {
             long(device, driver)
         })
         .large()
+        .costly()
         .needs("a compiler of its own", has_own_compiler)
     });
     xpu_tests::run([
@@ -249,15 +254,16 @@ fn main() -> ExitCode {
         cases![
             hard_data
                 .large()
+                .costly()
                 .needs("a compiler of its own", has_own_compiler),
-            every_recurrent_cell_in_every_direction.large(),
+            every_recurrent_cell_in_every_direction.large().costly(),
             integer_products.builds_only(),
-            random_tags_agree_with_libdnnl.large(),
-            graphs_over_tens_of_millions.large(),
+            random_tags_agree_with_libdnnl.large().costly(),
+            graphs_over_tens_of_millions.large().costly(),
             graphs_with_every_kind_of_step.needs(QUICK, has_time_for_more_graphs),
             graphs_with_states.needs(QUICK, has_time_for_more_graphs),
             graphs_with_small_products.needs(QUICK, has_time_for_more_graphs),
-            graphs_that_once_failed.large(),
+            graphs_that_once_failed.large().costly(),
             a_wrong_element_is_caught,
             a_batch_file_is_reported_by_line
         ],

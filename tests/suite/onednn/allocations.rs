@@ -12,7 +12,10 @@ use crate::support::{desc, engines};
 static ALLOCATOR: CountingHeap = CountingHeap;
 
 pub(crate) fn cases() -> Vec<Case> {
-    cases![execution_allocates_nothing, a_cache_hit_allocates_nothing]
+    cases![
+        execution_allocates_nothing.costly(),
+        a_cache_hit_allocates_nothing
+    ]
 }
 
 /// The fewest allocations of several calls: the runtime's own bookkeeping grows now and then.

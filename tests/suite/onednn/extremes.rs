@@ -10,7 +10,7 @@ pub(crate) fn cases() -> Vec<Case> {
     cases![
         norms_of_any_magnitude,
         means_whose_sums_overflow,
-        rows_of_twenty_million.large(),
+        rows_of_twenty_million.costly().large(),
     ]
 }
 

@@ -16,10 +16,10 @@ pub(crate) fn cases() -> Vec<Case> {
     cases![
         argsort_is_stable_in_every_type_and_layout,
         argsort_merges_runs,
-        argsort_of_a_vocabulary.large(),
-        cumsum_in_every_layout,
+        argsort_of_a_vocabulary.costly().large(),
+        cumsum_in_every_layout.costly(),
         integers_are_exact,
-        running_products_minima_and_maxima,
+        running_products_minima_and_maxima.costly(),
         a_long_cumsum_is_accurate_and_the_same_everywhere.large(),
         every_kernel_builds.builds_only(),
         mismatches_are_refused.builds_only(),

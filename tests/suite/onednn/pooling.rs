@@ -7,7 +7,7 @@ use crate::support::{check, desc, engines, indices, position, typed, values};
 pub(crate) fn cases() -> Vec<Case> {
     cases![
         one_to_three_axes_in_any_layout,
-        small_windows_in_every_float_type.large(),
+        small_windows_in_every_float_type.costly().large(),
         a_maximum_keeps_nan_and_infinity
     ]
 }

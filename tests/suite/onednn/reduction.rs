@@ -7,9 +7,9 @@ use crate::support::{check, desc, engines, indices, position, values};
 pub(crate) fn cases() -> Vec<Case> {
     cases![
         every_operation,
-        any_axes_in_any_layout,
+        any_axes_in_any_layout.slow_to_simulate(),
         nan_and_no_elements,
-        long_sums_stay_accurate.large()
+        long_sums_stay_accurate.costly().large()
     ]
 }
 

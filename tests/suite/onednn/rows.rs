@@ -18,13 +18,16 @@ pub(crate) fn cases() -> Vec<Case> {
         softmax_of_one_finite_value_is_one_hot,
         norms_on_any_layout,
         variance_survives_a_large_mean,
-        sixteen_bit_storage,
+        sixteen_bit_storage.slow_to_simulate().costly(),
         only_a_row_that_fits_stays_in_registers
+            .costly()
             .large()
             .builds_only(),
-        long_rows.large(),
-        equal_rows_give_the_same_bits_wherever_they_start.large(),
-        long_rows_that_climb_or_are_mostly_hidden.large()
+        long_rows.costly().large(),
+        equal_rows_give_the_same_bits_wherever_they_start
+            .costly()
+            .large(),
+        long_rows_that_climb_or_are_mostly_hidden.costly().large()
     ]
 }
 

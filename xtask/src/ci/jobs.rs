@@ -4,8 +4,8 @@ use std::fs::{self, File};
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::Mutex;
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use anyhow::Result;
 
@@ -43,7 +43,7 @@ impl Job {
         mut command: Command,
         environment: &Environment,
     ) -> Self {
-        environment.apply(&mut command);
+        environment.apply(&mut command).env_remove("XPU_TEST_BRIEF");
         let name = format!("{profile} {name}");
         Self {
             profile,
@@ -70,6 +70,12 @@ impl Job {
         Self::new(profile, name, command, environment)
     }
 
+    /// Has the binary leave out its costly cases.
+    pub(super) fn brief(mut self) -> Self {
+        self.command.env("XPU_TEST_BRIEF", "1");
+        self
+    }
+
     fn execute(&mut self, log: &Path) -> Result<()> {
         let log = File::create(log)?;
         self.command
@@ -79,7 +85,7 @@ impl Job {
         self.command.run_within(TIME_LIMIT)
     }
 
-    fn run(mut self, logs: &Path, report: &Mutex<&mut Report>) -> (Profile, Tally) {
+    fn run(mut self, logs: &Path, report: &Report) -> (Profile, Tally) {
         let log = logs.join(self.name.replace([' ', '/', '\\'], "-") + ".log");
         let start = Instant::now();
         let result = self.execute(&log);
@@ -93,7 +99,8 @@ impl Job {
             }
             Ok(()) => None,
         };
-        let mut report = report.lock().expect("reporting does not panic");
+        // Keeps the lines of one job together.
+        let _printing = io::stdout().lock();
         if fault.is_some() {
             output
                 .lines()
@@ -121,13 +128,13 @@ pub(super) fn run(
     jobs: Vec<Job>,
     workers: usize,
     logs: &Path,
-    report: &mut Report,
+    report: &Report,
 ) -> Vec<(Profile, Tally)> {
-    let (queue, report) = (Mutex::new(jobs.into_iter()), Mutex::new(report));
+    let queue = Mutex::new(jobs.into_iter());
     let next = || queue.lock().expect("taking a job does not panic").next();
     let work = || {
         std::iter::from_fn(next)
-            .map(|job| job.run(logs, &report))
+            .map(|job| job.run(logs, report))
             .collect::<Vec<_>>()
     };
     thread::scope(|scope| {

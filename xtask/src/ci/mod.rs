@@ -3,93 +3,76 @@
 mod cycles;
 mod jobs;
 pub(crate) mod layering;
+mod matrix;
 mod report;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 use std::{fs, thread};
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
-use self::jobs::Job;
 use self::report::Report;
 use crate::environment::Environment;
-use crate::process::{Artifact, Build, Run, cargo};
+use crate::process::{Build, EVERYTHING, Run, cargo};
 use crate::profile::Profile;
 use crate::{api, bindings, install, paths, xe};
 
-/// One selection for every cargo command, so that nothing compiles twice.
-const EVERYTHING: &str = "--workspace --all-features --locked";
-
-/// The profiles that are fast enough for a real model.
-const MODEL_PROFILES: [Profile; 3] = [Profile::IntelCpu, Profile::Pocl, Profile::ZeShim];
-
-/// Runs everything; or, if some profiles are named, only the tests on those.
-pub(crate) fn run(only: &[Profile]) -> Result<ExitCode> {
-    let mut report = Report::new();
+/// Runs the lints and the tests; or, if some profiles are named, only the tests on those. Unless it
+/// is `full` or names profiles, most of them run only the quicker cases.
+pub(crate) fn run(only: &[Profile], full: bool) -> Result<ExitCode> {
+    let report = Report::new();
     let scratch = fresh_scratch_folder()?;
+    let only_tests = !only.is_empty();
     let build = thread::scope(|scope| {
         // Downloads overlap the build. What fails here fails again, and counts, where it is used.
-        if only.is_empty() {
+        if !only_tests {
             scope.spawn(install::everything);
         }
+        // `--all-targets` would also build each program that has no tests as an empty benchmark.
         report.step("build", || {
-            Build::run(&format!("{EVERYTHING} --all-targets"))
+            Build::run(&format!("{EVERYTHING} --lib --bins --tests --examples"))
         })
     });
     let Some(build) = build else {
         return Ok(report.finish());
     };
-    if only.is_empty() {
-        lint(&mut report, &build);
-    }
 
-    let profiles = if only.is_empty() {
-        Profile::value_variants()
-    } else {
-        only
+    let mut profiles = match only_tests {
+        true => only.to_vec(),
+        false => Profile::value_variants().to_vec(),
     };
     // A profile without the twin shares a kernel cache with its sibling, which then builds only what
     // differs. It goes first, since it builds by the route that users of today's driver get.
-    let mut profiles = profiles.to_vec();
     profiles.sort_by_key(|profile| profile.with_twin().is_none());
-    let mut jobs = Vec::new();
+    let (mut capturing, mut executing) = (Vec::new(), Vec::new());
     for &profile in &profiles {
-        let set_up = || {
-            let owner = profile.with_twin().unwrap_or(profile);
-            let caches = scratch.join("cache").join(owner.to_string());
-            let mut environment = Environment::outside_profiles()?;
-            environment
-                .add_debian(&install::references()?)?
-                .remove("ONEAPI_DEVICE_SELECTOR")
-                .set("XPU_ONNX_CASES", install::onnx_cases()?)
-                .set("XPU_CACHE_DIR", caches.join("xpu"))
-                .set("MESA_SHADER_CACHE_DIR", caches.join("mesa"))
-                .set("POCL_CACHE_DIR", caches.join("pocl"));
-            profile.enter(&mut environment, Some(&build))?;
-            Ok(environment)
-        };
-        let Some(environment) = report.step(&format!("set up {profile}"), set_up) else {
-            continue;
-        };
-        if profile == Profile::IntelCpu {
-            let doctests = cargo(&format!("test {EVERYTHING} --doc --no-fail-fast"));
-            jobs.push(Job::new(profile, "doctests", doctests, &environment));
+        let set_up = || environment(profile, &build, &scratch);
+        if let Some(environment) = report.step(&format!("set up {profile}"), set_up) {
+            let jobs = matrix::jobs(profile, &build, &environment, full || only_tests);
+            match profile.executes() {
+                true => executing.extend(jobs),
+                false => capturing.extend(jobs),
+            }
         }
-        let tests = build
-            .0
-            .iter()
-            .filter(|test| test.is_test && runs_on(test, profile));
-        jobs.extend(tests.map(|test| Job::test(profile, test, &environment)));
     }
 
+    // Each batch of jobs has a step beside it, so that no core idles while one of them ends.
     let workers = thread::available_parallelism()?.get().min(4);
-    let outcomes = jobs::run(jobs, workers, &scratch, &mut report);
-    if only.is_empty() {
-        // After the suites, which must find the kernel caches empty.
-        report.step("xe", || xe::check(&build, &scratch));
-    }
+    let run_beside = |jobs, step: &(dyn Fn() + Sync)| {
+        thread::scope(|scope| {
+            if !only_tests {
+                scope.spawn(step);
+            }
+            jobs::run(jobs, workers, &scratch, &report)
+        })
+    };
+    let mut outcomes = run_beside(capturing, &|| lint(&report, &build));
+    // After the capture profiles, which must find the kernel caches empty.
+    outcomes.extend(run_beside(executing, &|| {
+        report.step("xe", || xe::check(&build, &scratch, full));
+    }));
     for profile in profiles {
         if !outcomes
             .iter()
@@ -101,7 +84,22 @@ pub(crate) fn run(only: &[Profile]) -> Result<ExitCode> {
     Ok(report.finish())
 }
 
-fn lint(report: &mut Report, build: &Build) {
+fn environment(profile: Profile, build: &Build, scratch: &Path) -> Result<Environment> {
+    let owner = profile.with_twin().unwrap_or(profile);
+    let caches = scratch.join("cache").join(owner.to_string());
+    let mut environment = Environment::outside_profiles()?;
+    environment
+        .add_debian(&install::references()?)?
+        .remove("ONEAPI_DEVICE_SELECTOR")
+        .set("XPU_ONNX_CASES", install::onnx_cases()?)
+        .set("XPU_CACHE_DIR", caches.join("xpu"))
+        .set("MESA_SHADER_CACHE_DIR", caches.join("mesa"))
+        .set("POCL_CACHE_DIR", caches.join("pocl"));
+    profile.enter(&mut environment, Some(build))?;
+    Ok(environment)
+}
+
+fn lint(report: &Report, build: &Build) {
     report.step("rustfmt", || cargo("fmt --all --check").run());
     report.step("clippy", || {
         cargo(&format!(
@@ -144,17 +142,6 @@ fn lint_python() -> Result<()> {
     lint("mypy", "--disallow-untyped-defs --ignore-missing-imports")
         .args(&scripts)
         .run()
-}
-
-/// Tests that do not depend on the driver run once.
-fn runs_on(test: &Artifact, profile: Profile) -> bool {
-    let is_of_shim = test
-        .source
-        .starts_with(paths::root().join("tests/ze-shim/tests"));
-    test.is_suite()
-        || profile == Profile::IntelCpu
-        || (is_of_shim && matches!(profile, Profile::ZeShim | Profile::ZeShimOld))
-        || (test.is_model() && MODEL_PROFILES.contains(&profile))
 }
 
 /// A suite without its `[[test]]` entry would otherwise never run, and nobody would know.

@@ -1,6 +1,7 @@
 //! What CI prints: a line for each step, and the totals.
 
 use std::process::ExitCode;
+use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -41,8 +42,14 @@ impl Tally {
     }
 }
 
+/// Steps that run side by side share one.
 pub(super) struct Report {
     start: Instant,
+    results: Mutex<Results>,
+}
+
+#[derive(Default)]
+struct Results {
     total: Tally,
     failures: Vec<String>,
 }
@@ -51,13 +58,16 @@ impl Report {
     pub(super) fn new() -> Self {
         Self {
             start: Instant::now(),
-            total: Tally::default(),
-            failures: Vec::new(),
+            results: Mutex::default(),
         }
     }
 
+    fn results(&self) -> MutexGuard<'_, Results> {
+        self.results.lock().expect("reporting does not panic")
+    }
+
     /// Runs and times a step that is no test. Its failure counts as one failed test.
-    pub(super) fn step<T>(&mut self, name: &str, step: impl FnOnce() -> Result<T>) -> Option<T> {
+    pub(super) fn step<T>(&self, name: &str, step: impl FnOnce() -> Result<T>) -> Option<T> {
         let start = Instant::now();
         let result = step();
         print_line(name, result.is_ok(), start.elapsed(), "");
@@ -67,7 +77,7 @@ impl Report {
     }
 
     /// Records one test binary. A `fault` fails it even if each of its tests passed.
-    pub(super) fn tests(&mut self, name: &str, time: Duration, tally: Tally, fault: Option<&str>) {
+    pub(super) fn tests(&self, name: &str, time: Duration, tally: Tally, fault: Option<&str>) {
         let Tally {
             passed,
             failed,
@@ -75,27 +85,30 @@ impl Report {
         } = tally;
         let counts = format!("passed {passed}, failed {failed}, ignored {ignored}");
         print_line(name, fault.is_none(), time, &counts);
-        self.total = self.total.plus(tally);
+        let mut results = self.results();
+        results.total = results.total.plus(tally);
         if let Some(fault) = fault {
-            self.total.failed += usize::from(failed == 0);
-            self.failures.push(format!("{name}: {fault}"));
+            results.total.failed += usize::from(failed == 0);
+            results.failures.push(format!("{name}: {fault}"));
         }
     }
 
-    pub(super) fn fail(&mut self, name: &str, why: &str) {
-        self.total.failed += 1;
-        self.failures.push(format!("{name}: {why}"));
+    pub(super) fn fail(&self, name: &str, why: &str) {
+        let mut results = self.results();
+        results.total.failed += 1;
+        results.failures.push(format!("{name}: {why}"));
     }
 
     pub(super) fn finish(self) -> ExitCode {
+        let results = self.results();
         let Tally {
             passed,
             failed,
             ignored,
-        } = self.total;
+        } = results.total;
         let seconds = self.start.elapsed().as_secs();
         println!("\n{seconds} s in all. The logs in target/ci say why {ignored} were ignored.");
-        for failure in &self.failures {
+        for failure in &results.failures {
             println!("FAILED {failure}");
         }
         println!("{passed} passed, {failed} failed");
@@ -136,7 +149,7 @@ mod tests {
 
     #[test]
     fn a_fault_fails_the_run_although_every_test_passed() {
-        let mut report = Report::new();
+        let report = Report::new();
         let tally = Tally {
             passed: 1,
             ..Tally::default()

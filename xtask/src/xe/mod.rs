@@ -39,16 +39,17 @@ pub(crate) struct Arguments {
 pub(crate) fn run(Arguments { filter, models }: &Arguments) -> Result<()> {
     let caches = paths::target().join("cache");
     let outcome = match models.is_empty() {
-        true => survey_rows(filter, &rows::build()?, &caches)?,
+        true => survey_rows(filter, &rows::build()?, &caches, true)?,
         false => survey_models(filter, models, &caches)?,
     };
     print!("{}", outcome.tables);
     outcome.verdict()
 }
 
-/// The same for every kernel, with the tables in `scratch`, whose kernel caches it shares.
-pub(crate) fn check(build: &Build, scratch: &Path) -> Result<()> {
-    let outcome = survey_rows(&[], build, &scratch.join("cache"))?;
+/// The same without a filter, with the tables in `scratch`, whose kernel caches it shares. Unless it
+/// is `full`, it builds fewer rows: see [`is_surveyed`].
+pub(crate) fn check(build: &Build, scratch: &Path, full: bool) -> Result<()> {
+    let outcome = survey_rows(&[], build, &scratch.join("cache"), full)?;
     fs::write(scratch.join("xe.log"), &outcome.tables)?;
     outcome.verdict()
 }
@@ -67,11 +68,27 @@ impl Outcome {
     }
 }
 
-fn survey_rows(terms: &[String], build: &Build, caches: &Path) -> Result<Outcome> {
+fn survey_rows(terms: &[String], build: &Build, caches: &Path, full: bool) -> Result<Outcome> {
     let rows = Rows::list(build, &FAMILIES[0].environment(build, caches)?)?;
     survey(terms, &rows.names(), true, |family, filter| {
-        kernels_of(family, &rows, filter, family.environment(build, caches)?)
+        let is_wanted = |row: &str| {
+            filter.runs(row) && (filter.names_families() || is_surveyed(family, row, full))
+        };
+        kernels_of(family, &rows, is_wanted, family.environment(build, caches)?)
     })
+}
+
+/// Whether `row` is built for `family` when no filter names the families.
+fn is_surveyed(family: &Family, row: &str, full: bool) -> bool {
+    let is_field = row.starts_with("field-");
+    match family.name {
+        _ if bounds::is_xmx(row) => true,
+        // These two stand for the GPUs of each register size.
+        "bmg" => true,
+        "dg2" => full || !is_field,
+        // Without the OpenCL twin only the choice of XMX is in doubt.
+        _ => full && family.has_twin && !is_field,
+    }
 }
 
 fn survey_models(terms: &[String], models: &Models, caches: &Path) -> Result<Outcome> {
@@ -130,18 +147,11 @@ fn survey(
 fn kernels_of(
     family: &Family,
     rows: &Rows,
-    filter: &Filter,
+    is_wanted: impl Fn(&str) -> bool,
     mut environment: Environment,
 ) -> Result<Vec<Kernel>> {
     environment.set("XPU_DUMP_DIR", family.folder());
-    // Without the OpenCL twin only the choice of XMX is in doubt, so the other rows are not built twice.
-    // The many rows of `field` are built for one GPU of each register size.
-    let is_worth_it = |row: &str| match row.starts_with("field-") {
-        true => ["bmg", "dg2"].contains(&family.name),
-        false => family.has_twin || bounds::is_xmx(row),
-    };
-    let is_worth_it = |row: &str| filter.names_families() || is_worth_it(row);
-    let launches = rows.run(&environment, |row| filter.runs(row) && is_worth_it(row))?;
+    let launches = rows.run(&environment, is_wanted)?;
 
     let mut kernels = Vec::<Kernel>::new();
     for launch in launches {

@@ -20,7 +20,7 @@ pub(crate) fn cases() -> Vec<Case> {
     let has_time = |_: &Device| xpu_tests::profile().is_none_or(|own| own == "intel-cpu");
     cases![
         one_passes_for_each_operator.needs(NEEDS, are_there),
-        those_of_onnx_runtime_pass.needs(NEEDS, are_there),
+        those_of_onnx_runtime_pass.costly().needs(NEEDS, are_there),
         all_pass_or_are_refused
             .needs(NEEDS, are_there)
             .needs("the first profile", has_time),

@@ -97,7 +97,7 @@ fn raw_text_goes_on_after_a_character_of_several_tokens(device: &Device) -> Resu
 
 pub(crate) fn cases() -> Vec<Case> {
     cases![
-        the_cache_is_kept_between_turns.large(),
+        the_cache_is_kept_between_turns.costly().large(),
         a_full_context_ends_an_answer_and_refuses_a_prompt.large(),
         raw_text_goes_on_after_a_character_of_several_tokens.large(),
     ]

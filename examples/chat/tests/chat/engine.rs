@@ -145,8 +145,8 @@ fn random_weights_run_from_any_length(device: &Device) -> Result<()> {
 pub(crate) fn cases() -> Vec<Case> {
     cases![
         a_ragged_batch_equals_its_sequences_alone.large(),
-        a_layer_decodes_in_seven_launches.large(),
+        a_layer_decodes_in_seven_launches.costly().large(),
         decoding_allocates_and_builds_nothing.large(),
-        random_weights_run_from_any_length.builds_only(),
+        random_weights_run_from_any_length.costly().builds_only(),
     ]
 }

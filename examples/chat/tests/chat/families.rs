@@ -100,8 +100,9 @@ pub(crate) fn cases() -> Vec<Case> {
         mistral_with_a_sliding_window.large(),
         qwen2_with_biases.large(),
         qwen3_with_norms_of_heads.large(),
-        every_quantised_type_in_one_model.large(),
+        every_quantised_type_in_one_model.costly().large(),
         sixteen_bits_stay_close
+            .costly()
             .large()
             .needs(QUICK_BUILDS, builds_quickly),
         layers_spread_over_two_devices.large(),

@@ -116,7 +116,9 @@ fn a_download_goes_on_after_the_model_has_had_a_commit(_: &Device) -> Result<()>
 
 pub(crate) fn cases() -> Vec<Case> {
     cases![
-        a_gated_model_needs_a_token_that_is_set_or_saved.large(),
+        a_gated_model_needs_a_token_that_is_set_or_saved
+            .costly()
+            .large(),
         a_download_goes_on_after_the_model_has_had_a_commit.large(),
     ]
 }

@@ -139,11 +139,13 @@ fn the_vocabulary_of_llama_2_builds(device: &Device) -> Result<()> {
 pub(crate) fn cases() -> Vec<Case> {
     cases![
         tokens_follow_their_distribution
+            .costly()
             .large()
             .needs(QUICK_BUILDS, builds_quickly),
         a_seed_decides_the_tokens.large(),
         the_vocabulary_of_llama_2_builds.large(),
         extreme_settings_are_greedy
+            .costly()
             .large()
             .needs(QUICK_BUILDS, builds_quickly),
     ]

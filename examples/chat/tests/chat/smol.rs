@@ -104,6 +104,7 @@ pub(crate) fn cases() -> Vec<Case> {
     let is_first = |device: &Device| device.index() == Some(0);
     cases![
         greedy_tokens_equal_those_of_transformers
+            .costly()
             .large()
             .needs(FIRST, is_first),
         two_devices_give_the_same_tokens

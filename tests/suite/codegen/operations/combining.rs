@@ -275,11 +275,11 @@ fn misused_scatters_are_refused(_: &Device) -> Result<()> {
 
 pub(super) fn cases() -> Vec<Case> {
     cases![
-        products_of_floats_round_once,
-        integers_scan_exactly,
+        products_of_floats_round_once.slow_to_simulate(),
+        integers_scan_exactly.slow_to_simulate().costly(),
         a_nan_stays_in_a_scan,
         look_ups_on_several_axes,
-        scatters_combine_every_value,
+        scatters_combine_every_value.slow_to_simulate().costly(),
         misused_scatters_are_refused,
     ]
 }

@@ -209,7 +209,7 @@ fn a_convolution_pads_its_ends_differently(device: &Device) -> Result<()> {
 pub(super) fn cases() -> Vec<Case> {
     cases![
         ceil_mode_counts_its_windows,
-        pools_in_ceil_mode,
+        pools_in_ceil_mode.slow_to_simulate().costly(),
         the_first_nan_is_the_maximum,
         a_convolution_pads_its_ends_differently,
     ]

@@ -14,7 +14,7 @@ pub(super) fn cases() -> Vec<Case> {
         every_family_applies_bias_and_post_ops,
         one_and_three_axes_in_any_layouts.many_builds().large(),
         depthwise_in_both_layouts.many_builds(),
-        depthwise_windows_slide_along_runs.many_builds(),
+        depthwise_windows_slide_along_runs.costly().many_builds(),
         an_empty_source_gives_the_bias,
         any_means_channels_last,
         mismatches_are_named,

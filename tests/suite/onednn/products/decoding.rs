@@ -18,16 +18,23 @@ use crate::support::{Placement, check_constant, desc, engines, refused, second_h
 
 pub(super) fn cases() -> Vec<Case> {
     cases![
-        a_step_and_a_chunk_see_only_their_keys,
+        a_step_and_a_chunk_see_only_their_keys.costly(),
         wild_lengths_and_page_numbers_have_their_meaning,
         parts_are_merged,
-        a_ragged_batch_over_a_paged_cache_equals_its_sequences_run_alone.large(),
-        every_length_is_split_rightly.large(),
-        half_types_get_the_fast_kernels.many_builds().large(),
+        a_ragged_batch_over_a_paged_cache_equals_its_sequences_run_alone
+            .costly()
+            .large(),
+        every_length_is_split_rightly.costly().large(),
+        half_types_get_the_fast_kernels
+            .costly()
+            .many_builds()
+            .large(),
         chunks_on_emulated_xmx
+            .costly()
             .many_builds()
             .needs(EMULATION, can_emulate_xmx),
         replays_on_two_streams_merge_their_own_parts
+            .costly()
             .many_builds()
             .large(),
         a_million_keys_are_summed_accurately.many_builds().large(),

@@ -11,7 +11,7 @@ use crate::support::{
 
 pub(crate) fn cases() -> Vec<Case> {
     cases![
-        every_tap_lands_where_it_should.builds_only(),
+        every_tap_lands_where_it_should.costly().builds_only(),
         a_new_length_builds_no_kernel,
         misfits_are_named,
     ]

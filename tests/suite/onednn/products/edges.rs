@@ -12,7 +12,10 @@ use crate::views::same_bits_at;
 
 pub(super) fn cases() -> Vec<Case> {
     cases![
-        a_view_at_element_one_gives_the_same.many_builds().large(),
+        a_view_at_element_one_gives_the_same
+            .costly()
+            .many_builds()
+            .large(),
         a_fused_maximum_keeps_nan_on_either_side,
         a_window_too_large_to_pad_takes_the_general_kernel
     ]

@@ -14,12 +14,16 @@ use crate::support::{check, check_constant, desc, engines, typed, values};
 pub(super) fn cases() -> Vec<Case> {
     cases![
         equal_huge_scores_give_the_values.large(),
-        a_huge_scale_picks_one_key.many_builds().large(),
-        the_largest_values_do_not_overflow.many_builds().large(),
-        the_lowest_mask_hides_nothing_if_all_keys_have_it
+        a_huge_scale_picks_one_key.costly().many_builds().large(),
+        the_largest_values_do_not_overflow
+            .costly()
             .many_builds()
             .large(),
-        many_small_weights_count.many_builds().large(),
+        the_lowest_mask_hides_nothing_if_all_keys_have_it
+            .costly()
+            .many_builds()
+            .large(),
+        many_small_weights_count.costly().many_builds().large(),
         the_same_hold_on_wgmma.needs("wgmma", has_wgmma),
     ]
 }

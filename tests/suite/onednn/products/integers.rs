@@ -12,7 +12,7 @@ use crate::support::{desc, engines, refused, second_handle, stream, typed};
 
 pub(crate) fn cases() -> Vec<Case> {
     cases![
-        sums_keep_every_bit_and_wrap.builds_only(),
+        sums_keep_every_bit_and_wrap.costly().builds_only(),
         a_new_size_builds_no_kernel,
         misfits_are_named,
     ]

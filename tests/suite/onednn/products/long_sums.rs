@@ -13,10 +13,13 @@ use crate::support::{check_constant, desc, engines, typed};
 pub(super) fn cases() -> Vec<Case> {
     cases![
         of_matmul.large(),
-        of_every_family.many_builds().large(),
-        of_convolution.many_builds().large(),
-        of_attention.many_builds().large(),
-        on_emulated_xmx.large().needs(EMULATION, can_emulate_xmx),
+        of_every_family.costly().many_builds().large(),
+        of_convolution.costly().many_builds().large(),
+        of_attention.costly().many_builds().large(),
+        on_emulated_xmx
+            .costly()
+            .large()
+            .needs(EMULATION, can_emulate_xmx),
     ]
 }
 

@@ -12,13 +12,15 @@ use crate::support::{Placement, desc, engines, position, refused, typed, values}
 pub(super) fn cases() -> Vec<Case> {
     cases![
         every_family_applies_bias_and_post_ops,
-        transposes_and_half_types.many_builds().large(),
+        transposes_and_half_types.costly().many_builds().large(),
         batches_broadcast_and_join_the_rows.many_builds(),
         any_layouts_and_mixed_types.many_builds().large(),
         few_rows_or_columns.many_builds(),
         a_long_k_is_split.many_builds().large(),
-        a_cpu_packs_as_many_columns_as_k_leaves_room_for.large(),
-        large_tiles_and_their_edges.many_builds().large(),
+        a_cpu_packs_as_many_columns_as_k_leaves_room_for
+            .costly()
+            .large(),
+        large_tiles_and_their_edges.costly().many_builds().large(),
         without_k_the_result_is_the_bias,
         a_view_at_element_one_gives_the_same.many_builds(),
         a_new_length_builds_no_program.large(),

@@ -13,9 +13,9 @@ use crate::support::{check, desc, engines, indices, second_handle, typed};
 
 pub(super) fn cases() -> Vec<Case> {
     cases![
-        a_matmul_copies_neither_factor.many_builds(),
+        a_matmul_copies_neither_factor.costly().many_builds(),
         a_convolution_copies_neither_factor.many_builds(),
-        attention_copies_no_input.many_builds(),
+        attention_copies_no_input.costly().many_builds(),
         neither_factor_is_rounded_to_the_others_type.many_builds(),
         permuted_batches_still_avoid_the_general_kernel.many_builds(),
     ]

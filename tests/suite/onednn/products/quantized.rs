@@ -19,9 +19,9 @@ use crate::support::{desc, engines, indices, position, refused, stream, typed};
 pub(crate) fn cases() -> Vec<Case> {
     cases![
         every_family_applies_bias_and_post_ops,
-        every_format.many_builds().large(),
-        batches_and_repeated_scales.many_builds(),
-        other_layouts_and_groups.many_builds(),
+        every_format.costly().many_builds().large(),
+        batches_and_repeated_scales.costly().many_builds(),
+        other_layouts_and_groups.slow_to_simulate().many_builds(),
         a_part_of_the_weights,
         no_float_matrix_is_made.large(),
         any_becomes_the_fast_layout,

@@ -17,10 +17,10 @@ pub(crate) const ROLES: &[Role] = &[("build_on_xmx", build_on_xmx)];
 
 pub(super) fn cases() -> Vec<Case> {
     let all = cases![
-        each_kernel_is_checked_once,
-        a_wrong_instruction_is_not_used,
-        a_wrong_block_read_leaves_the_other_xmx_kernels,
-        a_kernel_that_does_not_build_is_passed_over,
+        each_kernel_is_checked_once.costly(),
+        a_wrong_instruction_is_not_used.costly(),
+        a_wrong_block_read_leaves_the_other_xmx_kernels.costly(),
+        a_kernel_that_does_not_build_is_passed_over.costly(),
     ];
     let where_it_runs = |case: Case| case.many_builds().needs(EMULATION, can_emulate_xmx);
     all.into_iter().map(where_it_runs).collect()

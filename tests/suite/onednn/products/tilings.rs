@@ -15,12 +15,12 @@ use crate::support::{desc, refused, second_handle, typed};
 
 pub(super) fn cases() -> Vec<Case> {
     cases![
-        of_gemv.many_builds(),
-        of_matmul.many_builds().large(),
-        of_quantized_matmul.many_builds().large(),
-        of_convolution.many_builds().large(),
-        of_attention.many_builds().large(),
-        one_that_cannot_run_is_an_error,
+        of_gemv.costly().many_builds(),
+        of_matmul.costly().many_builds().large(),
+        of_quantized_matmul.costly().many_builds().large(),
+        of_convolution.costly().many_builds().large(),
+        of_attention.costly().many_builds().large(),
+        one_that_cannot_run_is_an_error.slow_to_simulate(),
     ]
 }
 

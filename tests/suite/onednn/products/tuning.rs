@@ -17,7 +17,10 @@ pub(crate) const ROLES: &[Role] = &[("multiply", multiply), ("multiply_codes", m
 
 pub(super) fn cases() -> Vec<Case> {
     cases![
-        tuning_is_opt_in_and_is_remembered.large().many_builds(),
+        tuning_is_opt_in_and_is_remembered
+            .costly()
+            .large()
+            .many_builds(),
         quantized_weights_have_classes_of_their_own
             .large()
             .many_builds()

@@ -24,10 +24,11 @@ pub(super) fn cases() -> Vec<Case> {
             .many_builds()
             .needs(EMULATION, can_emulate_xmx),
         emulated_on_16_lanes
+            .costly()
             .many_builds()
             .needs(EMULATION, can_emulate_xmx),
-        every_family_builds.builds_only(),
-        it_becomes_dpas_without_spills.builds_only().needs(
+        every_family_builds.costly().builds_only(),
+        it_becomes_dpas_without_spills.costly().builds_only().needs(
             "a capture profile with XMX",
             |device| {
                 !executes() && device.has_extension("cl_intel_subgroup_matrix_multiply_accumulate")

@@ -239,11 +239,11 @@ fn a_final_state_must_be_passed_as_a_writable_output(device: &Device) -> Result<
 
 pub(crate) fn cases() -> Vec<Case> {
     cases![
-        every_cell_stops_at_each_length_however_wild,
-        activations_are_replaced_and_their_inputs_clipped,
-        halves_may_be_blocked_and_start_anywhere,
-        a_state_may_be_wider_than_a_work_group.large(),
-        no_steps_leave_the_initial_states,
+        every_cell_stops_at_each_length_however_wild.costly(),
+        activations_are_replaced_and_their_inputs_clipped.slow_to_simulate(),
+        halves_may_be_blocked_and_start_anywhere.costly(),
+        a_state_may_be_wider_than_a_work_group.costly().large(),
+        no_steps_leave_the_initial_states.slow_to_simulate(),
         the_hidden_size_may_pass_the_fused_kernels_limit.large(),
         more_steps_need_no_build_and_a_small_layer_no_more_launches.builds_only(),
         recurrent_weights_are_copied_once_for_all_steps.builds_only(),
