@@ -146,8 +146,9 @@ impl Problem {
             let tensor = DeviceTensor::from_bytes(bytes, own.data_type(), own.shape())?;
             on_device.push((name, tensor));
         }
-        let inputs =
-            (on_device.iter()).fold(Inputs::new(), |all, (name, own)| all.device(name, own));
+        let inputs = (on_device.iter()).fold(Inputs::new(), |all, (name, own)| {
+            all.device_tensor(name, own)
+        });
         let times = Times::of(
             bench,
             |stream| Ok(compiled.run_on(stream, &inputs)?),

@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 ///
 /// A run takes one as an [input](crate::Inputs::device_tensor) or a
 /// [destination](crate::Destinations::device_tensor), and gives one for
-/// [an output](crate::Outputs::take_tensor). A graph holds one as a
+/// [an output](crate::Outputs::take_device_tensor). A graph holds one as a
 /// [weight](crate::Graph::shared_weight).
 ///
 /// ```

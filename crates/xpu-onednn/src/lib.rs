@@ -66,7 +66,6 @@ pub use primitives::concat::{Concat, ConcatBuilder};
 pub use primitives::convolution::{
     Convolution, ConvolutionBuilder, Deconvolution, DeconvolutionBuilder,
 };
-pub use primitives::cumsum::{Cumsum, CumsumBuilder};
 pub use primitives::eltwise::{Eltwise, EltwiseBuilder};
 pub use primitives::matmul::{Matmul, MatmulBuilder};
 pub use primitives::norm::{LayerNorm, LayerNormBuilder, RmsNorm, RmsNormBuilder};
@@ -75,4 +74,5 @@ pub use primitives::reduction::{Reduction, ReductionBuilder, ReductionOp};
 pub use primitives::reorder::{Reorder, ReorderBuilder};
 pub use primitives::resampling::{Resampling, ResamplingBuilder, ResamplingOp};
 pub use primitives::rnn::{Cell, Direction, Rnn, RnnBuilder};
+pub use primitives::scan::{Scan, ScanBuilder, ScanOp};
 pub use primitives::softmax::{Softmax, SoftmaxBuilder};

@@ -69,11 +69,7 @@ impl HostTensor {
     }
 
     /// Downloads a tensor, after the work that is queued on it.
-    ///
-    /// # Errors
-    ///
-    /// The device fails.
-    pub fn from_device(stream: &Stream, tensor: &DeviceTensor) -> Result<Self> {
+    pub(crate) fn from_device(stream: &Stream, tensor: &DeviceTensor) -> Result<Self> {
         let bytes = stream.download(&tensor.as_bytes())?;
         Self::from_bytes(bytes, tensor.data_type(), tensor.shape())
     }

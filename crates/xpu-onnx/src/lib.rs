@@ -31,7 +31,6 @@ mod trace;
 mod weight;
 
 pub use error::{Error, ErrorKind, Result};
-pub use file::{MAX_DEPTH, MAX_NODES};
 pub use host_tensor::HostTensor;
 pub use model::Model;
 pub use ops::{MAX_OPSET, supported_operators};

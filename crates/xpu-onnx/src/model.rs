@@ -33,8 +33,8 @@ impl Model {
     ///
     /// # Errors
     ///
-    /// A file cannot be read, is damaged, or is past a limit. What is merely
-    /// [unsupported](Self::unsupported) is an error of compiling.
+    /// A file cannot be read, is damaged, or is past a limit, such as 200,000 nodes or graphs nested 32
+    /// deep. What is merely [unsupported](Self::unsupported) is an error of compiling.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         file::read_path(path.as_ref()).map(Self::new)
     }
@@ -66,8 +66,8 @@ impl Model {
     }
 
     /// The keys and values of the file's `metadata_props`.
-    pub fn metadata(&self) -> &[(String, String)] {
-        &self.metadata
+    pub fn metadata(&self) -> impl Iterator<Item = (&str, &str)> {
+        (self.metadata.iter()).map(|(key, value)| (key.as_str(), value.as_str()))
     }
 
     /// Each operator that the outputs depend on, in alphabetical order, with its number of nodes.

@@ -51,7 +51,8 @@ impl Options {
         self
     }
 
-    /// The settings that each of the model's graphs is compiled with.
+    /// The settings that each of the model's graphs is compiled with. A type given to
+    /// [`float_type`](Self::float_type), before or after this call, wins over theirs.
     pub fn codegen(mut self, options: CompileOptions) -> Self {
         self.codegen = options;
         self

@@ -259,7 +259,7 @@ fn explain_counts_the_launches_that_a_profile_names(device: &Device) -> Result<(
             .filter(|span| span.name().starts_with(&shapes))
             .count();
 
-        let explanation = compiled.explain_with(&[("count", count)])?;
+        let explanation = compiled.prepare(&[("count", count)])?;
         ensure!(
             explanation.driver_launch_count() == Some(spans.len()),
             "{explanation}{spans:#?}"

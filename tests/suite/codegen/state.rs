@@ -210,7 +210,7 @@ fn destinations_may_lie_anywhere_and_be_replayed(device: &Device) -> Result<()> 
     let mut destinations = Destinations::new().device_tensor("total", &mut total);
     let y = compiled
         .run_into(&stream, &inputs, &mut destinations)?
-        .take_tensor("y")?;
+        .take_device_tensor("y")?;
     assert_eq!((y.data_type(), y.shape()), (F32, &[2, 4][..]));
     assert_eq!(y.to_vec::<f32>(&stream)?, times(2.0).collect::<Vec<_>>());
     assert_eq!(total.to_vec::<f32>(&stream)?, counting(8, 1.0));

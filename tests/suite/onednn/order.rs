@@ -1,4 +1,4 @@
-//! Argsort and cumsum, the primitives that go along lines.
+//! Argsort and scan, the primitives that go along lines.
 
 use std::cmp::Ordering;
 
@@ -6,7 +6,7 @@ use anyhow::{Context, ensure};
 use xpu_core::{Device, DeviceType};
 use xpu_onednn::DataType::{Bf16, F16, F32, I8, I32, U8};
 use xpu_onednn::{
-    Arg, Args, Argsort, BinaryOp, Cumsum, DataType, Engine, Memory, MemoryDesc, Primitive,
+    Arg, Args, Argsort, DataType, Engine, Memory, MemoryDesc, Primitive, Scan, ScanOp,
 };
 use xpu_tests::{Case, Result, cases};
 
@@ -159,7 +159,7 @@ fn cumsum_in_every_layout(device: &Device) -> Result<()> {
     for (data_type, dims, [src_tag, dst_tag], axis, flag_dims) in problems {
         let (src, dst) = (typed(&dims, data_type, src_tag), desc(&dims, dst_tag));
         let mut x = values(&src, 3);
-        let mut builder = Cumsum::builder(&src, &dst, axis);
+        let mut builder = Scan::builder(ScanOp::Sum, &src, &dst, axis);
         let mut flags = Vec::new();
         if let Some(flag_dims) = flag_dims {
             builder = builder.restarts(&typed(&flag_dims, U8, "ab"));
@@ -177,7 +177,7 @@ fn cumsum_in_every_layout(device: &Device) -> Result<()> {
                 expected[pair[1]] += expected[pair[0]];
             }
         }
-        let inputs = [(Arg::Src(0), &x[..]), (Arg::Condition, &flags)];
+        let inputs = [(Arg::Src(0), &x[..]), (Arg::Restarts, &flags)];
         for engine in &engines(device)[1..] {
             let primitive = builder.build(engine)?.into();
             let placement = Placement {
@@ -217,7 +217,12 @@ fn integers_are_exact(device: &Device) -> Result<()> {
     ensure!(run_exactly(Argsort::builder(&desc, &desc, 0).build(&engine)?, &x)? == order);
     let sum = |last: usize| x[..=last].iter().fold(0i32, |sum, &x| sum.wrapping_add(x));
     let sums: Vec<i32> = (0..x.len()).map(sum).collect();
-    ensure!(run_exactly(Cumsum::builder(&desc, &desc, 0).build(&engine)?, &x)? == sums);
+    ensure!(
+        run_exactly(
+            Scan::builder(ScanOp::Sum, &desc, &desc, 0).build(&engine)?,
+            &x
+        )? == sums
+    );
     Ok(())
 }
 
@@ -225,9 +230,9 @@ fn integers_are_exact(device: &Device) -> Result<()> {
 fn running_products_minima_and_maxima(device: &Device) -> Result<()> {
     type Step = fn(i32, i32) -> i32;
     let steps: [(_, Step); 3] = [
-        (BinaryOp::Mul, |a, b| a * b),
-        (BinaryOp::Min, i32::min),
-        (BinaryOp::Max, i32::max),
+        (ScanOp::Product, |a, b| a * b),
+        (ScanOp::Min, i32::min),
+        (ScanOp::Max, i32::max),
     ];
     let mut x = [-1; 140];
     for (at, value) in [
@@ -250,13 +255,11 @@ fn running_products_minima_and_maxima(device: &Device) -> Result<()> {
         }
         for data_type in [F32, I32] {
             let src = typed(&[2, 70], data_type, "ab");
-            let builder = Cumsum::builder(&src, &src, 1)
-                .operation(op)
-                .restarts(&typed(&[2, 70], U8, "ab"));
+            let builder = Scan::builder(op, &src, &src, 1).restarts(&typed(&[2, 70], U8, "ab"));
             let primitive = builder.build(&Engine::of(device))?.into();
             let inputs = [
                 (Arg::Src(0), &x.map(|x| x as f32)[..]),
-                (Arg::Condition, &flags),
+                (Arg::Restarts, &flags),
             ];
             let got = Placement::plain(device).run(&primitive, &inputs)?;
             ensure!(got == expected.map(|x| x as f32), "{primitive:?}");
@@ -299,7 +302,10 @@ fn a_long_cumsum_is_accurate_and_the_same_everywhere(device: &Device) -> Result<
     }
     let desc = desc(&[x.len()], "a");
     for engine in &engines(device)[1..] {
-        let got = run_exactly(Cumsum::builder(&desc, &desc, 0).build(engine)?, &x)?;
+        let got = run_exactly(
+            Scan::builder(ScanOp::Sum, &desc, &desc, 0).build(engine)?,
+            &x,
+        )?;
         ensure!(
             got == expected,
             "the order of additions differs on {engine}"
@@ -321,8 +327,9 @@ fn every_kernel_builds(device: &Device) -> Result<()> {
     let (stream, engine) = (stream(device)?, Engine::of(device));
     let (floats, integers) = (desc(&[70], "a"), typed(&[70], I32, "a"));
     let sort = Argsort::builder(&floats, &integers, 0).build(&engine)?;
-    let scans = [&floats, &integers].map(|desc| Cumsum::builder(desc, desc, 0).build(&engine));
-    let segmented = Cumsum::builder(&floats, &floats, 0).restarts(&floats);
+    let scans =
+        [&floats, &integers].map(|desc| Scan::builder(ScanOp::Sum, desc, desc, 0).build(&engine));
+    let segmented = Scan::builder(ScanOp::Sum, &floats, &floats, 0).restarts(&floats);
     segmented.build(&engine)?;
     let mut primitives = vec![Primitive::from(sort)];
     for scan in scans {
@@ -336,7 +343,7 @@ fn every_kernel_builds(device: &Device) -> Result<()> {
     let is_intels_gpu = device.properties().device_type == DeviceType::Gpu
         && device.properties().name.starts_with("Intel");
     for (source, _, program) in engine.programs() {
-        if is_intels_gpu && ["argsort_merge", "cumsum"].contains(&source) {
+        if is_intels_gpu && ["argsort_merge", "scan"].contains(&source) {
             for name in program.kernel_names() {
                 let kernel = program.kernel(name)?;
                 let used = [kernel.spill_memory(), kernel.private_memory()];
@@ -355,10 +362,14 @@ fn mismatches_are_refused(device: &Device) -> Result<()> {
     refused(sort(typed(&[1, 3], I32, "ab"), 1), "may only be shorter")?;
     refused(sort(typed(&[2, 3], I32, "ab"), 2), "has no axis 2")?;
     let (long, packed) = (desc(&[1 << 31], "a"), typed(&[2, 4], DataType::U4, "ab"));
-    refused(Cumsum::builder(&long, &long, 0).build(&engine), "at most")?;
-    refused(Cumsum::builder(&packed, &packed, 0).build(&engine), "4-bit")?;
-    let differences = Cumsum::builder(&src, &src, 1).operation(BinaryOp::Sub);
-    refused(differences.build(&engine), "must be Add, Mul, Min or Max")?;
-    let segmented = Cumsum::builder(&src, &src, 1).restarts(&desc(&[2, 2], "ab"));
+    refused(
+        Scan::builder(ScanOp::Sum, &long, &long, 0).build(&engine),
+        "at most",
+    )?;
+    refused(
+        Scan::builder(ScanOp::Sum, &packed, &packed, 0).build(&engine),
+        "4-bit",
+    )?;
+    let segmented = Scan::builder(ScanOp::Sum, &src, &src, 1).restarts(&desc(&[2, 2], "ab"));
     refused(segmented.build(&engine), "does not broadcast")
 }

@@ -1,7 +1,7 @@
 //! A graph of the operations that only the Rust wrapper has.
 
 use xpu_codegen::DataType::{F32, I32, I64};
-use xpu_codegen::{Graph, Quantized, QuantizedType};
+use xpu_codegen::{Combine, Graph, Quantized, QuantizedType};
 
 use crate::graphs::wave;
 
@@ -22,7 +22,9 @@ pub(crate) fn graph() -> Graph {
     let place = shares.cumsum(-1).lt(draws).cast(I32).sum_keepdim(-1);
     let [token, share] = [tokens, shares].map(|all| all.take_along_axis(-1, place).squeeze(-1));
 
-    let table = graph.full(0.0, F32, [32]).scatter_add(0, token, share);
+    let table = graph
+        .full(0.0, F32, [32])
+        .scatter_with(0, token, share, Combine::Add);
     let table = table.scatter(0, graph.arange(rows) + 20, token.cast(F32));
     graph.output("y", table.with_slice(0, 26, shares.sum(0)));
     graph

@@ -206,7 +206,7 @@ fn time(bench: &Bench, &(_, data_type, layer): &Entry) -> Result<f64> {
     let inputs = (tensors.iter()).fold(Inputs::new(), |inputs, (name, tensor)| {
         inputs.device_tensor(name, tensor)
     });
-    let mut y = compiled.run(stream, &inputs)?.take_tensor("y")?;
+    let mut y = compiled.run(stream, &inputs)?.take_device_tensor("y")?;
     if dry_run::is_enabled() {
         return Ok(0.0);
     }

@@ -1,14 +1,14 @@
 //! Running sums, products, minima and maxima. The library scans floats and `I32`, and the other types
 //! are spelt with those.
 
-use xpu_onednn::BinaryOp;
+use xpu_onednn::ScanOp;
 
 use super::order::require_i32_positions;
 use super::recorder::resolve_axis;
 use super::tensor::Tensor;
 use crate::dtype::DataType::{self, Bf16, Bool, F16, F32, I8, I32, I64, U8, U32};
 use crate::error::{Result, ensure};
-use crate::routine::{Cumsum, Routine};
+use crate::routine::{Routine, Scan};
 
 /// Scans. Each is a library call, along an axis of fewer than 2^31 elements.
 impl Tensor<'_> {
@@ -21,7 +21,7 @@ impl Tensor<'_> {
     /// even where the term is 0.
     #[track_caller]
     pub fn cumsum(self, axis: isize) -> Self {
-        Scan::along("cumsum", axis).of(BinaryOp::Add, self)
+        Scanner::along("cumsum", axis).of(ScanOp::Sum, self)
     }
 
     /// Running products along an axis, as [`cumsum`](Self::cumsum) gives sums. Integers wrap.
@@ -30,25 +30,25 @@ impl Tensor<'_> {
     /// `n * 2^-24` of itself, unless the product of some neighbours overflows or underflows.
     #[track_caller]
     pub fn cumprod(self, axis: isize) -> Self {
-        Scan::along("cumprod", axis).of(BinaryOp::Mul, self)
+        Scanner::along("cumprod", axis).of(ScanOp::Product, self)
     }
 
     /// The [`max`](Self::max) of the elements up to each position along an axis, that one included,
     /// for any type. From a NaN on, all are NaN.
     #[track_caller]
     pub fn cummax(self, axis: isize) -> Self {
-        Scan::along("cummax", axis).of(BinaryOp::Max, self)
+        Scanner::along("cummax", axis).of(ScanOp::Max, self)
     }
 
     /// Running minima, by the rules of [`cummax`](Self::cummax).
     #[track_caller]
     pub fn cummin(self, axis: isize) -> Self {
-        Scan::along("cummin", axis).of(BinaryOp::Min, self)
+        Scanner::along("cummin", axis).of(ScanOp::Min, self)
     }
 }
 
 /// Refuses sums and products of booleans.
-pub(super) fn check_operation(op: BinaryOp, dtype: DataType) -> Result<()> {
+pub(super) fn check_operation(op: ScanOp, dtype: DataType) -> Result<()> {
     ensure!(
         dtype != Bool || is_extreme(op),
         "is not defined for bool; cast first"
@@ -56,20 +56,20 @@ pub(super) fn check_operation(op: BinaryOp, dtype: DataType) -> Result<()> {
     Ok(())
 }
 
-fn is_extreme(op: BinaryOp) -> bool {
-    matches!(op, BinaryOp::Min | BinaryOp::Max)
+fn is_extreme(op: ScanOp) -> bool {
+    matches!(op, ScanOp::Min | ScanOp::Max)
 }
 
 /// Where a scan runs.
 #[derive(Clone, Copy)]
-pub(super) struct Scan<'g> {
+pub(super) struct Scanner<'g> {
     /// The operation that errors name.
     name: &'static str,
     axis: isize,
     restarts: Option<Tensor<'g>>,
 }
 
-impl<'g> Scan<'g> {
+impl<'g> Scanner<'g> {
     pub(super) fn along(name: &'static str, axis: isize) -> Self {
         Self {
             name,
@@ -89,9 +89,8 @@ impl<'g> Scan<'g> {
         self
     }
 
-    /// Scans `x` with `Add`, `Mul`, `Min` or `Max`.
     #[track_caller]
-    pub(super) fn of(self, op: BinaryOp, x: Tensor<'g>) -> Tensor<'g> {
+    pub(super) fn of(self, op: ScanOp, x: Tensor<'g>) -> Tensor<'g> {
         let x = x.derive(self.name, |edit, x| {
             check_operation(op, edit.dtype(x)).map(|()| x)
         });
@@ -100,7 +99,7 @@ impl<'g> Scan<'g> {
             U32 if is_extreme(op) => (self.call(op, x.low_word_as_signed()) ^ i32::MIN).cast(U32),
             dtype @ (I8 | U8 | U32 | Bool) => self.call(op, x.cast(I32)).cast(dtype),
             I64 if is_extreme(op) => self.long_extremes(op, x),
-            I64 if op == BinaryOp::Mul => self.long_products(x),
+            I64 if op == ScanOp::Product => self.long_products(x),
             I64 => self.long_sums(x),
         }
     }
@@ -108,20 +107,20 @@ impl<'g> Scan<'g> {
     /// In halves. A lower sum has carried wherever it ends up below the term just added.
     #[track_caller]
     fn long_sums(self, x: Tensor<'g>) -> Tensor<'g> {
-        let low = self.of(BinaryOp::Add, x.cast(U32));
+        let low = self.of(ScanOp::Sum, x.cast(U32));
         let carries = low.lt(x.cast(U32)).cast(I32);
-        let high = self.call(BinaryOp::Add, (x >> 32).cast(I32) + carries);
+        let high = self.call(ScanOp::Sum, (x >> 32).cast(I32) + carries);
         from_halves(high, low)
     }
 
     /// The upper halves decide. The lower ones compete only among the elements that have the best
     /// upper half so far, and start afresh where that changes.
     #[track_caller]
-    fn long_extremes(self, op: BinaryOp, x: Tensor<'g>) -> Tensor<'g> {
+    fn long_extremes(self, op: ScanOp, x: Tensor<'g>) -> Tensor<'g> {
         let own_high = (x >> 32).cast(I32);
         let high = self.call(op, own_high);
         let previous = high.gather(self.axis, x.positions(high.dim(self.axis)) - 1);
-        let loser = if op == BinaryOp::Min { u32::MAX } else { 0 };
+        let loser = if op == ScanOp::Min { u32::MAX } else { 0 };
         let candidates = own_high.eq(high).select(x.cast(U32), loser);
         from_halves(high, self.restarting(high.ne(previous)).of(op, candidates))
     }
@@ -143,21 +142,21 @@ impl<'g> Scan<'g> {
     /// multiply by adding their second terms, so the upper half is `low * sum(carry / low)`.
     #[track_caller]
     fn odd_products(self, x: Tensor<'g>) -> Tensor<'g> {
-        let low = self.of(BinaryOp::Mul, x.cast(U32));
+        let low = self.of(ScanOp::Product, x.cast(U32));
         let previous = low * inverse(x.cast(U32));
         let carries = ((previous.cast(I64) * x) >> 32).cast(U32);
-        from_halves(low * self.of(BinaryOp::Add, carries * inverse(low)), low)
+        from_halves(low * self.of(ScanOp::Sum, carries * inverse(low)), low)
     }
 
     #[track_caller]
-    fn call(self, op: BinaryOp, x: Tensor<'g>) -> Tensor<'g> {
+    fn call(self, op: ScanOp, x: Tensor<'g>) -> Tensor<'g> {
         x.derive(self.name, |edit, x| {
             let (dtype, shape) = (edit.dtype(x), edit.shape(x).to_vec());
             let axis = resolve_axis(self.axis, shape.len())?;
             require_i32_positions(edit, &shape[axis])?;
             let restarts = self.restarts.map(|flags| flags.node(edit)).transpose()?;
-            let operands = edit.call_operands(&Cumsum::SIGNATURE, &[Some(x), restarts])?;
-            let routine = Routine::Cumsum(Cumsum { axis, op });
+            let operands = edit.call_operands(&Scan::SIGNATURE, &[Some(x), restarts])?;
+            let routine = Routine::Scan(Scan { axis, op });
             let [scanned] = edit.call(routine, operands, [(dtype, shape)])?;
             Ok(scanned)
         })

@@ -1,19 +1,19 @@
 //! Scatters that combine values with the elements, or that index several axes. All are made of
 //! `scatter`.
 
-use xpu_onednn::BinaryOp;
+use xpu_onednn::ScanOp;
 
 use super::dim::Dim;
 use super::indexing::{coordinate_count, shape_of_indices};
 use super::order::require_i32_positions;
 use super::recorder::resolve_axis;
-use super::scan::{Scan, check_operation};
+use super::scan::{Scanner, check_operation};
 use super::tensor::{Tensor, product};
 use crate::dtype::DataType;
 use crate::error::ensure;
 
-/// What [`Tensor::scatter_nd`] and [`Tensor::scatter_along_axis`] make of an element and the values
-/// that are sent to it.
+/// What [`Tensor::scatter_with`], [`Tensor::scatter_nd`] and [`Tensor::scatter_along_axis`] make of
+/// an element and the values that are sent to it.
 ///
 /// Every run gives the same bits, and floats are rounded once. Except with `Replace`, the indexed
 /// axes together have fewer than 2^31 elements, and there are fewer than 2^31 indices.
@@ -22,7 +22,8 @@ use crate::error::ensure;
 pub enum Combine {
     /// The last of the values in row-major order, for any type.
     Replace,
-    /// The sum of the element and the values, as in [`Tensor::scatter_add`], for floats and integers.
+    /// The sum of the element and the values, for floats and integers. The values add up first, as in
+    /// [`Tensor::cumsum`], in the row-major order of their indices.
     Add,
     /// Their product, as accurate as [`Tensor::cumprod`], for floats and integers.
     Multiply,
@@ -34,13 +35,13 @@ pub enum Combine {
 
 impl Combine {
     /// The operation that scans the values for one element, if more than the last one counts.
-    fn scan_operation(self) -> Option<BinaryOp> {
+    fn scan_operation(self) -> Option<ScanOp> {
         match self {
             Self::Replace => None,
-            Self::Add => Some(BinaryOp::Add),
-            Self::Multiply => Some(BinaryOp::Mul),
-            Self::Min => Some(BinaryOp::Min),
-            Self::Max => Some(BinaryOp::Max),
+            Self::Add => Some(ScanOp::Sum),
+            Self::Multiply => Some(ScanOp::Product),
+            Self::Min => Some(ScanOp::Min),
+            Self::Max => Some(ScanOp::Max),
         }
     }
 
@@ -57,26 +58,22 @@ impl Combine {
 }
 
 impl<'g> Tensor<'g> {
-    /// [`scatter`](Self::scatter) that adds `values` to the elements, for floats and integers. All
-    /// values with equal indices are added, and an index that is negative or past the end adds
-    /// nothing. On a [state](crate::Graph::update) it happens in place.
-    ///
-    /// The values for one element add up as in [`cumsum`](Self::cumsum), in the row-major order of
-    /// their indices. Their sum is added to the element, which is rounded once. There are no atomics,
-    /// so every run gives the same bits. The axis and the indices have fewer than 2^31 elements.
+    /// [`scatter`](Self::scatter) that combines `values` with the elements. All values with equal
+    /// indices count, and an index that is negative or past the end writes nothing. On a
+    /// [state](crate::Graph::update) it happens in place.
     ///
     /// ```
-    /// # use xpu_codegen::{DataType, Graph};
+    /// # use xpu_codegen::{Combine, DataType, Graph};
     /// let graph = Graph::new();
     /// let tokens = graph.input("tokens", DataType::I32, [graph.symbol("count")]);
     /// let (zeros, one) = (graph.full(0, DataType::I32, [256]), graph.full(1, DataType::I32, ()));
-    /// graph.output("histogram", zeros.scatter_add(0, tokens, one));
+    /// graph.output("histogram", zeros.scatter_with(0, tokens, one, Combine::Add));
     /// graph.check()?;
     /// # Ok::<(), xpu_codegen::Error>(())
     /// ```
     #[track_caller]
-    pub fn scatter_add(self, axis: isize, indices: Self, values: Self) -> Self {
-        self.scatter_combining("scatter_add", axis, indices, values, Combine::Add)
+    pub fn scatter_with(self, axis: isize, indices: Self, values: Self, combine: Combine) -> Self {
+        self.scatter_combining("scatter_with", axis, indices, values, combine)
     }
 
     /// The inverse of [`gather_nd`](Self::gather_nd) without batch axes: this tensor, with `values`
@@ -157,7 +154,7 @@ impl<'g> Tensor<'g> {
             .reshape(shape)
     }
 
-    /// [`scatter`](Self::scatter) with any way to combine.
+    /// [`scatter_with`](Self::scatter_with), whose errors name the operation `name`.
     #[track_caller]
     fn scatter_combining(
         self,
@@ -203,7 +200,7 @@ impl<'g> Tensor<'g> {
         let order = indices.first_in_order(name, 0, None);
         let sorted = indices.gather(0, order);
         let restarts = sorted.ne(sorted.gather(0, x.positions(count) - 1));
-        let segments = Scan::along(name, axis).restarting(restarts.on_axis(along, whole.len()));
+        let segments = Scanner::along(name, axis).restarting(restarts.on_axis(along, whole.len()));
         let dtype = x.data_type();
         let wide = if dtype.is_float() {
             DataType::F32

@@ -45,7 +45,11 @@ impl Definition for Argsort {
     }
 
     fn rust_source(&self, variables: &Arguments<String>) -> Vec<RustPrimitive> {
-        let mut primitive = variables.rust_primitive_along("Argsort", self.axis);
+        let (src, result, axis) = (&variables[Arg::Src(0)], &variables.results[0], self.axis);
+        let mut primitive = RustPrimitive {
+            builder: format!("dnn::Argsort::builder({src}.desc(), {result}.desc(), {axis})"),
+            ..variables.rust_primitive("Argsort", &[])
+        };
         (primitive.settings).extend(self.descending.then(|| ".descending()".into()));
         vec![primitive]
     }
@@ -57,16 +61,5 @@ impl Definition for Argsort {
 
     fn torch_settings(&self) -> Vec<TorchSetting> {
         Vec::new()
-    }
-}
-
-impl Arguments<String> {
-    /// A primitive whose `builder` takes the descriptors of the source and the result, and an axis.
-    pub(super) fn rust_primitive_along(&self, name: &str, axis: usize) -> RustPrimitive {
-        let (src, result) = (&self[Arg::Src(0)], &self.results[0]);
-        RustPrimitive {
-            builder: format!("dnn::{name}::builder({src}.desc(), {result}.desc(), {axis})"),
-            ..self.rust_primitive(name, &[])
-        }
     }
 }

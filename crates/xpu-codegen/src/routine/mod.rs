@@ -8,12 +8,12 @@ mod arguments;
 mod attention;
 mod conv;
 mod conv_transpose;
-mod cumsum;
 mod integer;
 mod matmul;
 mod onednn;
 mod quantized;
 mod recurrent;
+mod scan;
 mod signature;
 mod source;
 #[cfg(test)]
@@ -26,13 +26,13 @@ pub(crate) use arguments::{Arguments, PostOp};
 pub(crate) use attention::{Attention, CachedAttention};
 pub(crate) use conv::Conv;
 pub(crate) use conv_transpose::ConvTranspose;
-pub(crate) use cumsum::Cumsum;
 pub(crate) use integer::{IntegerConv, IntegerMatmul};
 pub(crate) use matmul::Matmul;
 pub(crate) use onednn::{Executable, library_type};
 pub(crate) use quantized::QuantizedMatmul;
 pub use quantized::QuantizedType;
 pub(crate) use recurrent::RecurrentLayer;
+pub(crate) use scan::Scan;
 pub(crate) use signature::{Absorbs, BiasAxis, OperandSpec, Signature, TypeRule};
 pub(crate) use source::{RustPrimitive, TorchSetting};
 pub(crate) use xpu_onednn::Arg;
@@ -84,7 +84,7 @@ routines! {
     Recurrent: RecurrentLayer<false>,
     Lstm: RecurrentLayer<true>,
     Argsort: Argsort,
-    Cumsum: Cumsum,
+    Scan: Scan,
     #[cfg(test)]
     MixedMatmul: tests::MixedMatmul,
     #[cfg(test)]

@@ -261,17 +261,18 @@ impl Compiled {
     /// The kernels, what each fused, and the bytes that each moves. If the graph has no symbols, it
     /// also has the [driver's launches](Explanation::driver_launch_count).
     pub fn explain(&self) -> Explanation {
-        self.explain_with(&[])
+        self.prepare(&[])
             .unwrap_or_else(|_| self.0.explanation.clone())
     }
 
-    /// The same, with the [driver's launches](Explanation::driver_launch_count) in a run whose symbols
-    /// have these values. It builds the library's kernels for those sizes, as such a run would.
+    /// Builds the library's kernels for a run whose symbols have these values, and does not run.
+    /// Returns what [`explain`](Self::explain) does, with that run's
+    /// [launches by the driver](Explanation::driver_launch_count).
     ///
     /// # Errors
     ///
     /// A symbol is missing or unknown, the values break a condition of the graph, or a build fails.
-    pub fn explain_with(&self, symbols: &[(&str, usize)]) -> Result<Explanation> {
+    pub fn prepare(&self, symbols: &[(&str, usize)]) -> Result<Explanation> {
         let inputs = (symbols.iter()).fold(Inputs::new(), |inputs, &(name, value)| {
             inputs.symbol(name, value)
         });

@@ -100,7 +100,7 @@ impl Explanation {
     /// attention and the merge of its parts, and a step without elements is none.
     ///
     /// It depends on the device and the sizes. So it is `None` unless this came from
-    /// [`Compiled::explain_with`](crate::Compiled::explain_with), or from
+    /// [`Compiled::prepare`](crate::Compiled::prepare), or from
     /// [`Compiled::explain`](crate::Compiled::explain) for a graph without symbols. It assumes that
     /// inputs start at multiples of 64 bytes, as whole buffers do: a library call may copy others.
     pub fn driver_launch_count(&self) -> Option<usize> {

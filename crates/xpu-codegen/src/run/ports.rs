@@ -135,7 +135,7 @@ impl Outputs {
     /// # Errors
     ///
     /// There is no such output, or it has been taken.
-    pub fn take_tensor(&mut self, name: &str) -> Result<DeviceTensor> {
+    pub fn take_device_tensor(&mut self, name: &str) -> Result<DeviceTensor> {
         let id = self.id(name)?;
         let bytes = self.take_bytes(id)?;
         DeviceTensor::from_bytes(

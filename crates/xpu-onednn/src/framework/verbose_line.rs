@@ -64,6 +64,7 @@ fn label(arg: Arg) -> Option<String> {
         | Arg::InitialCell
         | Arg::FinalHidden
         | Arg::FinalCell
+        | Arg::Restarts
         | Arg::Dst => Some(arg.to_string()),
     }
 }

@@ -60,6 +60,8 @@ pub enum Arg {
     FinalCell,
     /// What is subtracted from the source of an integer matmul or convolution.
     SrcZeroPoints,
+    /// Where a scan starts afresh.
+    Restarts,
 }
 
 impl fmt::Display for Arg {
@@ -92,6 +94,7 @@ impl fmt::Display for Arg {
             Self::FinalHidden => "final_hidden",
             Self::FinalCell => "final_cell",
             Self::SrcZeroPoints => "src_zero_points",
+            Self::Restarts => "restarts",
         })
     }
 }
@@ -207,7 +210,7 @@ impl<'a> Args<'a> {
         lengths => Lengths, page_table => PageTable,
         recurrent_weights => RecurrentWeights, recurrent_bias => RecurrentBias,
         peepholes => Peepholes, initial_hidden => InitialHidden, initial_cell => InitialCell,
-        src_zero_points => SrcZeroPoints
+        src_zero_points => SrcZeroPoints, restarts => Restarts
     );
 
     /// Passes the destination.

@@ -59,8 +59,9 @@ pub(crate) fn bench(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
             shape,
         )?);
     }
-    let inputs = (tensors.iter().zip(&on_device))
-        .fold(Inputs::new(), |all, ((name, _), own)| all.device(name, own));
+    let inputs = (tensors.iter().zip(&on_device)).fold(Inputs::new(), |all, ((name, _), own)| {
+        all.device_tensor(name, own)
+    });
     writeln!(out, "load: {load:.1} ms")?;
 
     let fixed = if arguments.fixed {

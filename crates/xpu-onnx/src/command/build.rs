@@ -23,10 +23,11 @@ pub(crate) fn build(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
     let (model, device) = (Model::load(&arguments.model)?, Device::current()?);
     let compiled = model.compile_with(&device, &arguments.float_type.options().lazy(true))?;
     let sizes = (arguments.sizes.iter()).map(|(name, size)| (&name[..], *size));
+    let plan = compiled.prepare(&sizes.collect::<Vec<_>>())?;
     ensure!(
-        compiled.prepare(&sizes.collect::<Vec<_>>())?,
+        plan.is_complete(),
         "only a part was built: the rest needs other sizes (--dim), or depends on the inputs' values"
     );
-    let launches = compiled.plan().launch_count();
+    let launches = plan.launch_count();
     Ok(writeln!(out, "built {launches} launches for {device}")?)
 }

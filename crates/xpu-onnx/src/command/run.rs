@@ -46,7 +46,8 @@ pub(crate) fn read_inputs(
 pub(crate) fn run(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
     let (model, folder) = (Model::load(&arguments.model)?, &arguments.output);
     let tensors = read_inputs(&model, &arguments.inputs)?;
-    let inputs = (tensors.iter()).fold(Inputs::new(), |all, (name, own)| all.host(name, own));
+    let inputs =
+        (tensors.iter()).fold(Inputs::new(), |all, (name, own)| all.host_tensor(name, own));
     let options = arguments.float_type.options().lazy(true);
     let outputs = model
         .compile_with(&Device::current()?, &options)?

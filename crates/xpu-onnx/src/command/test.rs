@@ -135,7 +135,7 @@ fn data_set(set: &Path, model: &Model, compiled: &Compiled, arguments: &Argument
     let outputs = compiled.run(
         &given
             .iter()
-            .fold(Inputs::new(), |all, (name, own)| all.host(name, own)),
+            .fold(Inputs::new(), |all, (name, own)| all.host_tensor(name, own)),
     )?;
     for (name, expected) in &expected {
         compare(&outputs.to_host(name)?, expected, arguments)

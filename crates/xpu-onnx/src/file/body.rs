@@ -16,7 +16,7 @@ use crate::program::Attribute;
 use crate::weight::Constant;
 
 /// How deep graphs and function calls may nest.
-pub const MAX_DEPTH: usize = 32;
+pub(super) const MAX_DEPTH: usize = 32;
 
 #[derive(Clone)]
 pub(super) enum Setting {

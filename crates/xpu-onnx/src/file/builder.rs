@@ -12,7 +12,7 @@ use crate::program::{Attribute, Instruction, Node, Program, Slot};
 use crate::weight::{Constant, Weight};
 
 /// The most nodes of a model, with a function's counted once for each call.
-pub const MAX_NODES: usize = 200_000;
+pub(super) const MAX_NODES: usize = 200_000;
 /// The most bytes that inlining may copy, since functions that call functions multiply.
 const MAX_COPIED: usize = 256 << 20;
 

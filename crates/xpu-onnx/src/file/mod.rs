@@ -21,9 +21,6 @@ use crate::host_tensor::HostTensor;
 use crate::program::Program;
 use crate::weight::OpenFile;
 
-pub use body::MAX_DEPTH;
-pub use builder::MAX_NODES;
-
 /// Protobuf's own limit. Larger models keep their weights in external files.
 const MAX_FILE: u64 = 2 << 30;
 

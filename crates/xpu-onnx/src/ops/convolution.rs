@@ -1,6 +1,6 @@
 //! Convolutions.
 
-use xpu_codegen::{ConvOptions, ConvTransposeOptions, DataType, Dim, Integer, Tensor};
+use xpu_codegen::{Combine, ConvOptions, ConvTransposeOptions, DataType, Dim, Integer, Tensor};
 
 use super::operator::{Operator, results, several, tensor};
 use super::support::{along, flattened, on_axis};
@@ -161,5 +161,7 @@ fn columns_to_image<'g>(n: &Call<'g>) -> Traced<Tensor<'g>> {
         .graph
         .full(0, values.data_type(), (batch, channels, count(&image)));
     let shape: Vec<Dim<'g>> = [&[batch, channels], &image[..]].concat();
-    Ok(zeros.scatter_add(2, pixels, values).reshape(shape))
+    Ok(zeros
+        .scatter_with(2, pixels, values, Combine::Add)
+        .reshape(shape))
 }

@@ -1,8 +1,10 @@
 //! A backend for the [`ort`](https://docs.rs/ort) crate, whose sessions then run on xpu.
 //!
-//! It needs this crate's feature `ort`, and `ort` 2.0.0-rc.15. The feature turns on `ort`'s
-//! `alternative-backend`, so ONNX Runtime is neither downloaded nor linked. Call `ort::set_api` before
-//! anything else of `ort`:
+//! It needs this crate's feature `ort`, and `ort` 2.0.0-rc.15. Since [`api`] returns a type of that
+//! release candidate, the feature stays with it, and a later `ort` will get a feature of its own.
+//!
+//! The feature turns on `ort`'s `alternative-backend`, so ONNX Runtime is neither downloaded nor
+//! linked. Call `ort::set_api` before anything else of `ort`:
 //!
 //! ```no_run
 //! use ort::{session::Session, value::Tensor};

@@ -53,7 +53,11 @@ impl Session {
         Ok(Self {
             inputs: describe(model.inputs())?,
             outputs: describe(model.outputs())?,
-            metadata: Metadata(Arc::new(model.metadata().iter().cloned().collect())),
+            metadata: Metadata(Arc::new(
+                (model.metadata())
+                    .map(|(key, value)| (key.into(), value.into()))
+                    .collect(),
+            )),
             compiled: Some(model.compile_with(&device, &options)?),
         })
     }

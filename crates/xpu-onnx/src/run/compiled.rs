@@ -116,30 +116,32 @@ impl Compiled {
     /// Builds what a run with these sizes of the named dimensions needs, the library's kernels too,
     /// and does not run. A size that is not given, or that depends on data, is guessed.
     ///
-    /// Returns false if it had to stop early, since the rest depends on what only a run knows, or
-    /// does not fit the sizes.
+    /// Returns the graphs of such a run. They are not [complete](Plan::is_complete) if the rest
+    /// depends on what only a run knows, or does not fit the sizes.
     ///
     /// # Errors
     ///
     /// No input has such a dimension, or the options fix it; otherwise as compiling.
-    pub fn prepare(&self, sizes: &[(&str, usize)]) -> Result<bool> {
+    pub fn prepare(&self, sizes: &[(&str, usize)]) -> Result<Plan> {
         let parts = &*self.0;
         let Some(mut frame) = guessed(&parts.program, &parts.options)? else {
-            return Ok(false);
+            let (graphs, progress) = (Vec::new(), Progress::Stopped(None));
+            return Ok(Plan { graphs, progress });
         };
         for &(name, size) in sizes {
             resize(&mut frame, &parts.program, name, size)?;
         }
         let stream = parts.device.current_stream()?;
+        let mut graphs = Vec::new();
         let progress = walk(&parts.program, &mut frame, Default::default, |at, frame| {
             let (segment, symbols) = parts.find(at, frame, &stream)?;
             if let Some(compiled) = &segment.compiled {
                 let values = symbols.iter().map(|(name, &value)| (&**name, value));
-                compiled.explain_with(&values.collect::<Vec<_>>())?;
+                graphs.push(compiled.prepare(&values.collect::<Vec<_>>())?);
             }
             Ok((segment, symbols))
         })?;
-        Ok(matches!(progress, Progress::Complete))
+        Ok(Plan { graphs, progress })
     }
 
     /// The device that it runs on.

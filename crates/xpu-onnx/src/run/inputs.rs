@@ -53,12 +53,12 @@ impl<'a> Inputs<'a> {
     }
 
     /// Gives an input a tensor on the host.
-    pub fn host(self, name: &'a str, tensor: &'a HostTensor) -> Self {
+    pub fn host_tensor(self, name: &'a str, tensor: &'a HostTensor) -> Self {
         self.bytes(name, tensor.as_bytes(), tensor.data_type(), tensor.shape())
     }
 
     /// Gives an input a tensor that is on the device already, such as an earlier run's output.
-    pub fn device(self, name: &'a str, tensor: &'a DeviceTensor) -> Self {
+    pub fn device_tensor(self, name: &'a str, tensor: &'a DeviceTensor) -> Self {
         self.with(
             name,
             Data::Device(tensor),

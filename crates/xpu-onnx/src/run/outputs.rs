@@ -11,7 +11,7 @@ use crate::host_tensor::HostTensor;
 use crate::program::Program;
 
 /// The results of one run, by name. They stay on the device until they are downloaded, and can be
-/// the next run's [inputs](crate::Inputs::device) with no wait.
+/// the next run's [inputs](crate::Inputs::device_tensor) with no wait.
 pub struct Outputs {
     pub(super) program: Arc<Program>,
     pub(super) stream: Stream,

@@ -12,8 +12,9 @@ use crate::error::Result;
 use crate::options::Options;
 use crate::program::Program;
 
-/// The graphs that a model becomes, from [`Model::plan`](crate::Model::plan) or
-/// [`Compiled::plan`](crate::Compiled::plan). `Display` lists their launches.
+/// The graphs that a model becomes, from [`Model::plan`](crate::Model::plan),
+/// [`Compiled::plan`](crate::Compiled::plan) or [`Compiled::prepare`](crate::Compiled::prepare).
+/// `Display` lists their launches.
 #[derive(Clone, Debug)]
 pub struct Plan {
     pub(super) graphs: Vec<Explanation>,

@@ -107,7 +107,7 @@ impl Segment {
                         labels: labels.clone(),
                         origin: Origin::Device,
                     };
-                    let tensor = outputs.as_mut().map(|all| all.take_tensor(name));
+                    let tensor = outputs.as_mut().map(|all| all.take_device_tensor(name));
                     let tensor = Held::new(form, None, tensor.transpose()?.map(OnDevice::Owned));
                     taken.insert(name.clone(), tensor.clone());
                     Ok(tensor)

@@ -3,7 +3,7 @@
 use std::fs;
 
 use xpu_onnx::ErrorKind::{InvalidInput, InvalidModel, Io, TooLarge, Unsupported};
-use xpu_onnx::{Device, MAX_DEPTH, MAX_NODES, MAX_OPSET, Model, Options};
+use xpu_onnx::{Device, MAX_OPSET, Model, Options};
 use xpu_tests::{Case, Result, cases, heap_peak};
 
 use crate::net::{BOOL, DOUBLE, FLOAT, Message, Net, assert_fails, counting, floats, header, y_of};
@@ -164,12 +164,8 @@ fn nesting_and_inlining_have_limits(_: &Device) -> Result<()> {
             .input("x", FLOAT, "1")
             .input("c", BOOL, "")
     };
-    nested(MAX_DEPTH).load()?.plan(&Options::new())?;
-    assert_fails(
-        nested(MAX_DEPTH + 1).load(),
-        TooLarge,
-        &["nest more than 32 deep"],
-    );
+    nested(32).load()?.plan(&Options::new())?;
+    assert_fails(nested(33).load(), TooLarge, &["nest more than 32 deep"]);
     let recursive = with_x()
         .function("F", "y = local.F x", &[])
         .nodes("y = local.F x");
@@ -185,7 +181,7 @@ fn nesting_and_inlining_have_limits(_: &Device) -> Result<()> {
         )
     });
     let (refused, peak) = heap_peak(|| doubling.nodes("y = local.F30 x").load());
-    assert_fails(refused, TooLarge, &[&format!("over {MAX_NODES} nodes")]);
+    assert_fails(refused, TooLarge, &["over 200000 nodes"]);
     assert!(peak < 64 << 20, "{peak}");
     Ok(())
 }

@@ -3,6 +3,7 @@
 use std::thread;
 
 use xpu_onnx::ErrorKind::InvalidInput;
+use xpu_onnx::xpu_codegen::CompileOptions;
 use xpu_onnx::xpu_codegen::xpu_core::Priority;
 use xpu_onnx::{DataType, Device, DeviceTensor, Inputs, Options};
 use xpu_tests::{Case, Result, cases};
@@ -19,6 +20,8 @@ pub(crate) fn cases() -> Vec<Case> {
         threads_share_a_model_and_build_it_once,
         a_fixed_dimension_is_checked,
         an_f32_model_runs_in_16_bits,
+        the_options_own_float_type_wins_in_either_order,
+        a_prepared_size_is_run_with_no_build,
     ]
 }
 
@@ -93,7 +96,9 @@ fn an_output_feeds_the_next_run_on_the_device(device: &Device) -> Result<()> {
     let mut past = DeviceTensor::zeros(&stream, DataType::F32, &[0])?;
     for step in 1..=5 {
         let (new, mask) = ([step as f32], vec![2.0f32; step]);
-        let inputs = Inputs::new().device("past", &past).slice("new", &new, &[1]);
+        let inputs = Inputs::new()
+            .device_tensor("past", &past)
+            .slice("new", &new, &[1]);
         let mut outputs = model.run(&inputs.slice("mask", &mask, &[step]))?;
         assert_eq!(outputs.to_vec::<f32>("y")?, [(step * (step + 1)) as f32]);
         past = outputs.take("present")?;
@@ -114,7 +119,7 @@ fn an_output_may_be_an_input_a_constant_or_repeated(device: &Device) -> Result<(
         .nodes("size = Shape x; a = Neg x; b = Identity a")
         .compile(device)?;
     let x = DeviceTensor::from_slice(&device.current_stream()?, &[1.0f32, 2.0], &[2])?;
-    let outputs = model.run(&Inputs::new().device("x", &x))?;
+    let outputs = model.run(&Inputs::new().device_tensor("x", &x))?;
     drop(x);
     for (name, expected) in [
         ("x", vec![1.0, 2.0]),
@@ -194,5 +199,36 @@ fn an_f32_model_runs_in_16_bits(device: &Device) -> Result<()> {
             "{dtype}"
         );
     }
+    Ok(())
+}
+
+fn the_options_own_float_type_wins_in_either_order(_: &Device) -> Result<()> {
+    let net = Net::new().input("x", FLOAT, "64,16").outputs("y");
+    let model = net
+        .initializer(floats("w", &[16, 8], &counting(128)))
+        .nodes("y = MatMul x w")
+        .load()?;
+    let listing = |options: Options| model.plan(&options).map(|plan| format!("{plan:#}"));
+    let [half, brain] = [DataType::F16, DataType::Bf16].map(|own| Options::new().float_type(own));
+    let codegen = || CompileOptions::new().float_type(DataType::Bf16);
+    let (in_half, in_brain) = (listing(half.clone())?, listing(brain)?);
+    assert_ne!(in_half, in_brain);
+    let with_codegen = Options::new().codegen(codegen());
+    assert_eq!(listing(with_codegen.clone())?, in_brain);
+    assert_eq!(listing(with_codegen.float_type(DataType::F16))?, in_half);
+    assert_eq!(listing(half.codegen(codegen()))?, in_half);
+    Ok(())
+}
+
+fn a_prepared_size_is_run_with_no_build(device: &Device) -> Result<()> {
+    let net = Net::new().input("x", FLOAT, "n").outputs("y");
+    let model =
+        (net.nodes("y = Neg x").load()?).compile_with(device, &Options::new().lazy(true))?;
+    let plan = model.prepare(&[("n", 2)])?;
+    assert!(plan.is_complete(), "{plan}");
+    assert_eq!(plan.graphs()[0].driver_launch_count(), Some(1));
+    assert_eq!(model.build_count(), 1);
+    assert_eq!(y_of::<f32, f32>(&model, &[1.0, 2.0], &[2])?.1, [-1.0, -2.0]);
+    assert_eq!(model.build_count(), 1);
     Ok(())
 }

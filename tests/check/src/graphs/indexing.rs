@@ -1,6 +1,6 @@
 //! Operations that read or write at given positions, and random uses of them.
 
-use xpu_codegen::DataType;
+use xpu_codegen::{Combine, DataType};
 
 use super::{
     builder::{Axis, Builder, Extent, Host, INTEGERS, NUMBERS, TYPES, Value, each_run, sizes},
@@ -252,7 +252,7 @@ impl<'g> Value<'g> {
         })
     }
 
-    /// `scatter`, or `scatter_add` if it `adds`. The indices must be certain.
+    /// `scatter`, which with `adds` combines by adding. The indices must be certain.
     pub(super) fn scatter(
         &self,
         (axis, written): Axis,
@@ -263,7 +263,7 @@ impl<'g> Value<'g> {
         let tensor = match adds {
             true => self
                 .tensor
-                .scatter_add(written, indices.tensor, values.tensor),
+                .scatter_with(written, indices.tensor, values.tensor, Combine::Add),
             false => self.tensor.scatter(written, indices.tensor, values.tensor),
         };
         let region = region(self, axis, indices);

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, ensure};
 use xpu_codegen::DataType::{Bool, F16, F32, I32, I64, U8, U32};
-use xpu_codegen::{Destinations, Device, Graph, Inputs, f16};
+use xpu_codegen::{Combine, Destinations, Device, Graph, Inputs, f16};
 use xpu_tests::{Case, Result, cases};
 
 use super::refusals::expect_refusals;
@@ -116,7 +116,7 @@ fn scatter_add_rounds_once_in_place(device: &Device) -> Result<()> {
     let table = graph.state("table", F16, [4, 2]);
     let indices = graph.input("indices", I64, [2, 4]);
     let values = graph.input("values", F16, [2, 4, 1]);
-    graph.update(table, table.scatter_add(0, indices, values));
+    graph.update(table, table.scatter_with(0, indices, values, Combine::Add));
     let stream = device.current_stream()?;
     let halves = |values: &[f32]| values.iter().map(|&x| f16::from_f32(x)).collect::<Vec<_>>();
     let mut table = stream.upload(&halves(&[2048.0, 0.0, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0]))?;
@@ -209,8 +209,8 @@ fn misuse_is_reported_at_its_line(_: &Device) -> Result<()> {
             "take_along_axis: shapes [2, 3] and [3] differ",
         ),
         (
-            |x| x.scatter_add(0, x, x),
-            "scatter_add: the indices are f32",
+            |x| x.scatter_with(0, x, x, Combine::Add),
+            "scatter_with: the indices are f32",
         ),
         (
             |x| x.cast(I32).random_bits([1]),

@@ -44,6 +44,7 @@ pub(super) fn require_right(
         extents: [1, m, n - usize::from(!stores_whole), k],
         along_k: [gemm.a.along_k, gemm.b.along_k],
         loaders: gemm.loaders(),
+        group_size: None,
         spatial_axes: if has_windows { gemm.spatial_axes() } else { 0 },
         dst_type: dst.unwrap_or(Loader::F32).data_type(),
         dst_along_m,

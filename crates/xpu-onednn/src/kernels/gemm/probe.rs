@@ -49,6 +49,8 @@ pub(super) struct Shape {
     pub extents: [usize; 4],
     pub along_k: [bool; 2],
     pub loaders: [Loader; 2],
+    /// How many of a quantised B's codes share a scale. `None` is the fewest that its format allows.
+    pub group_size: Option<usize>,
     /// 0 for a matmul.
     pub spatial_axes: usize,
     pub dst_type: DataType,
@@ -248,11 +250,12 @@ impl Probe {
         let b = desc([k, n], !shape.along_k[1], b_type)?;
         let mut scaling = Vec::new();
         if let Loader::Quantized(format) = shape.loaders[1] {
-            let groups = k / if format.whole_groups {
+            let smallest = if format.whole_groups {
                 K_MULTIPLE
             } else {
                 PACKET_K
             };
+            let groups = k / shape.group_size.unwrap_or(smallest);
             let scales = desc([groups, n], false, format.scales)?;
             scaling.push(samples::upload(&stream, &scales, scale)?);
             if let Some(data_type) = format.zero_points {

@@ -80,6 +80,11 @@ impl Scaling {
         }))
     }
 
+    /// How many codes share a scale.
+    pub(super) fn group_size(&self) -> usize {
+        self.quantization.group.value()
+    }
+
     /// Appends the kernel's `QUANTIZATION_PARAMETERS`.
     pub(super) fn bind(&self, launch: Launch) -> Launch {
         let launch = launch.read(&self.scales);

@@ -11,6 +11,7 @@ use super::known_product;
 use super::loader::Loader;
 use super::probe::{Probe, Shape};
 use super::product::Gemm;
+use super::quantized::Scaling;
 use super::schedule::Schedule;
 use super::tuning_file::{self, Table};
 use crate::error::{Error, Result};
@@ -82,14 +83,18 @@ pub(super) fn put_fastest_first(
 }
 
 /// The key in the tuning file, such as `mma:bf16:nt:1x512x4096x4096`. As in BLAS, `n` is a row-major
-/// factor and `t` a transposed one.
+/// factor and `t` a transposed one. Quantised weights add their group size, as in
+/// `qmma:bf16*u4/f16:nt:1x64x4096x4096:g128`.
 fn class_of(variant: &dyn Variant, gemm: &Gemm) -> String {
     let [m, n, k] = gemm.extents.map(usize::next_power_of_two);
     let a = if gemm.a.along_k { 'n' } else { 't' };
     let b = if gemm.b.along_k { 't' } else { 'n' };
     let batches = gemm.batch.count().next_power_of_two();
+    let group = gemm.scaling.as_ref().map_or_else(String::new, |scaling| {
+        format!(":g{}", scaling.group_size().next_power_of_two())
+    });
     format!(
-        "{}:{}:{a}{b}:{batches}x{m}x{n}x{k}",
+        "{}:{}:{a}{b}:{batches}x{m}x{n}x{k}{group}",
         variant.name(),
         Loader::name_of_pair(gemm.loaders())
     )
@@ -110,6 +115,7 @@ fn fastest(
             Some(_) => gemm.loaders(),
             None => [Loader::common(gemm.loaders()); 2],
         },
+        group_size: gemm.scaling.as_ref().map(Scaling::group_size),
         spatial_axes: 0,
         dst_type: gemm.dst.tensor.desc.data_type(),
         dst_along_m: false,

@@ -1,28 +1,28 @@
-//! Plans `cumsum.cl`, which serves every device.
+//! Plans `scan.cl`, which serves every device.
 
 use bytemuck::{Pod, Zeroable};
 
+use super::ScanOp;
 use crate::cl::{self, Loops};
 use crate::desc::MemoryDesc;
 use crate::desc::data_type::DataType;
-use crate::desc::ops::BinaryOp;
 use crate::framework::{Launch, Plan, Planned, Target};
 use crate::primitives::lines::Lines;
 use crate::runtime::program::Source;
 
 const SOURCE: Source = Source {
-    name: "cumsum",
-    files: &[cl::TYPES, cl::LAYOUT, cl::LOOPS, include_str!("cumsum.cl")],
+    name: "scan",
+    files: &[cl::TYPES, cl::LAYOUT, cl::LOOPS, include_str!("scan.cl")],
 };
 
 // These two fix the order of the additions, and so the results and the documented accuracy.
 const WIDTH: usize = 4;
 const BLOCK: usize = 64;
 
-/// The struct of the same name in `cumsum.cl`.
+/// The struct of the same name in `scan.cl`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct CumsumParams {
+struct ScanParams {
     starts: Loops,
     dst_stride: u64,
     src_stride: u64,
@@ -38,7 +38,7 @@ struct CumsumParams {
 }
 
 /// The inputs of `lines` are the source, and perhaps the flags that start segments.
-pub(super) fn plan(plan: &mut Plan, target: &Target, lines: &Lines, op: BinaryOp) -> Planned<()> {
+pub(super) fn plan(plan: &mut Plan, target: &Target, lines: &Lines, op: ScanOp) -> Planned<()> {
     let (dst, src, flags) = (&lines.dst, &lines.inputs[0], lines.inputs.get(1));
     let length = lines.length(src);
     let level_above = |&entries: &usize| (entries > BLOCK).then(|| entries.div_ceil(BLOCK));
@@ -50,7 +50,7 @@ pub(super) fn plan(plan: &mut Plan, target: &Target, lines: &Lines, op: BinaryOp
     let [dst_type, src_type] = types.map(|own| if integers { DataType::F32 } else { own }.code());
     let mut axes = src.desc.dims().iter().zip(src.desc.strides());
     let across_lines = axes.any(|(&dim, &stride)| dim > 1 && (stride as u64) < lines.stride(src));
-    let params = |level: usize| CumsumParams {
+    let params = |level: usize| ScanParams {
         starts: lines.starts,
         dst_stride: lines.stride(dst),
         src_stride: lines.stride(src),
@@ -67,9 +67,9 @@ pub(super) fn plan(plan: &mut Plan, target: &Target, lines: &Lines, op: BinaryOp
     let defines = (target.defines_for_width(WIDTH))
         .set("BLOCK_BITS", BLOCK.ilog2())
         .flag("INTEGERS", integers)
-        .flag("MULTIPLY", op == BinaryOp::Mul)
-        .flag("MINIMUM", op == BinaryOp::Min)
-        .flag("MAXIMUM", op == BinaryOp::Max)
+        .flag("MULTIPLY", op == ScanOp::Product)
+        .flag("MINIMUM", op == ScanOp::Min)
+        .flag("MAXIMUM", op == ScanOp::Max)
         .flag("SEGMENTS", flags.is_some());
     let launch = |name: &str, blocks: usize| -> Planned<Launch> {
         let kernel = target.kernel(&SOURCE, name, &defines)?;

@@ -55,7 +55,7 @@ typedef struct {
     uint level;
     // Whether neighbouring work-items take neighbouring lines, because those are closer in memory.
     uint across_lines;
-} CumsumParams;
+} ScanParams;
 
 // One level of one line: its values, and the flags that say where a segment starts.
 typedef struct {
@@ -67,21 +67,21 @@ typedef struct {
 // The sum since the last flag, and whether there was one.
 typedef struct { float sum; bool restarted; } Running;
 
-INLINE uint entries_of(const CumsumParams *p, uint level) { return ((p->length - 1) >> (BLOCK_BITS * level)) + 1; }
+INLINE uint entries_of(const ScanParams *p, uint level) { return ((p->length - 1) >> (BLOCK_BITS * level)) + 1; }
 
 // Where a level above 0 starts in scratch memory. Each starts on a vector.
-INLINE ulong scratch_start(const CumsumParams *p, uint line, uint level) {
+INLINE ulong scratch_start(const ScanParams *p, uint line, uint level) {
     ulong start = (ulong)line * p->scratch_entries;
     UNROLL for (uint below = 1; below < MAX_HEIGHT; below++)
         start += below < level ? (entries_of(p, below) + WIDTH - 1) / WIDTH * WIDTH : 0;
     return start;
 }
 
-INLINE Level line_itself(const CumsumParams *p, Input src, Input flags, Offsets starts) {
+INLINE Level line_itself(const ScanParams *p, Input src, Input flags, Offsets starts) {
     return (Level){src, flags, starts.of[1], p->src_stride, starts.of[2], p->flag_stride, p->src_type, p->flag_type};
 }
 
-INLINE Level level_above(const CumsumParams *p, Input totals, Input total_flags, uint line, uint level) {
+INLINE Level level_above(const ScanParams *p, Input totals, Input total_flags, uint line, uint level) {
     ulong start = scratch_start(p, line, level);
     return (Level){totals, total_flags, start, 1, start, 1, F32, U8};
 }
@@ -121,7 +121,7 @@ INLINE void add_entries(Running *running, const Level *level, uint first, uint e
 }
 
 // Splits the number of a work-item's task into a line, which is returned, and one of its `blocks`.
-INLINE uint line_and_block(const CumsumParams *p, ulong item, uint blocks, uint *block) {
+INLINE uint line_and_block(const ScanParams *p, ulong item, uint blocks, uint *block) {
     uint inner = peel(&item, p->across_lines ? p->lines : blocks);
     *block = p->across_lines ? item : inner;
     return p->across_lines ? inner : item;
@@ -129,7 +129,7 @@ INLINE uint line_and_block(const CumsumParams *p, ulong item, uint blocks, uint 
 
 INLINE uint end_of_block(uint block, uint entries) { return min((block + 1) * BLOCK, entries); }
 
-VECTOR_KERNEL void total_blocks(INPUT(src), INPUT(flags), OUTPUT(totals), OUTPUT(total_flags), CumsumParams p) {
+VECTOR_KERNEL void total_blocks(INPUT(src), INPUT(flags), OUTPUT(totals), OUTPUT(total_flags), ScanParams p) {
     uint blocks = entries_of(&p, p.level + 1);
     FOR_EACH_ITEM(item, (ulong)p.lines * blocks) {
         uint block, line = line_and_block(&p, item, blocks, &block);
@@ -148,7 +148,7 @@ VECTOR_KERNEL void total_blocks(INPUT(src), INPUT(flags), OUTPUT(totals), OUTPUT
     }
 }
 
-VECTOR_KERNEL void scan_blocks(INPUT(src), INPUT(flags), INPUT(totals), INPUT(total_flags), OUTPUT(dst), CumsumParams p) {
+VECTOR_KERNEL void scan_blocks(INPUT(src), INPUT(flags), INPUT(totals), INPUT(total_flags), OUTPUT(dst), ScanParams p) {
     uint blocks = entries_of(&p, 1);
     FOR_EACH_ITEM(item, (ulong)p.lines * blocks) {
         uint block, line = line_and_block(&p, item, blocks, &block);
