@@ -7,7 +7,7 @@ use xpu_tests::{Case, Result, cases};
 use super::chain::{check_product, post_ops};
 use super::cost::Cost;
 use super::instructions::for_half_types;
-use crate::support::{desc, engines, indices, refused, typed};
+use crate::support::{desc, engines, indices, refused, run, typed};
 
 pub(super) fn cases() -> Vec<Case> {
     cases![
@@ -15,6 +15,7 @@ pub(super) fn cases() -> Vec<Case> {
         one_and_three_axes_in_any_layouts.many_builds().large(),
         depthwise_in_both_layouts.many_builds(),
         depthwise_windows_slide_along_runs.costly().many_builds(),
+        depthwise_skips_the_padding_under_an_infinite_weight,
         an_empty_source_gives_the_bias,
         any_means_channels_last,
         mismatches_are_named,
@@ -202,6 +203,37 @@ fn depthwise_windows_slide_along_runs(device: &Device) -> Result<()> {
                 ..LAYER
             };
             ensure!(layer.check(engine)? == "ocl:depthwise");
+        }
+    }
+    Ok(())
+}
+
+/// In one channel the first weight is infinite, and in another the last is NaN. Both lie over the
+/// padding at one end, where the result is the sum of the other two.
+fn depthwise_skips_the_padding_under_an_infinite_weight(device: &Device) -> Result<()> {
+    const CHANNELS: usize = 16;
+    const WIDTH: usize = 12;
+    let mut weights = [1.0; CHANNELS * 3];
+    (weights[5 * 3], weights[10 * 3 + 2]) = (f32::INFINITY, f32::NAN);
+    let result = |at: usize| {
+        let taps = (0..3).filter(|tap| (1..=WIDTH).contains(&(at % WIDTH + tap)));
+        taps.map(|tap| weights[at / WIDTH * 3 + tap]).sum::<f32>()
+    };
+    let ones = [1.0; CHANNELS * WIDTH];
+    let inputs = [(Arg::Src(0), &ones[..]), (Arg::Weights, &weights)];
+    let line = desc(&[1, CHANNELS, WIDTH], "acb");
+    let builder = Convolution::builder(&line, &desc(&[CHANNELS, 1, 3], "abc"), &line)
+        .groups(CHANNELS)
+        .padding([1], [1]);
+    for engine in &engines(device)[1..] {
+        let convolution = builder.build(engine)?;
+        ensure!(convolution.implementation() == "ocl:depthwise");
+        for (at, got) in run(&convolution.into(), &inputs)?.into_iter().enumerate() {
+            let expected = result(at);
+            ensure!(
+                got == expected || got.is_nan() && expected.is_nan(),
+                "result {at} is {got}, not {expected}, on {engine}"
+            );
         }
     }
     Ok(())

@@ -32,6 +32,9 @@ primitive! {
     /// `span` is `(kernel - 1) * (dilation + 1) + 1`. The factors are `f32`, `f16` or `bf16`. Or
     /// both are `u8` or `s8`, and sums are [exact](ConvolutionBuilder::src_zero_points).
     ///
+    /// The implementations that multiply matrices take the padding as zeros, so an infinite or NaN
+    /// weight over it gives NaN. `ocl:depthwise` and `ocl:ref` skip the padding.
+    ///
     /// It is fastest with the layouts that `any` resolves to: channels last, and weights that were
     /// reordered once. Others are copied to scratch memory on every execution.
     ///

@@ -41,6 +41,39 @@ INLINE void add_line(vec *sums, const SlidingAxis *along, Input line, int first,
     }
 }
 
+// As `add_line` for a window of any length, but a tap in the padding is skipped, not multiplied by 0.
+INLINE void add_line_without_padding(vec *sums, const SlidingAxis *along, Input line, int first, int gap, Input weights) {
+    ROLLED for (int tap = 0; tap < along->taps; tap++) {
+        vec factor = load_whole(WEIGHTS_TYPE, weights, tap * along->weights_stride);
+        UNROLL for (int result = 0; result < RUN; result++) {
+            int at = first + tap * along->dilation + result * gap;
+            if ((uint)at < (uint)along->input) sums[result] += load_whole(SRC_TYPE, line, at * along->src_stride) * factor;
+        }
+    }
+}
+
+// The sums of a run, whose first window begins at `start` along the run, and at `top` across it.
+INLINE void sum_windows(vec *sums, const SlidingParams *p, Input plane, Input filter, int start, int top, bool skips_padding) {
+    UNROLL for (int result = 0; result < RUN; result++) sums[result] = 0.0f;
+    int gap = p->spread * p->along.step;
+    ROLLED for (int tap = 0; tap < p->across.taps; tap++) {
+        int at = top + tap * p->across.dilation;
+        if ((uint)at >= (uint)p->across.input) continue;
+        Input from = plane + (ulong)(at * p->across.src_stride) * size_of(SRC_TYPE);
+        Input factors = filter + (ulong)(tap * p->across.weights_stride) * size_of(WEIGHTS_TYPE);
+        if (skips_padding) {
+            add_line_without_padding(sums, &p->along, from, start, gap, factors);
+        } else if (TAPS > 1) {
+            add_line(sums, &p->along, from, start, 1, factors);
+        } else {
+            for (int inner = 0; inner < p->along.taps; inner++) {
+                add_line(sums, &p->along, from, start + inner * p->along.dilation, gap,
+                         factors + (ulong)(inner * p->along.weights_stride) * size_of(WEIGHTS_TYPE));
+            }
+        }
+    }
+}
+
 #if QUADS
 INLINE void store_quad(Output p, uint i, const float *x) {
     float4 four = (float4)(x[0], x[1], x[2], x[3]);
@@ -60,22 +93,11 @@ VECTOR_KERNEL void depthwise(INPUT(src), INPUT(weights), OUTPUT(dst), SlidingPar
     Input filter = START(weights) + channel * p.weights_channel * size_of(WEIGHTS_TYPE);
 
     vec sums[RUN];
-    UNROLL for (int result = 0; result < RUN; result++) sums[result] = 0.0f;
-    int start = first * p.along.step - p.along.before;
-    ROLLED for (int tap = 0; tap < p.across.taps; tap++) {
-        int at = line * p.across.step - p.across.before + tap * p.across.dilation;
-        if ((uint)at >= (uint)p.across.input) continue;
-        Input from = plane + (ulong)(at * p.across.src_stride) * size_of(SRC_TYPE);
-        Input factors = filter + (ulong)(tap * p.across.weights_stride) * size_of(WEIGHTS_TYPE);
-#if TAPS > 1
-        add_line(sums, &p.along, from, start, 1, factors);
-#else
-        for (int inner = 0; inner < p.along.taps; inner++) {
-            add_line(sums, &p.along, from, start + inner * p.along.dilation, p.spread * p.along.step,
-                     factors + (ulong)(inner * p.along.weights_stride) * size_of(WEIGHTS_TYPE));
-        }
-#endif
-    }
+    int start = first * p.along.step - p.along.before, top = line * p.across.step - p.across.before;
+    sum_windows(sums, &p, plane, filter, start, top, false);
+    // That took the padding along the run as zeros, and 0 times an infinite or NaN weight is NaN. Such
+    // a weight leaves no sum of the run finite, so testing one sum finds it, outside the loops.
+    if (!all_finite(sums[0])) sum_windows(sums, &p, plane, filter, start, top, true);
 
     // All post-ops come before any store, so that the compiler may load a bias once. A result past the
     // end takes the place of the run's first for them, and is then dropped.
