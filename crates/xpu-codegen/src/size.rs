@@ -326,6 +326,15 @@ pub(crate) fn row_major_strides(shape: &[Size]) -> Vec<Size> {
         .collect()
 }
 
+/// The symbols of all the sizes that `visit` passes to its argument, in ascending order.
+pub(crate) fn symbols_of_sizes(visit: impl FnOnce(&mut dyn FnMut(&mut Size))) -> Vec<SymbolId> {
+    let mut symbols = Vec::new();
+    visit(&mut |size| symbols.extend(size.symbols()));
+    symbols.sort_unstable();
+    symbols.dedup();
+    symbols
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -10,7 +10,7 @@ use crate::index::{Atom, Extents, Index, Var};
 use crate::layout::Layout;
 use crate::lower::node::SHORT_SHARE;
 use crate::ops::{Pointwise, Reduction, lowercase};
-use crate::size::Size;
+use crate::size::{Size, symbols_of_sizes};
 use crate::symbols::Symbols;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -220,17 +220,26 @@ impl Body {
         (is_short && *index == Atom::Var(var).into()).then_some(length as usize)
     }
 
-    /// The buffer and index of every load and store.
-    pub(crate) fn accesses(&self) -> impl Iterator<Item = (BufferId, &Index)> {
-        let loads = self.values.iter().filter_map(|value| match &value.expr {
-            Expr::Load { buffer, index, .. } => Some((*buffer, index)),
+    /// The value, buffer, index and bound of every [`Expr::Load`].
+    pub(crate) fn loads(&self) -> impl Iterator<Item = (ValueId, BufferId, &Index, Option<&Size>)> {
+        (self.values.entries()).filter_map(|(id, value)| match &value.expr {
+            Expr::Load {
+                buffer,
+                index,
+                bound,
+            } => Some((id, *buffer, index, bound.as_ref())),
             Expr::Literal(_)
             | Expr::Size(_)
             | Expr::Index(_)
             | Expr::IsWithin(..)
             | Expr::Pointwise(..)
             | Expr::Reduce(..) => None,
-        });
+        })
+    }
+
+    /// The buffer and index of every load and store.
+    pub(crate) fn accesses(&self) -> impl Iterator<Item = (BufferId, &Index)> {
+        let loads = self.loads().map(|(_, buffer, index, _)| (buffer, index));
         loads.chain(self.stores.iter().map(|store| (store.buffer, &store.index)))
     }
 
@@ -244,12 +253,7 @@ impl Body {
 
     /// The symbols that it uses, in ascending order.
     pub(crate) fn symbols(&self) -> Vec<SymbolId> {
-        let mut symbols = Vec::new();
-        self.clone()
-            .edit_sizes(|size| symbols.extend(size.symbols()));
-        symbols.sort_unstable();
-        symbols.dedup();
-        symbols
+        symbols_of_sizes(|each| self.clone().edit_sizes(each))
     }
 
     pub(crate) fn edit_sizes(&mut self, mut edit: impl FnMut(&mut Size)) {

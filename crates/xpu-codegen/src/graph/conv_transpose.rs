@@ -2,7 +2,7 @@
 
 use super::recorder::Edit;
 use super::tensor::Tensor;
-use super::windows::{Sliding, setting, spatial_rank};
+use super::windows::{Sliding, setting, sliding_settings, spatial_rank};
 use crate::error::{Result, ensure};
 use crate::routine::{Conv, ConvTranspose, Routine};
 use crate::size::Size;
@@ -31,36 +31,15 @@ impl ConvTransposeOptions {
         Self::default()
     }
 
-    /// The distance in the result between the windows of neighbouring input elements.
-    #[must_use]
-    pub fn stride(mut self, stride: impl Into<Vec<usize>>) -> Self {
-        self.sliding.stride = stride.into();
-        self
-    }
-
-    /// The distance in the result between a window's elements. The default, 1, is dense.
-    #[must_use]
-    pub fn dilation(mut self, dilation: impl Into<Vec<usize>>) -> Self {
-        self.sliding.dilation = dilation.into();
-        self
-    }
-
-    /// The elements cut off both ends of the result. The default is none.
-    #[must_use]
-    pub fn padding(self, padding: impl Into<Vec<usize>>) -> Self {
-        let padding = padding.into();
-        self.padding_ends(padding.clone(), padding)
-    }
-
-    /// The elements cut off the start of the result, and off its end.
-    #[must_use]
-    pub fn padding_ends(
-        mut self,
-        before: impl Into<Vec<usize>>,
-        after: impl Into<Vec<usize>>,
-    ) -> Self {
-        self.sliding.padding = [before.into(), after.into()];
-        self
+    sliding_settings! {
+        /// The distance in the result between the windows of neighbouring input elements.
+        stride,
+        /// The elements cut off both ends of the result. The default is none.
+        padding,
+        /// The elements cut off the start of the result, and off its end.
+        padding_ends,
+        /// The distance in the result between a window's elements. The default, 1, is dense.
+        dilation,
     }
 
     /// The elements by which the result is then extended at its end. Those that no window reaches

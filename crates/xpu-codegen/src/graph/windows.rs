@@ -137,24 +137,43 @@ fn end_padding_that_rounds_up(
     (most - unreached).max(own.min(most)) as usize
 }
 
+/// The setters of a struct's field `sliding`. One to which they mean something else gives its own docs.
 macro_rules! sliding_settings {
     () => {
-        /// The window's step along each spatial axis.
+        sliding_settings! {
+            /// The window's step along each spatial axis.
+            stride,
+            /// The elements added at both ends of each spatial axis. The default is none.
+            padding,
+            /// [`padding`](Self::padding) that differs between the ends: the elements added before
+            /// each spatial axis, and after it.
+            padding_ends,
+            /// The distance between the window's elements along each spatial axis. The default,
+            /// 1, is dense.
+            dilation,
+        }
+    };
+    (
+        $(#[$stride:meta])+ stride,
+        $(#[$padding:meta])+ padding,
+        $(#[$padding_ends:meta])+ padding_ends,
+        $(#[$dilation:meta])+ dilation,
+    ) => {
+        $(#[$stride])+
         #[must_use]
         pub fn stride(mut self, stride: impl Into<Vec<usize>>) -> Self {
             self.sliding.stride = stride.into();
             self
         }
 
-        /// The elements added at both ends of each spatial axis. The default is none.
+        $(#[$padding])+
         #[must_use]
         pub fn padding(self, padding: impl Into<Vec<usize>>) -> Self {
             let padding = padding.into();
             self.padding_ends(padding.clone(), padding)
         }
 
-        /// [`padding`](Self::padding) that differs between the ends: the elements added before
-        /// each spatial axis, and after it.
+        $(#[$padding_ends])+
         #[must_use]
         pub fn padding_ends(
             mut self,
@@ -165,8 +184,7 @@ macro_rules! sliding_settings {
             self
         }
 
-        /// The distance between the window's elements along each spatial axis. The default,
-        /// 1, is dense.
+        $(#[$dilation])+
         #[must_use]
         pub fn dilation(mut self, dilation: impl Into<Vec<usize>>) -> Self {
             self.sliding.dilation = dilation.into();
@@ -174,6 +192,7 @@ macro_rules! sliding_settings {
         }
     };
 }
+pub(super) use sliding_settings;
 
 /// The options of [`Tensor::conv`].
 ///

@@ -11,7 +11,7 @@ use super::kernel::ScheduledKernel;
 use super::steps::Plan;
 use crate::error::{Error, Result};
 use crate::id::{IdVec, SymbolId};
-use crate::size::Size;
+use crate::size::{Size, symbols_of_sizes};
 
 /// OpenCL guarantees 1,024 bytes of arguments, and each of ours has 8.
 const MAX_ARGUMENTS: usize = 128;
@@ -52,12 +52,7 @@ impl ScheduledKernel {
 
     /// The symbols that it uses, in ascending order.
     pub(crate) fn symbols(&self) -> Vec<SymbolId> {
-        let mut symbols = Vec::new();
-        self.clone()
-            .edit_sizes(|size| symbols.extend(size.symbols()));
-        symbols.sort_unstable();
-        symbols.dedup();
-        symbols
+        symbols_of_sizes(|each| self.clone().edit_sizes(each))
     }
 
     /// The kernel with a new symbol for each distinct sum, and those sums, if they are fewer than

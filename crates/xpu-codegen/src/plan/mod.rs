@@ -16,6 +16,7 @@ pub(crate) mod steps;
 pub(crate) mod teams;
 mod tiles;
 pub(crate) mod validate;
+pub(crate) mod values;
 
 use std::collections::{BTreeSet, HashMap};
 

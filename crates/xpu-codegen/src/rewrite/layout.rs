@@ -6,6 +6,7 @@
 
 use super::axis_orders::{from_last, to_last};
 use super::convolution;
+use super::copying::Copying;
 use super::editor::Editor;
 use super::preferences::{self, Preference, Role, role};
 use crate::graph::node::{GraphNode, GraphOp};
@@ -25,12 +26,7 @@ pub(super) fn choose(graph: &mut Editor) {
     for (id, &preference) in preferences.entries() {
         copy.add(id, preference);
     }
-    for result in copy.graph.results() {
-        copy.declared(result);
-    }
-    let versions = copy.versions;
-    graph.redirect_results(|id| versions[id].declared.unwrap_or(id));
-    graph.tidy();
+    copy.replace_original();
 }
 
 /// The copies of one node of the original graph. It is computed as one, and the other is a view.
@@ -48,6 +44,18 @@ struct Versions {
 struct Relayout<'a> {
     graph: &'a mut Editor,
     versions: IdVec<GraphNodeId, Versions>,
+}
+
+impl Copying for Relayout<'_> {
+    fn graph(&mut self) -> &mut Editor {
+        self.graph
+    }
+
+    fn declared(&mut self, id: GraphNodeId) -> GraphNodeId {
+        let (rank, own) = (self.rank(id), &mut self.versions[id]);
+        let last = own.last.unwrap_or(id);
+        *(own.declared).get_or_insert_with(|| self.graph.permute(last, from_last(rank)))
+    }
 }
 
 impl Relayout<'_> {
@@ -154,12 +162,6 @@ impl Relayout<'_> {
 
     fn rank(&self, id: GraphNodeId) -> usize {
         self.graph[id].shape.len()
-    }
-
-    fn declared(&mut self, id: GraphNodeId) -> GraphNodeId {
-        let (rank, own) = (self.rank(id), &mut self.versions[id]);
-        let last = own.last.unwrap_or(id);
-        *(own.declared).get_or_insert_with(|| self.graph.permute(last, from_last(rank)))
     }
 
     fn last(&mut self, id: GraphNodeId) -> GraphNodeId {

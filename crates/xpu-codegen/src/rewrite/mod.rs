@@ -10,6 +10,7 @@ mod axis_orders;
 mod branches;
 mod channels;
 mod convolution;
+mod copying;
 mod demands;
 mod editor;
 mod gelu;

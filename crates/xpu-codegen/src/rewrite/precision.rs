@@ -4,6 +4,7 @@
 //! between products. All other arithmetic stays in `f32`: casts cost nothing inside a kernel, so
 //! only what is stored need be narrow.
 
+use super::copying::Copying;
 use super::demands::{self, Demand, Needs, is_factor};
 use super::editor::{Editor, is_view};
 use crate::dtype::DataType::{self, F32};
@@ -23,12 +24,7 @@ pub(super) fn narrow(graph: &mut Editor) {
             copy.add(id, needs);
         }
     }
-    for result in copy.graph.results() {
-        copy.declared(result);
-    }
-    let versions = copy.versions;
-    graph.redirect_results(|id| versions[id].declared.unwrap_or(id));
-    graph.tidy();
+    copy.replace_original();
 }
 
 /// The copies of one node of the original graph. It is computed as one, and cast to the other.
@@ -47,6 +43,18 @@ struct Narrowing<'a> {
     graph: &'a mut Editor,
     dtype: DataType,
     versions: IdVec<GraphNodeId, Versions>,
+}
+
+impl Copying for Narrowing<'_> {
+    fn graph(&mut self) -> &mut Editor {
+        self.graph
+    }
+
+    fn declared(&mut self, id: GraphNodeId) -> GraphNodeId {
+        let own = &mut self.versions[id];
+        let narrow = own.narrow.unwrap_or(id);
+        *(own.declared).get_or_insert_with(|| self.graph.cast(narrow, F32))
+    }
 }
 
 impl Narrowing<'_> {
@@ -190,12 +198,6 @@ impl Narrowing<'_> {
                     .is_none_or(|number| number.abs() > 1.0)
         };
         keeps_magnitude && node.operands.iter().any(is_huge)
-    }
-
-    fn declared(&mut self, id: GraphNodeId) -> GraphNodeId {
-        let own = &mut self.versions[id];
-        let narrow = own.narrow.unwrap_or(id);
-        *(own.declared).get_or_insert_with(|| self.graph.cast(narrow, F32))
     }
 
     /// The cast goes beneath any views, so that calls still read them in place and share one copy.

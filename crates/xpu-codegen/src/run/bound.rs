@@ -5,7 +5,6 @@ use xpu_core::{Access, ArgList, AsView, Device, Grid, Stream, View, ViewMut};
 
 use super::library::BoundCall;
 use super::program::Kernels;
-use super::values::SymbolValues;
 use crate::emit::Addressing;
 use crate::error::Result;
 use crate::graph::node::Port;
@@ -13,6 +12,7 @@ use crate::id::{IdVec, InputId, KernelId, OutputId, ProductsId};
 use crate::plan::packing::{Packing, Request};
 use crate::plan::steps::{Place, Plan, ScratchTensor, Step, Work};
 use crate::plan::validate::{validate_packing, validate_run};
+use crate::plan::values::SymbolValues;
 use crate::size::Size;
 
 /// One of a plan's generated kernels, of either kind.

@@ -15,7 +15,6 @@ use super::options::CompileOptions;
 use super::ports::{Inputs, Outputs};
 use super::program::LazyPrograms;
 use super::resident::Resident;
-use super::values::SymbolValues;
 use super::workspace::{IdleScratch, Workspace};
 use crate::emit::{Addressing, Emitter};
 use crate::error::{Error, Result};
@@ -25,6 +24,7 @@ use crate::id::{Id, IdVec};
 use crate::plan::plan;
 use crate::plan::steps::{Place, Plan};
 use crate::plan::teams::largest_group;
+use crate::plan::values::SymbolValues;
 
 /// How many sets of symbol values keep their grids and primitives.
 const BOUND_CAPACITY: NonZeroUsize = NonZeroUsize::new(256).unwrap();
@@ -173,8 +173,8 @@ impl Compiled {
     /// # Errors
     ///
     /// Before anything is queued: an input or symbol is missing, unknown, or of the wrong type,
-    /// length or device; or the symbols break a condition of the graph. At any point: memory runs
-    /// out, or the device fails.
+    /// length or device; the symbols break a condition of the graph; or the device cannot give the
+    /// general program its work-groups. At any point: memory runs out, or the device fails.
     pub fn run(&self, stream: &Stream, inputs: &Inputs<'_>) -> Result<Outputs> {
         self.run_into(stream, inputs, &mut Destinations::new())
     }
@@ -216,14 +216,13 @@ impl Compiled {
         let is_fast = bound.addressing == Addressing::Fast
             && are_aligned
             && inputs.iter().flatten().all(is_aligned);
-        let kernels = programs.kernels(
-            plan,
-            if is_fast {
-                explanation.addressing
-            } else {
-                Addressing::General
-            },
-        )?;
+        let kernels = if is_fast {
+            programs.kernels(plan, explanation.addressing)?
+        } else {
+            let general = programs.kernels(plan, Addressing::General)?;
+            general.check_general_run(plan, device)?;
+            general
+        };
         // SAFETY: a plan writes each tensor before a step reads it, and every output is written
         // before it is returned. An error drops the workspace.
         let mut workspace = unsafe { Workspace::new(&bound, borrowed, stream, idle_scratch) }?;

@@ -4,10 +4,10 @@ use smallvec::SmallVec;
 use xpu_core::{AsViewMut, Device, Stream, View, ViewMut};
 use xpu_onednn::{Engine, Memory, MemoryDesc};
 
-use super::values::SymbolValues;
 use crate::error::Result;
 use crate::plan::packing::ALIGNMENT;
 use crate::plan::steps::{Place, PlacedTensor, PlannedCall};
+use crate::plan::values::SymbolValues;
 use crate::routine::{Arg, Executable, library_type};
 
 #[derive(Debug)]

@@ -12,7 +12,6 @@ mod options;
 mod ports;
 mod program;
 mod resident;
-mod values;
 mod workspace;
 
 pub use compiled::Compiled;

@@ -5,11 +5,9 @@ use std::sync::OnceLock;
 use xpu_core::{BuildOptions, Device, Kernel};
 
 use crate::emit::{self, Addressing, Emitter};
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::id::{IdVec, KernelId, ProductsId};
-use crate::plan::kernel::ScheduledKernel;
-use crate::plan::products::ScheduledProducts;
-use crate::plan::steps::Plan;
+use crate::plan::steps::{Plan, Step, Work};
 
 /// A plan's kernels, in its order.
 #[derive(Debug, Default)]
@@ -22,15 +20,41 @@ impl Kernels {
     /// Whether each can have the work-group that it was planned with. A kernel's own limit can be
     /// below the device's, and is known only once it is built.
     pub(super) fn fit(&self, plan: &Plan) -> bool {
-        let planned = (plan.kernels.iter().map(ScheduledKernel::group_size)).chain(
-            plan.product_kernels
-                .iter()
-                .map(ScheduledProducts::group_size),
+        let mut steps = plan.setup.iter().chain(&plan.steps);
+        steps.all(|step| self.shortfall(plan, step).is_none())
+    }
+
+    /// Refuses a run of the general program if that does not [`fit`](Self::fit). The plan's
+    /// work-groups were chosen for the fast program, whose kernels may need fewer registers.
+    pub(super) fn check_general_run(&self, plan: &Plan, device: &Device) -> Result<()> {
+        let mut steps = plan.steps.iter();
+        let Some([planned, limit]) = steps.find_map(|step| self.shortfall(plan, step)) else {
+            return Ok(());
+        };
+        let message = format!(
+            "a buffer that does not start on {} bytes, or a tensor of 2^31 elements or more, needs \
+             the general kernels, but {device} allows one of them work-groups of only {limit}, not \
+             {planned}; align the buffers, or make the tensors smaller",
+            Addressing::FAST_ALIGNMENT
         );
-        let built = self.fused.iter().chain(&self.products);
-        built
-            .zip(planned)
-            .all(|(built, size)| size <= built.max_work_group_size())
+        Err(Error::new(ErrorKind::Unsupported, message))
+    }
+
+    /// The step's planned work-group size and its kernel's limit, if the limit is lower.
+    fn shortfall(&self, plan: &Plan, step: &Step) -> Option<[usize; 2]> {
+        let (planned, built) = match &step.work {
+            Work::Launch(own) => (
+                plan.kernels[own.kernel].group_size(),
+                &self.fused[own.kernel],
+            ),
+            Work::Products(own) => (
+                plan.product_kernels[own.kernel].group_size(),
+                &self.products[own.kernel],
+            ),
+            Work::Call(_) => return None,
+        };
+        let limit = built.max_work_group_size();
+        (limit < planned).then_some([planned, limit])
     }
 }
 

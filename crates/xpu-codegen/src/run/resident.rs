@@ -7,11 +7,11 @@ use xpu_core::{AsViewMut, Buffer, MemoryKind, Stream, View};
 
 use super::bound::BoundStep;
 use super::program::Kernels;
-use super::values::SymbolValues;
 use crate::error::{Error, Result};
 use crate::graph::constant::{Constant, DeviceBytes, LazyConstant};
 use crate::id::{ConstantId, FoldedId, IdVec};
 use crate::plan::steps::{Place, Plan, Step};
+use crate::plan::values::SymbolValues;
 
 /// The constants and folded buffers that runs read. Those that only the setup reads are freed.
 #[derive(Debug)]

@@ -88,8 +88,8 @@ impl Wrapper {
     /// `NAME.rs`, to be `include!`d in a module of its own, and the files that it embeds.
     ///
     /// It defines `Model`, `Inputs`, `Outputs` and `Error`. It needs `xpu-core`; `xpu-onednn` if
-    /// the graph has a matmul, a convolution or attention; and `half`, with its `bytemuck`
-    /// feature, if an input or an output is `F16` or `Bf16`.
+    /// the graph has a library call, such as a matmul, a sort or a scan; and `half`, with its
+    /// `bytemuck` feature, if an input or an output is `F16` or `Bf16`.
     ///
     /// # Errors
     ///

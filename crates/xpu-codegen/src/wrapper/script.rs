@@ -14,6 +14,7 @@ use crate::graph::node::Port;
 use crate::id::SymbolId;
 use crate::plan::stacking::stack;
 use crate::plan::steps::{Launch, Place, PlacedTensor, Plan, PlannedCall, Stacked, Step, Work};
+use crate::plan::validate::validate_samples;
 use crate::size::{Size, Term};
 use crate::symbols::Symbol;
 
@@ -92,6 +93,7 @@ impl<'p> Script<'p> {
             );
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
+        validate_samples(plan)?;
         let mut script = Self {
             name,
             plan,

@@ -261,3 +261,17 @@ fn threads_share_the_registry() {
         );
     }
 }
+
+#[test]
+fn a_plan_that_reads_past_a_tensor_of_symbolic_size_is_refused() {
+    let mut plan = plan(&layer("x", "rows", "y"), Target::GPU).unwrap();
+    assert!(Script::new("model", &plan).is_ok());
+    // That is enough for up to two rows.
+    for tensor in &mut plan.steps[0].needs {
+        if tensor.elements.as_fixed().is_none() {
+            tensor.elements = crate::size::Size::fixed(4);
+        }
+    }
+    let error = Script::new("model", &plan).err().unwrap();
+    assert!(error.to_string().contains("out of range"), "{error}");
+}

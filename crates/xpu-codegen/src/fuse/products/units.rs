@@ -1,6 +1,6 @@
 //! Works out which columns of its products each element of an epilogue needs.
 
-use crate::fuse::body::{Body, Expr};
+use crate::fuse::body::Body;
 use crate::fuse::product_launch::{Column, Units};
 use crate::id::{BufferId, ValueId};
 use crate::index::{Atom, Extents, Index, Var};
@@ -17,19 +17,11 @@ impl Units {
     pub(super) fn of(body: &Body, rows: usize, products: &[(BufferId, usize)]) -> Option<Self> {
         let extents = within_a_row(body, rows)?;
         let mut loads: Vec<Load> = Vec::new();
-        for (id, value) in body.values.entries() {
-            let Expr::Load {
-                buffer,
-                index,
-                bound,
-            } = &value.expr
-            else {
+        for (id, buffer, index, bound) in body.loads() {
+            let Some(weights) = products.iter().position(|(own, _)| *own == buffer) else {
                 continue;
             };
-            let Some(weights) = products.iter().position(|(own, _)| own == buffer) else {
-                continue;
-            };
-            let is_plain = bound.is_none() && value.expr.operands().is_empty();
+            let is_plain = bound.is_none() && body.values[id].expr.operands().is_empty();
             if !is_plain || !keeps_to_its_row(index, body, &extents, products[weights].1) {
                 return None;
             }

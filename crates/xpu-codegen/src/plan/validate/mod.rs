@@ -3,6 +3,9 @@
 //! Launches are `unsafe`, and what makes them sound is the plan. So a fault in fusion or in memory
 //! planning must become an error here, and never a wild access on the device. Every plan is checked,
 //! in release builds too, in time that is close to linear in its size.
+//!
+//! Ranges that depend on symbols are checked when a run gives their values. A wrapper runs without
+//! this crate, so its plan is checked only for [a few values](validate_samples).
 
 mod flow;
 mod kernels;
@@ -14,6 +17,7 @@ mod tests;
 
 use super::packing::Packing;
 use super::steps::{Place, Plan, Stacked, Step, StoredTensor};
+use super::values::SymbolValues;
 use crate::error::{Error, Result};
 use crate::id::{IdVec, SymbolId};
 
@@ -66,6 +70,25 @@ pub(crate) fn validate_run(plan: &Plan, symbols: &IdVec<SymbolId, i64>) -> Resul
     each_step("step", &plan.steps, |step| {
         ranges::check_step(plan, step, symbols)
     })
+}
+
+/// [`validate_run`] for those of a few small values that the plan's requirements allow. That finds
+/// most faults, but proves nothing of other values.
+pub(crate) fn validate_samples(plan: &Plan) -> Result<()> {
+    /// The first symbol's value, and how much more each further one has.
+    const SAMPLES: [(usize, usize); 6] = [(0, 0), (1, 0), (2, 0), (17, 0), (256, 0), (3, 1)];
+    let count = plan.symbols.names().count();
+    if count == 0 {
+        // `validate` has checked the only run that there is.
+        return Ok(());
+    }
+    for (first, step) in SAMPLES {
+        let named: Vec<usize> = (0..count).map(|position| first + position * step).collect();
+        if let Ok(values) = SymbolValues::new(plan, &named) {
+            validate_run(plan, &values.0)?;
+        }
+    }
+    Ok(())
 }
 
 /// Checks the layout of scratch memory for these values of the symbols.

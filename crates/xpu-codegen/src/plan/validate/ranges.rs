@@ -1,7 +1,7 @@
 //! Checks that every read and every update stays inside its tensor, by interval arithmetic on its index.
 
 use super::{Verdict, check, tensor_in};
-use crate::fuse::body::{Body, Expr};
+use crate::fuse::body::Body;
 use crate::fuse::product_launch::Products;
 use crate::id::{BufferId, IdVec, SymbolId};
 use crate::index::{Atom, Extents, Index, Var};
@@ -132,22 +132,14 @@ impl Evaluator<'_> {
         }
         // The loop over an empty row runs none of its loads, but those outside it still happen.
         let skipped = is_empty(&body.inner)?.then(|| body.varies_in_row());
-        for (id, value) in body.values.entries() {
-            let Expr::Load {
-                buffer,
-                index,
-                bound,
-            } = &value.expr
-            else {
-                continue;
-            };
+        for (id, buffer, index, bound) in body.loads() {
             if skipped.as_ref().is_some_and(|varies| varies[id]) {
                 continue;
             }
-            let Some(tensor) = tensor(*buffer) else {
+            let Some(tensor) = tensor(buffer) else {
                 continue;
             };
-            let reach = match bound.as_ref().map(|bound| self.value(bound)).transpose()? {
+            let reach = match bound.map(|bound| self.value(bound)).transpose()? {
                 // The kernel itself compares the index with the bound.
                 Some(0) => continue,
                 Some(bound @ 1..) => Interval::below(bound),

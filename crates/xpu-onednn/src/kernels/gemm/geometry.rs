@@ -84,6 +84,20 @@ pub(crate) struct Geometry {
     pub pixels: Divisor,
 }
 
+impl Geometry {
+    /// Whether every vector of `width` results is contiguous, whole and aligned, if the first is
+    /// aligned. The vectors lie in the rows, or with `along_m` in the columns.
+    pub(super) fn has_whole_vectors(&self, width: usize, along_m: bool) -> bool {
+        let (length, along, across) = match along_m {
+            true => (self.pixels.value() as u64, self.dst_row, self.dst_column),
+            false => (self.n.into(), self.dst_column, self.dst_row),
+        };
+        let steps = [length, across, self.dst_image, self.dst_split];
+        let mut steps = steps.iter().chain(&self.dst_batch);
+        along == 1 && steps.all(|step| step.is_multiple_of(width as u64))
+    }
+}
+
 /// `Windows` of `cl/windows.cl`. Axes run (w, h, d, image).
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]

@@ -101,19 +101,8 @@ impl Scheduled<'_> {
         );
 
         let stores = variant.stores(dst, gemm.loaders());
-        // Every vector is whole and aligned if the first is, and these are all multiples of its width.
-        let steps = [
-            geometry.n.into(),
-            geometry.dst_row,
-            geometry.dst_image,
-            geometry.dst_split,
-        ];
         let aligned_vectors = stores.aligned_vectors
-            && dst.column_stride == 1
-            && steps
-                .iter()
-                .chain(&geometry.dst_batch)
-                .all(|step| step.is_multiple_of(stores.width as u64))
+            && geometry.has_whole_vectors(stores.width, false)
             && plan.assume_aligned(&dst.tensor, target.aligned);
         let defines = target
             .defines_for_width(stores.width)

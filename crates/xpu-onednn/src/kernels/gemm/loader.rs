@@ -37,7 +37,8 @@ impl Format {
         zero_points: Option<&MemoryDesc>,
     ) -> Self {
         let rows = |desc: &MemoryDesc| desc.dims()[desc.rank() - 2];
-        let is_whole = |desc: &MemoryDesc| rows(weights).is_multiple_of(32 * rows(desc));
+        let is_whole =
+            |desc: &MemoryDesc| rows(weights).is_multiple_of(rows(desc).saturating_mul(32));
         Self {
             codes: weights.data_type(),
             scales: scales.data_type(),

@@ -6,7 +6,6 @@ use crate::desc::MemoryDesc;
 use crate::desc::data_type::DataType;
 use crate::framework::{Launch, Plan, Planned, Target, require};
 use crate::kernels::gemm::family::{Stores, Variant, Vet};
-use crate::kernels::gemm::geometry::Geometry;
 use crate::kernels::gemm::loader::Loader;
 use crate::kernels::gemm::product::{Destination, Gemm};
 use crate::kernels::gemm::schedule::Schedule;
@@ -64,21 +63,6 @@ pub(super) fn stores(dst: &Destination, factors: Loader) -> Stores {
     }
 }
 
-/// Whether every vector along the rows, or the columns, is whole and aligned if the first is.
-fn has_whole_vectors(geometry: &Geometry, along_m: bool) -> bool {
-    let (length, along, across) = match along_m {
-        true => (
-            geometry.pixels.value(),
-            geometry.dst_row,
-            geometry.dst_column,
-        ),
-        false => (geometry.n as usize, geometry.dst_column, geometry.dst_row),
-    };
-    let steps = [length as u64, across, geometry.dst_image];
-    along == 1
-        && (steps.iter().chain(&geometry.dst_batch)).all(|step| step.is_multiple_of(VECTOR as u64))
-}
-
 pub(super) fn launch(
     variant: &'static dyn Variant,
     plan: &mut Plan,
@@ -96,7 +80,7 @@ pub(super) fn launch(
 
     let stores = variant.stores(dst, gemm.loaders());
     let in_vectors = stores.aligned_vectors
-        && has_whole_vectors(&geometry, stores.along_m)
+        && geometry.has_whole_vectors(VECTOR, stores.along_m)
         && plan.assume_aligned(&dst.tensor, target.aligned);
     vet(in_vectors)?;
     let defines = target

@@ -1,9 +1,9 @@
 //! The values of a plan's symbols in one run.
 
+use super::steps::Plan;
 use crate::error::{Error, Result, shorten};
 use crate::graph::MAX_ELEMENTS;
 use crate::id::{IdVec, SymbolId};
-use crate::plan::steps::Plan;
 use crate::size::Size;
 use crate::symbols::Symbol;
 
@@ -12,14 +12,14 @@ const MAX_LISTED: usize = 8;
 
 /// A value for every symbol, checked against the plan's requirements.
 #[derive(Debug)]
-pub(super) struct SymbolValues(pub IdVec<SymbolId, i64>);
+pub(crate) struct SymbolValues(pub IdVec<SymbolId, i64>);
 
 impl SymbolValues {
     /// For setup steps, which use no symbol.
-    pub(super) const NONE: Self = Self(IdVec::new());
+    pub(crate) const NONE: Self = Self(IdVec::new());
 
     /// Takes the values of the named symbols, in their order.
-    pub(super) fn new(plan: &Plan, named: &[usize]) -> Result<Self> {
+    pub(crate) fn new(plan: &Plan, named: &[usize]) -> Result<Self> {
         let too_large = |size: &Size| {
             let given = describe(plan, named, size);
             Error::too_large(format!(
@@ -57,15 +57,15 @@ impl SymbolValues {
         }
     }
 
-    pub(super) fn signed(&self, size: &Size) -> Result<i64> {
+    pub(crate) fn signed(&self, size: &Size) -> Result<i64> {
         size.evaluate(|id| self.0[id]).ok_or_else(overflow)
     }
 
-    pub(super) fn of(&self, size: &Size) -> Result<usize> {
+    pub(crate) fn of(&self, size: &Size) -> Result<usize> {
         self.signed(size)?.try_into().map_err(|_| overflow())
     }
 
-    pub(super) fn of_all(&self, sizes: &[Size]) -> Result<Vec<usize>> {
+    pub(crate) fn of_all(&self, sizes: &[Size]) -> Result<Vec<usize>> {
         sizes.iter().map(|size| self.of(size)).collect()
     }
 }
