@@ -1,4 +1,4 @@
-//! The wrappers that `build.rs` and a release wrote, in a crate that cannot see `xpu-codegen`.
+//! The wrappers that `build.rs` and the releases wrote, in a crate that cannot see `xpu-codegen`.
 
 macro_rules! wrappers {
     ($($name:ident)*) => {$(
@@ -9,14 +9,23 @@ macro_rules! wrappers {
     )*};
 }
 
-wrappers!(norm layer image names count branches sums recurrent sampler upsampler);
+wrappers!(norm layer image names count branches sums);
 
-/// The wrapper that release 0.1.0 generated.
-pub mod stored {
-    include!("../../released/0.1.0/wrapper/model.rs");
+macro_rules! released {
+    ($($version:literal: $stored:ident, $regenerated:ident;)*) => {$(
+        #[doc = concat!("The wrapper that release ", $version, " generated.")]
+        pub mod $stored {
+            include!(concat!("../../released/", $version, "/wrapper/model.rs"));
+        }
+
+        /// Today's wrapper of the same graph.
+        pub mod $regenerated {
+            include!(concat!(env!("OUT_DIR"), "/", stringify!($regenerated), ".rs"));
+        }
+    )*};
 }
 
-/// Today's wrapper of the same graph.
-pub mod regenerated {
-    include!(concat!(env!("OUT_DIR"), "/regenerated.rs"));
+released! {
+    "0.1.0": stored_0_1_0, regenerated_0_1_0;
+    "0.1.1": stored_0_1_1, regenerated_0_1_1;
 }

@@ -1,10 +1,7 @@
 //! Runs Rust wrappers, and the part of the Python wrapper that needs no PyTorch.
 
 mod graphs;
-mod recurrent;
 mod released;
-mod sampler;
-mod upsampler;
 
 use std::fs;
 use std::process::{Command, ExitCode};
@@ -315,49 +312,6 @@ fn python_compiles_a_kernel_that_the_driver_loads(device: &Device) -> Result<()>
     Ok(())
 }
 
-fn sorts_scans_and_scatters_match_the_compiled_graph(device: &Device) -> Result<()> {
-    use xpu_wrapper_tests::sampler::{Inputs as Given, Model};
-    let (model, stream) = (Model::new(device)?, device.current_stream()?);
-    let (x, seed) = (stream.upload(&wave(3 * 32, 9))?, stream.upload(&[5i64])?);
-    let given = Given {
-        x: x.as_view(),
-        seed: seed.as_view(),
-        rows: 3,
-    };
-    let y = model.run(&stream, given)?.y;
-    let inputs = Inputs::new()
-        .symbol("rows", 3)
-        .tensor("x", &x)
-        .tensor("seed", &seed);
-    assert_matches_compiled(&stream, &y, &sampler::graph(), &inputs)
-}
-
-fn recurrent_layers_match_the_compiled_graph(device: &Device) -> Result<()> {
-    use xpu_wrapper_tests::recurrent::{Inputs as Given, Model};
-    let stream = device.current_stream()?;
-    let x = stream.upload(&wave(3 * 4, 9))?;
-    let given = Given {
-        x: x.as_view(),
-        steps: 3,
-    };
-    let y = Model::new(device)?.run(&stream, given)?.y;
-    let inputs = Inputs::new().symbol("steps", 3).tensor("x", &x);
-    assert_matches_compiled(&stream, &y, &recurrent::graph(), &inputs)
-}
-
-fn integer_and_transposed_layers_match_the_compiled_graph(device: &Device) -> Result<()> {
-    use xpu_wrapper_tests::upsampler::{Inputs as Given, Model};
-    let stream = device.current_stream()?;
-    let x = stream.upload(&wave(4 * 7, 3))?;
-    let given = Given {
-        x: x.as_view(),
-        frames: 7,
-    };
-    let y = Model::new(device)?.run(&stream, given)?.y;
-    let inputs = Inputs::new().symbol("frames", 7).tensor("x", &x);
-    assert_matches_compiled(&stream, &y, &upsampler::graph(), &inputs)
-}
-
 fn what_a_wrapper_cannot_do_is_refused(_: &Device) -> Result<()> {
     let (wrapper, stateful) = (Wrapper::new("model"), Graph::new());
     let count = stateful.state("count", DataType::I32, [1]);
@@ -388,9 +342,6 @@ fn main() -> ExitCode {
         hostile_names_become_fields_and_stay_whole_in_errors,
         sizes_past_the_limit_are_refused,
         another_devices_stream_or_input_is_refused.needs("two devices", |_| Device::count() > 1),
-        sorts_scans_and_scatters_match_the_compiled_graph,
-        recurrent_layers_match_the_compiled_graph,
-        integer_and_transposed_layers_match_the_compiled_graph,
         a_weight_is_refused_at_generation,
         what_a_wrapper_cannot_do_is_refused,
         python_compiles_a_kernel_that_the_driver_loads

@@ -1,4 +1,4 @@
-//! The kernel cache that release 0.1.0 wrote still saves every compile.
+//! The kernel cache that each release wrote still saves every compile.
 //!
 //! A real driver's version and binaries differ between machines, so the entries are the fake's.
 
@@ -9,14 +9,30 @@ use std::{env, fs};
 use super::Fake;
 use crate::BuildOptions;
 
-const STORED: &str = concat!(
-    env!("CARGO_MANIFEST_DIR"),
-    "/../../tests/released/0.1.0/cache"
-);
+const STORED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/released");
 const ENTRIES: &str = "kernels/v1";
 
-/// The cache's folder comes from the environment, so the test runs itself again with this set.
-const IS_CHILD: &str = "XPU_TEST_CHILD";
+/// The cache's folder comes from the environment, so the test runs itself again with this set to
+/// a release's version.
+const CHILD: &str = "XPU_TEST_CHILD";
+
+struct Release {
+    version: &'static str,
+    /// Builds three programs, which are its entries.
+    build: fn(&Fake),
+}
+
+const RELEASES: [Release; 2] = [
+    Release {
+        version: "0.1.0",
+        build: with_each_part_of_the_key,
+    },
+    Release {
+        version: "0.1.1",
+        build: with_narrow_offsets,
+    },
+];
+const SOURCE: &str = "kernel void k(global int *out) { *out = 1; }";
 
 /// An empty kernel `k`, with a 32-bit specialisation constant 7.
 #[rustfmt::skip]
@@ -37,24 +53,29 @@ const SPIRV: &[u32] = &[
     0x1_0038,                       // OpFunctionEnd
 ];
 
-/// Builds three programs, which between them use every part of the key.
-fn build_programs() {
-    let fake = Fake::new(0);
-    let source = "kernel void k(global int *out) { *out = 1; }";
+fn with_each_part_of_the_key(fake: &Fake) {
     let flags = BuildOptions::new().flag("-cl-mad-enable").flag("-w");
-    fake.compile(source).unwrap();
-    fake.compile_with(source, &flags.clone().define("TILE", 16))
+    fake.compile(SOURCE).unwrap();
+    fake.compile_with(SOURCE, &flags.clone().define("TILE", 16))
         .unwrap();
     // SAFETY: the module is valid.
     unsafe { fake.load_spirv(bytemuck::cast_slice(SPIRV), &flags.specialize(7, 3u32)) }.unwrap();
-    println!("compiled {} programs", fake.machine().programs_compiled);
 }
 
-/// The line that [`build_programs`] prints in a process whose cache is `folder`.
-fn compiles_with_cache(folder: &Path) -> String {
+/// A narrow program, its wide twin, and a narrow one that divides exactly.
+fn with_narrow_offsets(fake: &Fake) {
+    fake.machine().has_narrow_offsets = true;
+    // An exported binary must serve any allocation, so this builds the twin.
+    fake.compile(SOURCE).unwrap().binary().unwrap();
+    fake.compile_with(SOURCE, &BuildOptions::new().exact_division())
+        .unwrap();
+}
+
+/// What a process whose cache is `folder` prints, having built a release's programs.
+fn compiles_with_cache(version: &str, folder: &Path) -> String {
     let output = Command::new(env::current_exe().unwrap())
         .args(["released_cache::", "--nocapture"])
-        .env(IS_CHILD, "1")
+        .env(CHILD, version)
         .env("XPU_CACHE_DIR", folder)
         .env_remove("XPU_CACHE_SIZE_MB")
         .output()
@@ -69,16 +90,25 @@ fn compiles_with_cache(folder: &Path) -> String {
 
 #[test]
 fn every_stored_entry_is_a_hit() {
-    if env::var_os(IS_CHILD).is_some() {
-        return build_programs();
+    if let Ok(version) = env::var(CHILD) {
+        let release = RELEASES.iter().find(|own| own.version == version);
+        let fake = Fake::new(0);
+        (release.expect("a release's version").build)(&fake);
+        return println!("compiled {} programs", fake.machine().programs_compiled);
     }
-    let [empty, copy] = [(); 2].map(|()| tempfile::tempdir().unwrap());
-    let entries = copy.path().join(ENTRIES);
-    fs::create_dir_all(&entries).unwrap();
-    for entry in fs::read_dir(Path::new(STORED).join(ENTRIES)).unwrap() {
-        let entry = entry.unwrap();
-        fs::copy(entry.path(), entries.join(entry.file_name())).unwrap();
+    for Release { version, .. } in RELEASES {
+        let [empty, copy] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        let entries = copy.path().join(ENTRIES);
+        fs::create_dir_all(&entries).unwrap();
+        for entry in fs::read_dir(format!("{STORED}/{version}/cache/{ENTRIES}")).unwrap() {
+            let entry = entry.unwrap();
+            fs::copy(entry.path(), entries.join(entry.file_name())).unwrap();
+        }
+        let printed = [empty, copy].map(|folder| compiles_with_cache(version, folder.path()));
+        assert_eq!(
+            printed,
+            ["compiled 3 programs", "compiled 0 programs"],
+            "{version}"
+        );
     }
-    assert_eq!(compiles_with_cache(empty.path()), "compiled 3 programs");
-    assert_eq!(compiles_with_cache(copy.path()), "compiled 0 programs");
 }

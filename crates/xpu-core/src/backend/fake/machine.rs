@@ -44,6 +44,7 @@ pub(crate) struct Machine {
     /// A wait for the event with this handle does not return.
     pub(crate) endless: Option<usize>,
     pub(crate) failing_frees: bool,
+    pub(crate) has_narrow_offsets: bool,
     pub(crate) capacity: Option<usize>,
     pub(crate) allocated: usize,
     pub(crate) events_created: usize,

@@ -70,6 +70,7 @@ impl interface::Adapter for Adapter {
             name: self.identity.name.clone(),
             driver_version: self.driver_version.clone(),
             spirv: true,
+            exact_division: true,
             max_allocation: 1 << 30,
             global_memory: 1 << 32,
             max_work_group_size: 256,

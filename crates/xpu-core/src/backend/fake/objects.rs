@@ -76,7 +76,7 @@ impl interface::Device for Device {
     }
 
     fn has_narrow_offsets(&self) -> bool {
-        false
+        lock(&self.0).has_narrow_offsets
     }
 
     fn build(
