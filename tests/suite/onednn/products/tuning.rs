@@ -64,7 +64,7 @@ fn quantized_weights_have_classes_of_their_own(device: &Device) -> Result<()> {
     )?;
     let (_, text) = stored(cache.path())?;
     ensure!(
-        text.contains("\nqgemv:f32*s4/f16:nt:1x4x32x64 qgemv:"),
+        text.contains("\nqgemv:f32*s4/f16:nt:1x4x32x64:g32 qgemv:"),
         "{text}"
     );
     Ok(())
