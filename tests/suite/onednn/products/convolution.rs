@@ -1,7 +1,7 @@
 use anyhow::ensure;
 use xpu_core::Device;
 use xpu_onednn::DataType::{Bf16, F16, F32};
-use xpu_onednn::{Arg, Convolution, DataType, Dispatch, Engine};
+use xpu_onednn::{Arg, Convolution, DataType, Dispatch, Engine, MemoryDesc};
 use xpu_tests::{Case, Result, cases};
 
 use super::chain::{check_product, post_ops};
@@ -19,7 +19,21 @@ pub(super) fn cases() -> Vec<Case> {
         an_empty_source_gives_the_bias,
         any_means_channels_last,
         mismatches_are_named,
+        channels_beyond_32_bits_get_the_general_kernel,
     ]
+}
+
+fn channels_beyond_32_bits_get_the_general_kernel(device: &Device) -> Result<()> {
+    let src = desc(&[1, 72, 1], "acb");
+    let weights = MemoryDesc::strided(&[9, 1 << 29, 8, 1], F32, &[0, 0, 1, 1])?;
+    let dst = typed(&[1, 9 << 29, 1], F16, "acb");
+    for engine in engines(device) {
+        let convolution = Convolution::builder(&src, &weights, &dst)
+            .groups(9)
+            .build(&engine)?;
+        ensure!(convolution.implementation() == "ocl:ref", "{convolution:?}");
+    }
+    Ok(())
 }
 
 #[derive(Clone, Copy)]

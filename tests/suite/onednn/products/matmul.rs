@@ -25,7 +25,18 @@ pub(super) fn cases() -> Vec<Case> {
         a_view_at_element_one_gives_the_same.many_builds(),
         a_new_length_builds_no_program.large(),
         mismatches_are_named,
+        more_than_2_to_the_29_rows_get_the_general_kernel,
     ]
+}
+
+fn more_than_2_to_the_29_rows_get_the_general_kernel(device: &Device) -> Result<()> {
+    let rows = 500_000_000_000_000_000;
+    let [src, weights, dst] = [[rows, 8], [8, 1], [rows, 1]].map(|dims| typed(&dims, F16, "ab"));
+    for engine in engines(device) {
+        let matmul = Matmul::builder(&src, &weights, &dst).build(&engine)?;
+        ensure!(matmul.implementation() == "ocl:ref", "{matmul:?}");
+    }
+    Ok(())
 }
 
 /// Checks the product of the first two descriptors, and returns the implementation's name.

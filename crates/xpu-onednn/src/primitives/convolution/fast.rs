@@ -64,6 +64,8 @@ pub(super) fn source_matrix(
     let channels = inputs.next_multiple_of(chunk);
     let k = channels.saturating_mul(problem.kernel().iter().product());
     extent_as_u32(k)?;
+    // The kernel numbers the channels of all groups in 32 bits.
+    extent_as_u32(problem.dst.dims()[1])?;
 
     let grouped = [&[dims[0], groups, inputs], &dims[2..]].concat();
     let src = reshaped(plan, target, Arg::Src(0), &problem.src, &grouped)?;

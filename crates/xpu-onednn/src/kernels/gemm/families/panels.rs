@@ -4,6 +4,7 @@
 use super::cpu::{self, Cpu};
 use crate::framework::{Plan, Planned, Target, require};
 use crate::kernels::gemm::family::{Family, Stores, Variant};
+use crate::kernels::gemm::geometry::extent_as_u32;
 use crate::kernels::gemm::loader::Loader;
 use crate::kernels::gemm::product::{Destination, Gemm};
 use crate::kernels::gemm::schedule::{self, Estimate};
@@ -48,6 +49,8 @@ unsafe impl Variant for Panels {
             (1..=MAX_K).contains(&gemm.extents[2]),
             "K is 0, or more than {MAX_K}"
         );
+        // Refused here already, since the cost of a taller tile would overflow.
+        extent_as_u32(gemm.extents[0])?;
         Ok(())
     }
 
