@@ -68,6 +68,9 @@ pub(super) fn fold<'g>(n: &Call<'g>) -> Traced<Option<Value<'g>>> {
         {
             each(n, 2, a, |own| binary(n, name, a, &own[0], &own[1]))
         }
+        ("Pow", &[DataType::F32, DataType::F32]) => {
+            each(n, 2, DataType::F32, |own| Ok(root(n, &own[0], &own[1])))
+        }
         ("ReduceProd", &[dtype, ..]) => reduce(n, "Mul", dtype),
         ("ReduceSum", &[dtype, ..]) => reduce(n, "Add", dtype),
         ("ReduceMin", &[dtype, ..]) => reduce(n, "Min", dtype),
@@ -185,6 +188,28 @@ fn unary<'g>(n: &Call<'g>, name: &str, dtype: DataType, x: &Scalar<'g>) -> Folde
         ("Reciprocal", _, DataType::F32) => Ok(floats(n, x, x, |x, _| 1.0 / x, |x, _| 1.0 / x)),
         _ => Ok(None),
     }
+}
+
+/// A power of one half, which is how vision transformers find the side of their grid of patches.
+/// A device's `pow` may fall just short of a whole root, and the cast to a size would round it down.
+fn root<'g>(n: &Call<'g>, base: &Scalar<'g>, exponent: &Scalar<'g>) -> Option<Scalar<'g>> {
+    if !matches!(exponent, Scalar::Float(0.5)) {
+        return None;
+    }
+    // Unlike a square root, the power is 0 at -0, and infinite at minus infinity.
+    floats(
+        n,
+        base,
+        base,
+        |x, _| {
+            if x.is_infinite() {
+                x.abs()
+            } else {
+                x.sqrt().abs()
+            }
+        },
+        |x, _| x.is_infinite().select(x, x.sqrt()).abs(),
+    )
 }
 
 /// `host` and `device` are the same function of `F32`s.

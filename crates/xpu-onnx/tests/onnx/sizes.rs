@@ -14,6 +14,7 @@ pub(crate) fn cases() -> Vec<Case> {
         axes_that_are_an_input_get_a_graph_each,
         slices_clamp_as_in_numpy_for_every_length,
         sizes_pass_through_floats_and_symbolic_quotients,
+        a_power_of_one_half_does_not_cut_the_graph,
         two_named_dimensions_broadcast_either_way,
         masks_and_same_padding_serve_every_length,
     ]
@@ -197,6 +198,21 @@ fn sizes_pass_through_floats_and_symbolic_quotients(device: &Device) -> Result<(
         assert_eq!(y_of::<f32, f32>(&model, &x, &[h, w])?.1, expected);
     }
     assert_eq!((model.plan().launch_count(), model.build_count()), (1, 1));
+    Ok(())
+}
+
+fn a_power_of_one_half_does_not_cut_the_graph(device: &Device) -> Result<()> {
+    let model = (Net::new().input("x", FLOAT, "n").outputs("y"))
+        .nodes(
+            "s = Shape x; f = Cast s to=1; p = Pow f 0.5; side = Cast p to=7;
+             to = Concat side side axis=0; r = Reshape x to; y = Transpose r",
+        )
+        .compile(device)?;
+    for side in [2, 37] {
+        let (shape, y) = y_of::<f32, f32>(&model, &counting(side * side), &[side * side])?;
+        assert_eq!((shape, y[1]), (vec![side; 2], side as f32));
+    }
+    assert_eq!(model.plan().graphs().len(), 1);
     Ok(())
 }
 
