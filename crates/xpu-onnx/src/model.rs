@@ -128,8 +128,18 @@ impl Model {
     ///
     /// As [`compile_with`](Self::compile_with).
     pub fn plan(&self, options: &Options) -> Result<Plan> {
+        self.plan_at(options, &[])
+    }
+
+    /// As [`plan`](Self::plan), for the path that a run with these sizes of the named dimensions
+    /// takes through the model. They stay open: [`Options::dim`] fixes one.
+    ///
+    /// # Errors
+    ///
+    /// As `plan`; no input has such a dimension, or the options fix it.
+    pub fn plan_at(&self, options: &Options, sizes: &[(&str, usize)]) -> Result<Plan> {
         self.check_support()?;
-        Plan::of(&self.program, options)
+        Plan::of(&self.program, options, sizes)
     }
 }
 

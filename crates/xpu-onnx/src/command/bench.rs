@@ -6,15 +6,14 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use xpu_onnx::xpu_codegen::xpu_core::chrome_trace;
 use xpu_onnx::{
     DataType, Device, DeviceTensor, Dimension, HostTensor, Inputs, Model, Port, Stream,
 };
 
 use crate::numbers::{self, Number};
-use crate::run::{parse_input, read_inputs};
-use crate::settings::{FloatType, parse_dim, with_fixed};
+use crate::settings::{FloatType, InputFiles, Sizes};
 
 /// Runs are timed for this long, and at least this often.
 const TIMED: Duration = Duration::from_secs(2);
@@ -22,18 +21,18 @@ const FEWEST_RUNS: usize = 5;
 const KERNELS_LISTED: usize = 10;
 
 #[derive(clap::Args)]
+#[command(
+    override_usage = "xpu-onnx bench <MODEL> [OPTIONS]",
+    after_help = "Without --input, floats and bytes are random, other integers are 1, and a \
+                  dimension without --dim is 1."
+)]
 pub(crate) struct Arguments {
     /// The .onnx file
     model: PathBuf,
-    /// The size of a named dimension; 1 if it is not given
-    #[arg(long = "dim", value_name = "NAME=N", value_parser = parse_dim)]
-    dims: Vec<(String, usize)>,
-    /// Compile for those sizes alone
-    #[arg(long)]
-    fixed: bool,
-    /// Use these values for an input. Otherwise floats are random, and integers 1
-    #[arg(long = "input", value_name = "NAME=FILE.npy", value_parser = parse_input)]
-    inputs: Vec<(String, PathBuf)>,
+    #[command(flatten)]
+    sizes: Sizes,
+    #[command(flatten)]
+    inputs: InputFiles,
     #[command(flatten)]
     float_type: FloatType,
     /// Write one run's kernels as JSON for Perfetto
@@ -64,14 +63,9 @@ pub(crate) fn bench(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
     });
     writeln!(out, "load: {load:.1} ms")?;
 
-    let fixed = if arguments.fixed {
-        &arguments.dims[..]
-    } else {
-        &[]
-    };
+    let options = arguments.sizes.fix(arguments.float_type.options());
     let start = Instant::now();
-    let compiled =
-        model.compile_with(&device, &with_fixed(arguments.float_type.options(), fixed))?;
+    let compiled = model.compile_with(&device, &options)?;
     stream.synchronize()?;
     writeln!(out, "compile: {:.1} ms", milliseconds(start))?;
     let time_a_run = || -> Result<f64> {
@@ -104,31 +98,12 @@ pub(crate) fn bench(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
 }
 
 fn host_inputs(model: &Model, arguments: &Arguments) -> Result<Vec<(String, HostTensor)>> {
-    let declared = model
-        .inputs()
-        .iter()
-        .flat_map(|port| port.shape().unwrap_or_default());
-    let mut names: Vec<&str> = Vec::new();
-    for dimension in declared {
-        if let Dimension::Named(name) = dimension {
-            names.push(name);
-        }
-    }
-    names.sort_unstable();
-    names.dedup();
-    for (name, _) in &arguments.dims {
-        ensure!(
-            names.contains(&&name[..]),
-            "no input has a dimension {name:?}; they have {names:?}"
-        );
-    }
-    let (mut tensors, mut random) = (
-        read_inputs(model, &arguments.inputs)?,
-        fastrand::Rng::with_seed(0),
-    );
+    arguments.sizes.check(model)?;
+    let mut tensors = arguments.inputs.read(model)?;
+    let mut random = fastrand::Rng::with_seed(0);
     for port in model.inputs() {
-        if !arguments.inputs.iter().any(|(name, _)| name == port.name()) {
-            let tensor = made_up(port, &arguments.dims, &mut random);
+        if !tensors.iter().any(|(name, _)| name == port.name()) {
+            let tensor = made_up(port, &arguments.sizes, &mut random);
             tensors.push((
                 port.name().into(),
                 tensor.with_context(|| format!("cannot make up input {port}"))?,
@@ -139,18 +114,11 @@ fn host_inputs(model: &Model, arguments: &Arguments) -> Result<Vec<(String, Host
 }
 
 /// Integers are 1, which is a valid token, mask, length and index.
-fn made_up(
-    port: &Port,
-    dims: &[(String, usize)],
-    random: &mut fastrand::Rng,
-) -> Result<HostTensor> {
+fn made_up(port: &Port, sizes: &Sizes, random: &mut fastrand::Rng) -> Result<HostTensor> {
     let (dtype, declared) = (port.data_type().zip(port.shape())).context("give it with --input")?;
     let size = |dimension: &Dimension| match dimension {
         Dimension::Fixed(size) => *size,
-        Dimension::Named(name) => dims
-            .iter()
-            .rfind(|(own, _)| own == name)
-            .map_or(1, |own| own.1),
+        Dimension::Named(name) => sizes.get(name).unwrap_or(1),
         _ => 1,
     };
     let shape: Vec<usize> = declared.iter().map(size).collect();

@@ -7,15 +7,15 @@ use std::time::Instant;
 use anyhow::Result;
 use xpu_onnx::Model;
 
-use crate::settings::{FloatType, parse_dim, with_fixed};
+use crate::settings::{FloatType, Sizes};
 
 #[derive(clap::Args)]
+#[command(after_help = "A dimension without --dim is taken to be 64.")]
 pub(crate) struct Arguments {
     /// The .onnx file
     model: PathBuf,
-    /// Fix a named dimension
-    #[arg(long = "dim", value_name = "NAME=N", value_parser = parse_dim)]
-    dims: Vec<(String, usize)>,
+    #[command(flatten)]
+    sizes: Sizes,
     #[command(flatten)]
     float_type: FloatType,
 }
@@ -23,7 +23,8 @@ pub(crate) struct Arguments {
 /// Returns whether the model is supported. It needs no device.
 pub(crate) fn inspect(arguments: &Arguments, out: &mut dyn Write) -> Result<bool> {
     let start = Instant::now();
-    let model = Model::load(&arguments.model)?;
+    let (model, sizes) = (Model::load(&arguments.model)?, &arguments.sizes);
+    sizes.check(&model)?;
     for (title, ports) in [("inputs", model.inputs()), ("outputs", model.outputs())] {
         writeln!(out, "{title}:")?;
         ports
@@ -42,7 +43,7 @@ pub(crate) fn inspect(arguments: &Arguments, out: &mut dyn Write) -> Result<bool
             .try_for_each(|why| writeln!(out, "  {why}"))?;
         return Ok(false);
     }
-    let plan = model.plan(&with_fixed(arguments.float_type.options(), &arguments.dims))?;
+    let plan = model.plan_at(&sizes.fix(arguments.float_type.options()), &sizes.open())?;
     let (seconds, graphs) = (start.elapsed().as_secs_f64(), plan.graphs().len());
     write!(out, "unsupported: nothing\n\n{plan}")?;
     writeln!(

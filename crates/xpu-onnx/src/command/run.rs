@@ -6,18 +6,18 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use xpu_onnx::{Device, HostTensor, Inputs, Model};
+use xpu_onnx::{Device, Inputs, Model};
 
 use crate::npy;
-use crate::settings::FloatType;
+use crate::settings::{FloatType, InputFiles};
 
 #[derive(clap::Args)]
+#[command(override_usage = "xpu-onnx run <MODEL> --output <DIR> [OPTIONS]")]
 pub(crate) struct Arguments {
     /// The .onnx file
     model: PathBuf,
-    /// An input's values, which are converted to its type
-    #[arg(long = "input", value_name = "NAME=FILE.npy", num_args = 1.., value_parser = parse_input)]
-    inputs: Vec<(String, PathBuf)>,
+    #[command(flatten)]
+    inputs: InputFiles,
     /// The folder for the outputs, each in NAME.npy
     #[arg(long, value_name = "DIR")]
     output: PathBuf,
@@ -25,27 +25,9 @@ pub(crate) struct Arguments {
     float_type: FloatType,
 }
 
-pub(crate) fn parse_input(text: &str) -> Result<(String, PathBuf)> {
-    let (name, path) = text.split_once('=').context("write it as NAME=FILE.npy")?;
-    Ok((name.trim().into(), path.trim().into()))
-}
-
-pub(crate) fn read_inputs(
-    model: &Model,
-    files: &[(String, PathBuf)],
-) -> Result<Vec<(String, HostTensor)>> {
-    let read = |(name, path): &(String, PathBuf)| {
-        let port = model.inputs().iter().find(|port| port.name() == name);
-        let tensor = npy::read(path, port.and_then(|port| port.data_type()))
-            .with_context(|| format!("cannot read input {name:?} from {}", path.display()))?;
-        Ok((name.clone(), tensor))
-    };
-    files.iter().map(read).collect()
-}
-
 pub(crate) fn run(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
     let (model, folder) = (Model::load(&arguments.model)?, &arguments.output);
-    let tensors = read_inputs(&model, &arguments.inputs)?;
+    let tensors = arguments.inputs.read(&model)?;
     let inputs =
         (tensors.iter()).fold(Inputs::new(), |all, (name, own)| all.host_tensor(name, own));
     let options = arguments.float_type.options().lazy(true);

@@ -175,7 +175,12 @@ impl Compiled {
 }
 
 /// Gives the open dimension `name` of a rehearsal's inputs another size.
-fn resize(frame: &mut Frame<'_>, program: &Program, name: &str, size: usize) -> Result<()> {
+pub(super) fn resize(
+    frame: &mut Frame<'_>,
+    program: &Program,
+    name: &str,
+    size: usize,
+) -> Result<()> {
     let mut is_known = false;
     for &slot in &program.input_slots {
         let mut form = frame.tensor(slot.into())?.form.clone();

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use xpu_codegen::Explanation;
 
+use super::compiled::resize;
 use super::inputs::guessed;
 use super::tracer::Tracer;
 use super::walk::{Progress, walk};
@@ -22,12 +23,19 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub(crate) fn of(program: &Program, options: &Options) -> Result<Self> {
+    pub(crate) fn of(
+        program: &Program,
+        options: &Options,
+        sizes: &[(&str, usize)],
+    ) -> Result<Self> {
         let mut graphs = Vec::new();
         let Some(mut frame) = guessed(program, options)? else {
             let progress = Progress::Stopped(None);
             return Ok(Self { graphs, progress });
         };
+        for &(name, size) in sizes {
+            resize(&mut frame, program, name, size)?;
+        }
         let progress = walk(program, &mut frame, Default::default, |at, held| {
             let tracer = Tracer {
                 program,

@@ -13,6 +13,8 @@ use crate::sizes;
 pub(crate) fn cases() -> Vec<Case> {
     cases![
         inspect,
+        a_size_is_fixed_only_if_asked,
+        released_flags_stay,
         run_reads_and_writes_npy,
         bench,
         test_counts_what_passes_and_what_does_not
@@ -75,6 +77,57 @@ fn inspect(device: &Device) -> Result<()> {
         1,
         &["cannot read absent.onnx"],
     );
+    Ok(())
+}
+
+fn a_size_is_fixed_only_if_asked(device: &Device) -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let path = folder.path();
+    // The slice keeps all of a short input, and 9 elements of a long one.
+    let net = Net::new().input("x", FLOAT, "len").outputs("y");
+    fs::write(
+        path.join("m.onnx"),
+        net.nodes("s = Slice x [0] [9]; y = Neg s").file(),
+    )?;
+    for (arguments, status, part) in [
+        ("inspect m.onnx", 0, "writes 36 bytes"),
+        ("inspect m.onnx --dim len=5", 0, "writes 4*len bytes"),
+        ("inspect m.onnx --dim len=5 --fixed", 0, "writes 20 bytes"),
+        ("build m.onnx --dim len=5 --fixed", 0, "built 1 launch"),
+        ("build m.onnx --dim n=5", 1, "they have [\"len\"]"),
+        ("build m.onnx --fixed", 2, "--dim <NAME=N>"),
+        (
+            "bench --input x=x.npy m.onnx",
+            2,
+            "put the model before --input",
+        ),
+    ] {
+        check(device, path, arguments, status, &[part]);
+    }
+    Ok(())
+}
+
+/// Each line of a release's list is a subcommand, and an argument as its `--help` spells it.
+fn released_flags_stay(device: &Device) -> Result<()> {
+    let released = include_str!("../../../../tests/released/0.1.1/command/xpu-onnx.txt");
+    let lines = released.lines().filter_map(|line| line.split_once(' '));
+    let lines: Vec<_> = lines.collect();
+    assert_eq!(lines.len(), released.lines().count());
+    for group in lines.chunk_by(|a, b| a.0 == b.0) {
+        let subcommand = group[0].0;
+        let help = program(device).args([subcommand, "--help"]).output()?;
+        let help = String::from_utf8(help.stdout)?;
+        let listed = help
+            .lines()
+            .filter_map(|line| line.trim().split("  ").next());
+        let listed: Vec<_> = listed.collect();
+        for (_, argument) in group {
+            assert!(
+                listed.contains(argument),
+                "{subcommand} lost {argument}:\n{help}"
+            );
+        }
+    }
     Ok(())
 }
 
