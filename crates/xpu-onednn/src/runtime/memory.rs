@@ -340,7 +340,12 @@ fn on_the_host() -> Error {
 
 /// 4-bit elements have no Rust type, so they are held as bytes.
 pub(crate) fn check_type<T: Element>(desc: &MemoryDesc) -> Result<()> {
-    let is_packed = desc.data_type().is_packed() && T::DATA_TYPE == DataType::U8;
+    let is_packed = desc.data_type().is_packed();
+    ensure!(
+        !is_packed || T::DATA_TYPE == DataType::U8,
+        "{desc} does not hold {} elements: it is read and written as u8, two elements in each",
+        T::DATA_TYPE
+    );
     ensure!(
         desc.data_type() == T::DATA_TYPE || is_packed,
         "{desc} does not hold {} elements",

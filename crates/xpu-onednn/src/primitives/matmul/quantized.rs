@@ -47,7 +47,8 @@ fn check_groups(arg: Arg, grouped: &MemoryDesc, weights: &MemoryDesc) -> Result<
         if axis == weights.rank() - 2 {
             ensure!(
                 whole.is_multiple_of(own),
-                "{arg} ({grouped}) has {own} groups, which do not divide the {whole} rows of weights"
+                "{arg} ({grouped}) has {own} groups, which do not divide the {whole} rows of \
+                 weights; its shape must be [.., K / group, N]"
             );
         } else {
             ensure!(
