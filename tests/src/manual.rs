@@ -8,7 +8,8 @@ macro_rules! pages {
             mod $module {}
         )*
         #[cfg(test)]
-        const PAGES: &[&str] = &[$($path),*];
+        // `xpu-chat` runs the blocks of its own page.
+        const PAGES: &[&str] = &[$($path,)* "docs/chat.md"];
     };
 }
 
@@ -17,7 +18,6 @@ pages! {
     readme: "README.md",
     architecture: "docs/architecture.md",
     checks: "docs/checks.md",
-    chat: "docs/chat.md",
     codegen: "docs/codegen.md",
     configuration: "docs/configuration.md",
     drivers: "docs/drivers.md",

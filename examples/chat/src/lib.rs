@@ -1,12 +1,12 @@
 //! Language models of the Llama, Mistral, Qwen2 and Qwen3 families.
 //!
 //! `model.rs` is the part to read and to copy: the whole model as one graph. [`Engine`] runs that
-//! graph over a paged KV cache, and [`Sampling`] makes a second, small graph that picks tokens. The rest
-//! reads files and text, and the `text` feature can leave the tokenizer and the model hub out.
+//! graph over a paged KV cache, and [`Sampling`] makes a second, small graph that picks tokens. A
+//! [`Server`] answers many requests at once. The rest reads files and text, and the `text` feature can
+//! leave the tokenizer and the model hub out.
 //!
 //! ```
-//! use xpu_chat::{Config, Engine, Options, RandomWeights};
-//! use xpu_codegen::{DataType, Device};
+//! use xpu_chat::{Config, DataType, Device, Engine, Options, RandomWeights};
 //!
 //! # fn run() -> anyhow::Result<()> {
 //! let weights = RandomWeights::four_bit(Config::llama_3_2_1b());
@@ -30,9 +30,15 @@ mod weights;
 
 pub use checkpoint::Checkpoint;
 pub use config::{Biases, Config, Parameter, rotary_frequencies};
-pub use engine::{Ending, Engine, Options};
+pub use engine::{Ending, Engine, Options, Server, Token};
 pub use random::RandomWeights;
 pub use sampling::Sampling;
 #[cfg(feature = "text")]
 pub use text::{Chat, DEFAULT_MODEL, Language, Message, Reply, find_model};
 pub use weights::{Format, Source, Weight};
+pub use xpu_codegen::{self, DataType, Device};
+
+/// The manual's page is tested here, since it needs the tokenizer.
+#[cfg(all(doctest, feature = "text"))]
+#[doc = include_str!("../../../docs/chat.md")]
+mod manual {}

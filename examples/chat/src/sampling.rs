@@ -70,7 +70,7 @@ impl Sampling {
         Ok(captured)
     }
 
-    fn graph(&self, vocabulary: usize) -> Graph {
+    pub(crate) fn graph(&self, vocabulary: usize) -> Graph {
         let graph = Graph::new();
         let logits = graph.input("logits", F32, [vocabulary]);
         let seed = graph.input("seed", I64, ());

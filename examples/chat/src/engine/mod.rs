@@ -3,6 +3,7 @@
 mod options;
 mod pages;
 mod placement;
+mod server;
 mod stage;
 
 use std::collections::HashSet;
@@ -14,6 +15,7 @@ use xpu_codegen::{Buffer, DataType, Device, DeviceTensor, Stream};
 
 pub use self::options::Options;
 use self::pages::Pages;
+pub use self::server::{Server, Token};
 use self::stage::{Ports, Stage};
 use crate::config::Config;
 use crate::weights::Source;
@@ -32,7 +34,8 @@ pub enum Ending {
 /// A model on its devices, with a KV cache that holds any number of sequences.
 ///
 /// The caller numbers the sequences, and each starts empty. On one device, only
-/// [`generate`](Self::generate) waits for it: the other methods queue their work.
+/// [`generate`](Self::generate) waits for it: the other methods queue their work. If one of those
+/// fails, its sequences keep the lengths that they had; see [`recover`](Self::recover).
 #[derive(Debug)]
 pub struct Engine {
     config: Config,
@@ -72,19 +75,10 @@ impl Engine {
         for share in shares {
             stages.push(Stage::load(source, share, options, &mut progress)?);
         }
-        let (is_spread, last) = (stages.len() > 1, stages.len() - 1);
-        let Stage {
-            stream,
-            step_ports: Ports { x, y, .. },
-            ..
-        } = &mut stages[last];
-        let mut relay = is_spread.then(|| stream.zeros(1)).transpose()?;
-        let token = match &mut relay {
-            Some(relay) => relay.into(),
-            None => x.view_mut()?,
-        };
+        let last = &stages[stages.len() - 1].stream;
+        let mut relay = (stages.len() > 1).then(|| last.zeros(1)).transpose()?;
         Ok(Self {
-            sampler: options.sampling.capture(stream, y.view()?, token)?,
+            sampler: capture_sampler(options, &mut stages, &mut relay)?,
             relay,
             pages: Pages::new(options.cache(), options.context.min(config.max_context)),
             decoding: None,
@@ -128,13 +122,18 @@ impl Engine {
     }
 
     /// Adds tokens to several sequences in one run. Returns `[rows, scored, vocabulary]`: the logits
-    /// after each of a row's last `scored` tokens.
+    /// after each of a row's last `scored` tokens. Every row costs as much as the longest.
     ///
     /// # Errors
     /// If a sequence is named twice, has fewer than `scored` new tokens or an id that the model
     /// lacks; if the context is full; or if a device fails.
     pub fn forward(&mut self, rows: &[(usize, &[i32])], scored: usize) -> Result<DeviceTensor> {
         self.check_rows(rows, scored)?;
+        let sequences = rows.iter().map(|row| row.0);
+        self.all_or_nothing(sequences, |engine| engine.run_rows(rows, scored))
+    }
+
+    fn run_rows(&mut self, rows: &[(usize, &[i32])], scored: usize) -> Result<DeviceTensor> {
         let (batch, tokens) = (rows.len(), rows.iter().fold(0, |n, row| n.max(row.1.len())));
         let [mut ids, mut counts, mut lengths, mut page_table] = [const { Vec::new() }; 4];
         for &(sequence, new) in rows {
@@ -173,13 +172,15 @@ impl Engine {
     /// As [`forward`](Self::forward).
     pub fn prefill(&mut self, sequence: usize, prompt: &[i32]) -> Result<()> {
         self.check_rows(&[(sequence, prompt)], 1)?;
-        for chunk in prompt.chunks(self.options.chunk) {
-            let logits = self.forward(&[(sequence, chunk)], 1)?;
-            let last = self.stages.len() - 1;
-            let last = &mut self.stages[last];
-            copy(&last.stream, &logits, &mut last.step_ports.y)?;
-        }
-        Ok(())
+        self.all_or_nothing([sequence], |engine| {
+            for chunk in prompt.chunks(engine.options.chunk) {
+                let logits = engine.forward(&[(sequence, chunk)], 1)?;
+                let last = engine.stages.len() - 1;
+                let last = &mut engine.stages[last];
+                copy(&last.stream, &logits, &mut last.step_ports.y)?;
+            }
+            Ok(())
+        })
     }
 
     /// Picks a token from the latest logits. It stays on the device, for [`decode`](Self::decode).
@@ -200,6 +201,10 @@ impl Engine {
     /// # Errors
     /// If the context is full, or a device fails.
     pub fn decode(&mut self, sequence: usize) -> Result<()> {
+        self.all_or_nothing([sequence], |engine| engine.replay_step(sequence))
+    }
+
+    fn replay_step(&mut self, sequence: usize) -> Result<()> {
         let length = self.length(sequence);
         let has_new_page = self.pages.set_length(sequence, length + 1)?;
         let is_another = self.decoding.replace(sequence) != Some(sequence);
@@ -265,28 +270,97 @@ impl Engine {
         Ok(Ending::MaxTokens)
     }
 
+    /// Makes the engine usable again after a driver's failure, which may have poisoned a stream.
+    ///
+    /// The engine then moves to the thread's current stream. The default one is replaced by itself,
+    /// but a thread that chose a stream must first make a new one current.
+    ///
+    /// The weights and the KV cache stay. The latest logits and token do not, so go on with
+    /// [`prefill`](Self::prefill) or [`forward`](Self::forward).
+    ///
+    /// # Errors
+    /// If a device fails again. Unless it is lost, this can be tried once more.
+    pub fn recover(&mut self) -> Result<()> {
+        self.decoding = None;
+        // Only the device can wait for a poisoned stream, and until then its buffers are barred.
+        for stage in &self.stages {
+            stage.stream.device().synchronize()?;
+        }
+        for stage in &mut self.stages {
+            if stage.stream.synchronize().is_err() {
+                stage.renew_stream()?;
+            }
+        }
+        if self.sampler.stream() != self.stream() {
+            self.sampler = capture_sampler(&self.options, &mut self.stages, &mut self.relay)?;
+        }
+        Ok(())
+    }
+
+    /// Runs `work`, which makes `sequences` longer, and takes that back if it fails: the cache must
+    /// not claim tokens whose keys were never written.
+    fn all_or_nothing<T>(
+        &mut self,
+        sequences: impl IntoIterator<Item = usize>,
+        work: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        let before = sequences.into_iter().map(|own| (own, self.length(own)));
+        let before: Vec<_> = before.collect();
+        work(self).or_else(|error| {
+            for (sequence, length) in before {
+                self.set_length(sequence, length)?;
+            }
+            Err(error)
+        })
+    }
+
     fn last_stage(&self) -> &Stage {
         &self.stages[self.stages.len() - 1]
+    }
+
+    fn check_prompt(&self, tokens: &[i32]) -> Result<()> {
+        ensure!(!tokens.is_empty(), "the prompt has no tokens");
+        let vocabulary = self.config.vocabulary;
+        if let Some(id) = tokens
+            .iter()
+            .find(|&&id| id < 0 || id as usize >= vocabulary)
+        {
+            bail!("there is no token {id} among the model's {vocabulary}");
+        }
+        Ok(())
     }
 
     fn check_rows(&self, rows: &[(usize, &[i32])], scored: usize) -> Result<()> {
         let (mut named, mut lengths) = (HashSet::new(), Vec::new());
         for &(sequence, new) in rows {
             ensure!(named.insert(sequence), "sequence {sequence} is named twice");
-            ensure!(!new.is_empty(), "the prompt has no tokens");
+            self.check_prompt(new)?;
             ensure!(
                 scored <= new.len(),
                 "{} tokens cannot give {scored} scores",
                 new.len()
             );
-            let vocabulary = self.config.vocabulary;
-            if let Some(id) = new.iter().find(|&&id| id < 0 || id as usize >= vocabulary) {
-                bail!("there is no token {id} among the model's {vocabulary}");
-            }
             lengths.push((sequence, self.length(sequence) + new.len()));
         }
         self.pages.check_room(&lengths)
     }
+}
+
+fn capture_sampler(
+    options: &Options,
+    stages: &mut [Stage],
+    relay: &mut Option<Buffer<i32>>,
+) -> Result<xpu_core::Graph> {
+    let Stage {
+        stream,
+        step_ports: Ports { x, y, .. },
+        ..
+    } = &mut stages[stages.len() - 1];
+    let token = match relay {
+        Some(relay) => relay.into(),
+        None => x.view_mut()?,
+    };
+    options.sampling.capture(stream, y.view()?, token)
 }
 
 /// The tensor on `stream`'s device.

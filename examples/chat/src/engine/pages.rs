@@ -36,6 +36,11 @@ impl Pages {
         self.sequences.get(&sequence).map_or(0, |s| s.length)
     }
 
+    /// Frees the pages of every sequence.
+    pub(super) fn clear(&mut self) {
+        *self = Self::new(self.shape, self.context);
+    }
+
     /// Fails unless all these sequences can have these lengths at once.
     pub(super) fn check_room(&self, lengths: &[(usize, usize)]) -> Result<()> {
         let pages = |length: usize| length.div_ceil(self.shape.page_size);
@@ -69,6 +74,10 @@ impl Pages {
             self.free.extend(entry.pages.drain(needs..).rev());
         }
         entry.length = length;
+        if length == 0 {
+            // A server may never use this number again.
+            self.sequences.remove(&sequence);
+        }
         Ok(needs != had)
     }
 

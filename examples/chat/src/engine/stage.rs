@@ -29,8 +29,10 @@ pub(super) struct Stage {
     pub(super) stream: Stream,
     /// The graph as it is written, for any batch and any number of tokens.
     general: Compiled,
+    /// The same, specialised for one token.
+    single: Compiled,
     cache: Cache,
-    /// A run of the graph that is specialised for one token, captured on `step_ports`.
+    /// A run of `single`, captured on `step_ports`.
     pub(super) step: xpu_core::Graph,
     pub(super) step_ports: Ports,
 }
@@ -80,12 +82,10 @@ impl Stage {
         let graph = model::graph(config, &Weights(weights), layers, dtype, options.cache());
         let single = graph.specialize(&[("batch", 1), ("tokens", 1), ("scored", 1)])?;
         let single = single.compile(&device)?;
-        // A capture also runs. With a count of 0, its token is padding and changes nothing.
-        let (step, ()) =
-            stream.capture(|| run(&single, &stream, &[], &mut step_ports, &mut cache))?;
-        stream.fill(&mut step_ports.counts, 1)?;
+        let step = capture(&single, &stream, &mut step_ports, &mut cache)?;
         Ok(Self {
             general: graph.compile(&device)?,
+            single,
             stream,
             cache,
             step,
@@ -97,6 +97,27 @@ impl Stage {
     pub(super) fn run(&mut self, symbols: &[(&str, usize)], ports: &mut Ports) -> Result<()> {
         run(&self.general, &self.stream, symbols, ports, &mut self.cache)
     }
+
+    /// Moves to the thread's current stream, once the old one's work is known to be over.
+    pub(super) fn renew_stream(&mut self) -> Result<()> {
+        let stream = self.stream.device().current_stream()?;
+        self.step = capture(&self.single, &stream, &mut self.step_ports, &mut self.cache)?;
+        self.stream = stream;
+        Ok(())
+    }
+}
+
+fn capture(
+    single: &Compiled,
+    stream: &Stream,
+    ports: &mut Ports,
+    cache: &mut Cache,
+) -> Result<xpu_core::Graph> {
+    // A capture also runs. With a count of 0, its token is padding and leaves the cache alone.
+    stream.fill(&mut ports.counts, 0)?;
+    let (step, ()) = stream.capture(|| run(single, stream, &[], ports, cache))?;
+    stream.fill(&mut ports.counts, 1)?;
+    Ok(step)
 }
 
 fn run(

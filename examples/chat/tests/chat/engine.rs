@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tracing::{Event, Metadata, Subscriber, span};
-use xpu_chat::{Checkpoint, Engine, Options, RandomWeights, Source};
+use xpu_chat::{Checkpoint, Engine, Options, RandomWeights, Server, Source};
 use xpu_codegen::xpu_core::SpanKind;
 use xpu_codegen::{DataType, Device};
 use xpu_tests::{Case, Result, cases, executes};
@@ -39,6 +39,41 @@ fn a_ragged_batch_equals_its_sequences_alone(device: &Device) -> Result<()> {
             assert_close(&together, &alone, 1e-4, &format!("{name}, {text:?}"));
         }
     }
+    Ok(())
+}
+
+fn served_requests_get_the_replies_that_they_get_alone(device: &Device) -> Result<()> {
+    // The step at which each arrives, its prompt and its reply. The last must wait for pages.
+    const REQUESTS: [(usize, i32, usize); 4] = [(0, 5, 12), (0, 37, 4), (2, 1, 9), (3, 990, 2)];
+    const CUT_SHORT: usize = 2;
+    let prompts = REQUESTS.map(|(_, len, _)| tiny::prompt(len, 7 + len));
+    let mut engine = load(&Model::named("llama"), device)?;
+    let mut alone = Vec::new();
+    for (prompt, (.., max_tokens)) in prompts.iter().zip(REQUESTS) {
+        engine.set_length(0, 0)?;
+        alone.push(tiny::continuation(&mut engine, prompt, max_tokens)?);
+    }
+    alone[CUT_SHORT].truncate(6);
+
+    let (mut server, mut replies) = (Server::new(engine)?, vec![Vec::new(); 4]);
+    let refusal = server.add(&[1; 1000], 25, 0).unwrap_err().to_string();
+    assert!(refusal.contains("do not fit a context"), "{refusal}");
+    let mut step = 0;
+    while step <= 3 || !server.is_idle() {
+        for (prompt, (arrival, _, max_tokens)) in prompts.iter().zip(REQUESTS) {
+            if arrival == step {
+                server.add(prompt, max_tokens, 0)?;
+            }
+        }
+        for token in server.step()? {
+            replies[token.request].push(token.id);
+        }
+        if replies[CUT_SHORT].len() == 6 {
+            server.remove(CUT_SHORT)?;
+        }
+        step += 1;
+    }
+    assert_eq!(replies, alone);
     Ok(())
 }
 
@@ -145,6 +180,7 @@ fn random_weights_run_from_any_length(device: &Device) -> Result<()> {
 pub(crate) fn cases() -> Vec<Case> {
     cases![
         a_ragged_batch_equals_its_sequences_alone.large(),
+        served_requests_get_the_replies_that_they_get_alone.large(),
         a_layer_decodes_in_seven_launches.costly().large(),
         decoding_allocates_and_builds_nothing.large(),
         random_weights_run_from_any_length.costly().builds_only(),
