@@ -36,29 +36,49 @@ struct Gauge {
     name: &'static str,
     /// The rise that is no leak: pools and queues keep the size of their busiest moment.
     slack: fn(&Device) -> u64,
-    read: fn() -> Result<u64>,
+    read: fn(&Device) -> Result<u64>,
 }
 
 const PROCESS: [Gauge; 4] = [
     Gauge {
         name: "heap KiB",
-        slack: |_| 32,
-        read: || Ok(HEAP_BYTES.load(Relaxed) as u64 >> 10),
+        // The entries of full caches differ in size.
+        slack: |_| 32.max((HEAP_BYTES.load(Relaxed) as u64 >> 10) / 64),
+        read: |_| Ok(HEAP_BYTES.load(Relaxed) as u64 >> 10),
     },
     Gauge {
         name: "resident MiB",
         slack: |device| 8 + (kept_by_driver(device) >> 20),
-        read: resident_mib,
+        read: |_| resident_mib(),
     },
     Gauge {
         name: "files",
         slack: |_| 0,
-        read: || Ok(fs::read_dir("/proc/self/fd")?.count() as u64),
+        read: |_| Ok(fs::read_dir("/proc/self/fd")?.count() as u64),
     },
     Gauge {
         name: "threads",
         slack: |_| 0,
-        read: || Ok(fs::read_dir("/proc/self/task")?.count() as u64),
+        read: |_| Ok(fs::read_dir("/proc/self/task")?.count() as u64),
+    },
+];
+
+/// What the allocators have handed out, and what they have from the driver, in segments of 2 MiB.
+const MEMORY: [Gauge; 3] = [
+    Gauge {
+        name: "device KiB in use",
+        slack: |_| 64,
+        read: |device| Ok(device.memory_stats().requested.current as u64 >> 10),
+    },
+    Gauge {
+        name: "device MiB reserved",
+        slack: |_| 2,
+        read: |device| Ok(device.memory_stats().reserved.current as u64 >> 20),
+    },
+    Gauge {
+        name: "pinned MiB reserved",
+        slack: |_| 2,
+        read: |device| Ok(device.pinned_stats().reserved.current as u64 >> 20),
     },
 ];
 
@@ -67,12 +87,12 @@ const DRIVER: [Gauge; 2] = [
     Gauge {
         name: "events",
         slack: |_| 128,
-        read: || Ok(shim::count("live.event")),
+        read: |_| Ok(shim::count("live.event")),
     },
     Gauge {
         name: "other handles",
         slack: |_| 1,
-        read: || Ok(shim::count("live") - shim::count("live.event")),
+        read: |_| Ok(shim::count("live") - shim::count("live.event")),
     },
 ];
 
@@ -105,15 +125,16 @@ pub(crate) struct Gauges(Vec<(&'static Gauge, Vec<u64>)>);
 
 impl Gauges {
     pub(crate) fn new(on_shim: bool) -> Self {
-        let gauges = PROCESS.iter().chain(DRIVER.iter().filter(|_| on_shim));
+        let gauges = PROCESS.iter().chain(&MEMORY);
+        let gauges = gauges.chain(DRIVER.iter().filter(|_| on_shim));
         Self(gauges.map(|gauge| (gauge, Vec::new())).collect())
     }
 
     /// Notes each gauge's value, and returns them as text.
-    pub(crate) fn read(&mut self) -> Result<String> {
+    pub(crate) fn read(&mut self, device: &Device) -> Result<String> {
         let mut parts = Vec::new();
         for (gauge, values) in &mut self.0 {
-            let value = (gauge.read)().context(gauge.name)?;
+            let value = (gauge.read)(device).context(gauge.name)?;
             values.push(value);
             parts.push(format!("{} {value}", gauge.name));
         }

@@ -1,6 +1,7 @@
 //! `cargo xtask soak`: eight threads trade buffers under a memory limit, and under injected faults
 //! on the test-only driver. It fails on a wrong result, and on anything that grows.
 
+mod faults;
 mod gauges;
 #[expect(dead_code, reason = "the Level Zero suite uses the rest")]
 #[path = "../suite/level_zero/shim.rs"]
@@ -14,7 +15,7 @@ use anyhow::{Context, Result, ensure};
 use xpu_core::{Device, MemoryStats};
 
 use crate::gauges::Gauges;
-use crate::worker::{INJECTED, Shared, Tally, Worker};
+use crate::worker::{Shared, Tally, Worker};
 
 const THREADS: u64 = 8;
 const ROUNDS: u32 = 12;
@@ -46,7 +47,10 @@ fn main() -> Result<()> {
         for stats in [device.memory_stats(), device.pinned_stats()] {
             ensure!(stats.reserved.current == 0, "{name}: leaked: {stats:?}");
         }
-        println!("{name}: {number}/{ROUNDS}: {tally}; {}", gauges.read()?);
+        println!(
+            "{name}: {number}/{ROUNDS}: {tally}; {}",
+            gauges.read(&device)?
+        );
     }
 
     gauges.check_flat(&device).context(name.to_owned())?;
@@ -71,7 +75,7 @@ fn run(workers: &mut [Worker<'_>], end: Instant, faulty: bool) -> Result<Tally> 
             .map(|worker| scope.spawn(move || worker.run_until(end)))
             .collect();
         if faulty {
-            inject_faults_until(end);
+            faults::inject_until(end);
         }
         let mut tally = Tally::default();
         for thread in threads {
@@ -79,19 +83,4 @@ fn run(workers: &mut [Worker<'_>], end: Instant, faulty: bool) -> Result<Tally> 
         }
         Ok(tally)
     })
-}
-
-/// Arms the next fault whenever the last has fired.
-fn inject_faults_until(end: Instant) {
-    let mut fired = None;
-    while Instant::now() < end {
-        let count = Some(shim::count("faults"));
-        if count != fired {
-            fired = count;
-            let status = INJECTED[fastrand::usize(..INJECTED.len())];
-            shim::fail(&format!("{}:{status}", fastrand::u32(1..2000)));
-        }
-        thread::sleep(Duration::from_millis(50));
-    }
-    shim::fail("");
 }

@@ -14,8 +14,7 @@ use xpu_core::{
     Buffer, Device, Error, ErrorKind, Grid, Kernel, MemoryKind, Priority, Program, Result, Stream,
 };
 
-/// The statuses that the driver is made to return. A lost device would end the run.
-pub(crate) const INJECTED: [&str; 3] = ["OUT_OF_DEVICE_MEMORY", "OUT_OF_HOST_MEMORY", "UNKNOWN"];
+use crate::faults::is_injected;
 
 const LEN: usize = 256;
 /// Few, since each new address costs memory in Intel's CPU runtime.
@@ -82,9 +81,8 @@ impl Shared {
 
     /// Whether the limit or an injected fault is the cause.
     fn explains(&self, error: &Error) -> bool {
-        let injected = |status: &str| INJECTED.iter().any(|name| status.ends_with(name));
         match error.status() {
-            Some(status) => self.faulty && injected(status),
+            Some(status) => self.faulty && is_injected(status),
             None => error.kind() == ErrorKind::OutOfMemory,
         }
     }
