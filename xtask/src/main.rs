@@ -56,7 +56,7 @@ enum Task {
     },
     /// Run the tests and benchmarks on this machine's own devices, and write a report to send
     Hardware(hardware::Options),
-    /// Run eight threads under memory pressure and injected faults, and fail if anything grows
+    /// Run buffers, chat requests and ONNX models under injected faults, and fail if anything grows
     Soak {
         /// How long to run
         #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..))]
