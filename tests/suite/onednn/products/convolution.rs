@@ -25,7 +25,7 @@ pub(super) fn cases() -> Vec<Case> {
 
 fn channels_beyond_32_bits_get_the_general_kernel(device: &Device) -> Result<()> {
     let src = desc(&[1, 72, 1], "acb");
-    let weights = MemoryDesc::strided(&[9, 1 << 29, 8, 1], F32, &[0, 0, 1, 1])?;
+    let weights = MemoryDesc::strided([9, 1 << 29, 8, 1], F32, [0, 0, 1, 1])?;
     let dst = typed(&[1, 9 << 29, 1], F16, "acb");
     for engine in engines(device) {
         let convolution = Convolution::builder(&src, &weights, &dst)
