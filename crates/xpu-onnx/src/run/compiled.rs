@@ -8,16 +8,15 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
 use xpu_codegen::{Device, Stream};
 
-use super::inputs::{Inputs, guessed};
+use super::inputs::{Inputs, guessed, resize};
 use super::outputs::Outputs;
 use super::plan::Plan;
 use super::segment::{Position, Segment};
 use super::tracer::Tracer;
 use super::walk::{Progress, walk};
 use crate::assumptions::SymbolValues;
-use crate::elements::size_in_bytes;
-use crate::error::{Result, ensure, quoted};
-use crate::held::{Frame, Held};
+use crate::error::{Result, ensure};
+use crate::held::Frame;
 use crate::options::Options;
 use crate::program::Program;
 use crate::trace::{Traced, Weights};
@@ -172,33 +171,6 @@ impl Compiled {
     pub fn build_count(&self) -> usize {
         self.0.builds.load(Ordering::Relaxed)
     }
-}
-
-/// Gives the open dimension `name` of a rehearsal's inputs another size.
-pub(super) fn resize(
-    frame: &mut Frame<'_>,
-    program: &Program,
-    name: &str,
-    size: usize,
-) -> Result<()> {
-    let mut is_known = false;
-    for &slot in &program.input_slots {
-        let mut form = frame.tensor(slot.into())?.form.clone();
-        for (own, label) in form.shape.iter_mut().zip(&*form.labels) {
-            if label.as_deref() == Some(name) {
-                (*own, is_known) = (size, true);
-            }
-        }
-        size_in_bytes(form.dtype, &form.shape)?;
-        frame.set(slot, Held::new(form, None, None));
-    }
-    ensure!(
-        is_known,
-        InvalidInput,
-        "no input has an open dimension {}",
-        quoted(name)
-    );
-    Ok(())
 }
 
 impl Parts {

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use xpu_codegen::{DataType, DeviceTensor, Element, Stream};
 
+use crate::elements::size_in_bytes;
 use crate::error::{Result, ensure, error, quoted};
 use crate::held::{Form, Frame, GUESS, Held, Label, OnDevice, Origin};
 use crate::host_tensor::{HostTensor, check_length, is_held_as};
@@ -253,4 +254,31 @@ pub(super) fn guessed(program: &Program, options: &Options) -> Result<Option<Fra
         frame.set(slot, Held::new(form, None, None));
     }
     Ok(Some(frame))
+}
+
+/// Gives the open dimension `name` of a rehearsal's inputs another size.
+pub(super) fn resize(
+    frame: &mut Frame<'_>,
+    program: &Program,
+    name: &str,
+    size: usize,
+) -> Result<()> {
+    let mut is_known = false;
+    for &slot in &program.input_slots {
+        let mut form = frame.tensor(slot.into())?.form.clone();
+        for (own, label) in form.shape.iter_mut().zip(&*form.labels) {
+            if label.as_deref() == Some(name) {
+                (*own, is_known) = (size, true);
+            }
+        }
+        size_in_bytes(form.dtype, &form.shape)?;
+        frame.set(slot, Held::new(form, None, None));
+    }
+    ensure!(
+        is_known,
+        InvalidInput,
+        "no input has an open dimension {}",
+        quoted(name)
+    );
+    Ok(())
 }

@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use xpu_codegen::Explanation;
 
-use super::compiled::resize;
-use super::inputs::guessed;
+use super::inputs::{guessed, resize};
 use super::tracer::Tracer;
 use super::walk::{Progress, walk};
 use crate::error::Result;
