@@ -1,4 +1,4 @@
-"""Rewrites a table of docs/performance.md, and the GPU's chart, from the benchmark's JSON.
+"""Rewrites a device's tables in docs/performance.md, and the GPU's chart, from the benchmark's JSON.
 
 cargo xtask bench --json > rows.json
 python3 benches/publish.py gpu rows.json
@@ -18,20 +18,27 @@ Row = dict[str, Any]
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 CHARTED = [
     "upload",
-    "download",
-    "fill",
     "softmax",
     "lnorm",
-    "transpose",
     "fused",
     "gemv",
     "sgemm",
     "hgemm",
     "sdpa",
     "conv",
-    "embed-1",
-    "embed-64",
+    "field",
+    "field/worst",
+    "embed-1/compiled",
+    "embed-64/compiled",
+    "onnx-resnet50-32",
+    "onnx-vit-32",
+    "onnx-bert-32",
+    "llama-8b-bf16-prefill",
+    "llama-8b-bf16-decode-4096",
+    "llama-8b-q4-decode-4096",
 ]
+# How the names of the rows in the table `models` start.
+LANGUAGE_MODELS = ("llama", "qgem", "sdpa-decode", "topk", "sort", "cumsum")
 
 
 def rounded(figure: float) -> str:
@@ -68,7 +75,7 @@ def chart(rows: list[Row]) -> str:
     ]
     octaves = [math.log2(row["ratio"]) for row in shown]
     low, high = math.floor(min([*octaves, -1])), math.ceil(max([*octaves, 1]))
-    top, step, left, width = 44, 24, 220, 440
+    top, step, left, width = 44, 24, 420, 340
     bottom = top + step * len(shown)
 
     def x(octave: float) -> float:
@@ -76,7 +83,7 @@ def chart(rows: list[Row]) -> str:
 
     parts = [
         (
-            f'<svg xmlns="http://www.w3.org/2000/svg" width="720" height="{bottom + 32}" '
+            f'<svg xmlns="http://www.w3.org/2000/svg" width="820" height="{bottom + 32}" '
             'font-family="sans-serif" font-size="13" fill="#222">'
         ),
         '<rect width="100%" height="100%" fill="white"/>',
@@ -124,22 +131,40 @@ def with_table(page: str, name: str, rows: list[Row]) -> str:
     return page[: found.start()] + marked + page[found.end() :]
 
 
+def table_of(device: str, row: Row) -> str:
+    name: str = row["name"]
+    if name.startswith("onnx-"):
+        return f"onnx-{device}"
+    if device == "gpu" and name.startswith("field"):
+        return "field"
+    if device == "gpu" and name.startswith(LANGUAGE_MODELS):
+        return "models"
+    return device
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
-        description="Rewrites a table of docs/performance.md."
+        description="Rewrites each table of docs/performance.md that the run has rows for."
     )
+    parser.add_argument("device", choices=["gpu", "cpu"])
     parser.add_argument(
-        "table", choices=["gpu", "field", "models", "cpu", "onnx-gpu", "onnx-cpu"]
+        "rows", type=Path, nargs="+", help="the output of xpu-bench --json"
     )
-    parser.add_argument("rows", type=Path, help="the output of xpu-bench --json")
     arguments = parser.parse_args()
-    rows: list[Row] = json.loads(arguments.rows.read_bytes())
-    if not rows:
-        sys.exit(f"{arguments.rows} has no rows")
+    tables: dict[str, list[Row]] = {}
+    for file in arguments.rows:
+        rows: list[Row] = json.loads(file.read_bytes())
+        if not rows:
+            sys.exit(f"{file} has no rows")
+        for row in rows:
+            tables.setdefault(table_of(arguments.device, row), []).append(row)
     page = DOCS / "performance.md"
-    text = with_table(page.read_text(encoding="utf-8"), arguments.table, rows)
-    if arguments.table == "gpu":
-        (DOCS / "performance.svg").write_text(chart(rows), encoding="utf-8")
+    text = page.read_text(encoding="utf-8")
+    for name, rows in tables.items():
+        text = with_table(text, name, rows)
+    if "gpu" in tables:
+        every_row = [row for rows in tables.values() for row in rows]
+        (DOCS / "performance.svg").write_text(chart(every_row), encoding="utf-8")
     page.write_text(text, encoding="utf-8")
 
 
