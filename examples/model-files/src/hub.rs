@@ -124,10 +124,42 @@ fn fetch_whole(cache: &Cache, model: &str, url: &str, file: &str) -> Result<Path
         .join(Repo::model(model.into()).folder_name())
         .join("snapshots")
         .join(commit);
-    fs::create_dir_all(&folder)?;
+    // The file may lie in a folder of its own, as `onnx/model.onnx` does.
+    let path = folder.join(file);
+    fs::create_dir_all(path.parent().unwrap_or(&folder))?;
     let mut partial = tempfile::NamedTempFile::new_in(&folder)?;
     io::copy(&mut request("GET").call()?.into_reader(), &mut partial)?;
-    partial.persist(folder.join(file))?;
+    partial.persist(&path)?;
     cache.model(model.into()).create_ref(commit)?;
-    Ok(folder.join(file))
+    Ok(path)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader, Write};
+    use std::net::TcpListener;
+    use std::thread;
+
+    use super::*;
+
+    #[test]
+    fn a_file_in_a_folder_reaches_an_empty_cache() -> Result<()> {
+        let listener = TcpListener::bind("127.0.0.1:0")?;
+        let url = format!("http://{}/", listener.local_addr()?);
+        thread::spawn(move || {
+            let headers = "HTTP/1.1 200 -\r\nConnection: close\r\nX-Repo-Commit: ab\r\n\r\n";
+            for mut client in listener.incoming().flatten() {
+                let mut lines = BufReader::new(&client).lines().map_while(Result::ok);
+                lines.find(String::is_empty);
+                // The client of a HEAD request may hang up once it has the headers.
+                let _ = write!(client, "{headers}weights");
+            }
+        });
+        let folder = tempfile::tempdir()?;
+        let cache = Cache::new(folder.path().into());
+        fetch_whole(&cache, "owner/name", &url, "onnx/model.onnx")?;
+        let found = cache.model("owner/name".into()).get("onnx/model.onnx");
+        assert_eq!(fs::read(found.context("it is not cached")?)?, b"weights");
+        Ok(())
+    }
 }
