@@ -44,5 +44,8 @@ fn text_is_refused(_: &Device) -> Result<()> {
 }
 
 fn main() -> ExitCode {
-    xpu_tests::run([cases![it_says_what_onnx_runtime_says, text_is_refused]])
+    xpu_tests::run([cases![
+        it_says_what_onnx_runtime_says.costly(),
+        text_is_refused
+    ]])
 }

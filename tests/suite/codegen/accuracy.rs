@@ -12,7 +12,7 @@ pub(crate) fn cases() -> Vec<Case> {
         a_mean_of_tens_of_millions_of_ones_is_one.costly().large(),
         long_sums_of_like_values_along_any_axis.costly().large(),
         infinities_pass_through_a_long_sum,
-        a_constant_row_normalises_to_zero,
+        a_constant_row_normalises_to_zero.costly(),
         a_small_spread_about_a_large_mean_normalises
             .costly()
             .large(),

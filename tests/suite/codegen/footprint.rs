@@ -18,7 +18,9 @@ pub(crate) fn cases() -> Vec<Case> {
         idle_scratch_yields_to_pressure.large(),
         oversized_scratch_yields_to_its_own_run.large(),
         a_captured_run_keeps_its_scratch_under_pressure.large(),
-        a_growing_kv_cache_reserves_three_times_its_peak.large(),
+        a_growing_kv_cache_reserves_three_times_its_peak
+            .costly()
+            .large(),
     ]
 }
 

@@ -11,7 +11,7 @@ pub(crate) fn cases() -> Vec<Case> {
     cases![
         zero_points_broadcast_over_any_batch.costly(),
         scales_and_a_bias_join_the_product,
-        a_convolution_is_padded_with_the_zero_point,
+        a_convolution_is_padded_with_the_zero_point.costly(),
         misfits_are_named,
     ]
 }

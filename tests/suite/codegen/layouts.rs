@@ -14,7 +14,9 @@ pub(crate) fn cases() -> Vec<Case> {
     cases![
         a_residual_network_is_one_launch_for_each_layer.costly(),
         what_lies_between_convolutions.slow_to_simulate().costly(),
-        branches_of_one_source_are_one_convolution.slow_to_simulate(),
+        branches_of_one_source_are_one_convolution
+            .costly()
+            .slow_to_simulate(),
         few_channels,
         one_and_three_spatial_axes.slow_to_simulate().costly(),
         an_infinite_pixel_reaches_only_its_windows,

@@ -27,7 +27,7 @@ fn a_division_with_the_constant_zero_is_done(device: &Device) -> Result<()> {
 pub(crate) fn cases() -> Vec<Case> {
     cases![
         a_division_with_the_constant_zero_is_done,
-        a_team_without_barriers_stores_its_row.large(),
+        a_team_without_barriers_stores_its_row.costly().large(),
         a_sum_of_the_least_integer_wraps,
         a_long_row_of_two_repeated_elements_is_read_in_bounds.large(),
         a_sum_of_no_elements_reads_nothing,

@@ -11,7 +11,7 @@ use crate::support::{close, fetch, random};
 
 pub(crate) fn cases() -> Vec<Case> {
     cases![
-        small_results_do_not_pin_large_temporaries.large(),
+        small_results_do_not_pin_large_temporaries.costly().large(),
         tensors_of_unrelated_symbols_share_memory.large(),
         a_sum_of_many_products_keeps_three_alive.large(),
         a_large_output_holds_what_comes_before_it.large(),
@@ -20,7 +20,9 @@ pub(crate) fn cases() -> Vec<Case> {
         expanded_keys_are_padded_once.large(),
         an_expanded_mask_is_converted_once.large(),
         an_expanded_image_or_filter_is_padded_once.large(),
-        equal_queries_are_computed_once_unless_causal.large(),
+        equal_queries_are_computed_once_unless_causal
+            .costly()
+            .large(),
     ]
 }
 

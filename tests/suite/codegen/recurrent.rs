@@ -172,7 +172,7 @@ fn what_does_not_fit_is_refused_by_name(_: &Device) -> Result<()> {
 
 pub(crate) fn cases() -> Vec<Case> {
     cases![
-        an_lstm_equals_its_steps_spelt_out,
+        an_lstm_equals_its_steps_spelt_out.costly(),
         steps_and_batch_are_symbols_that_may_be_zero,
         a_layer_may_have_no_inputs_or_no_steps_at_all,
         what_does_not_fit_is_refused_by_name,

@@ -15,10 +15,12 @@ pub(crate) fn cases() -> Vec<Case> {
         attention.costly(),
         norms.slow_to_simulate(),
         gelu,
-        batch_norms,
+        batch_norms.costly(),
         an_encoder_layer.slow_to_simulate().costly(),
-        transposed_weights.slow_to_simulate(),
-        weights_that_the_caller_keeps_are_not_copied.slow_to_simulate(),
+        transposed_weights.costly().slow_to_simulate(),
+        weights_that_the_caller_keeps_are_not_copied
+            .costly()
+            .slow_to_simulate(),
         float_types.slow_to_simulate().costly(),
     ]
 }

@@ -11,8 +11,8 @@ pub(crate) fn cases() -> Vec<Case> {
     cases![
         pools_have_the_quotients_of_their_input,
         strided_slices_make_up_their_axis,
-        a_concat_of_33_symbolic_parts.slow_to_simulate(),
-        a_concat_of_200_symbolic_parts.large(),
+        a_concat_of_33_symbolic_parts.costly().slow_to_simulate(),
+        a_concat_of_200_symbolic_parts.costly().large(),
         concats_of_concats_of_products.large(),
         a_hundred_symbolic_offsets.large(),
     ]

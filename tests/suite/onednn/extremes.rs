@@ -9,7 +9,7 @@ use crate::support::{check, check_constant, desc, engines};
 pub(crate) fn cases() -> Vec<Case> {
     cases![
         norms_of_any_magnitude,
-        means_whose_sums_overflow,
+        means_whose_sums_overflow.costly(),
         rows_of_twenty_million.costly().large(),
     ]
 }

@@ -10,7 +10,7 @@ use crate::support::{Placement, check, desc, engines, run, stream, values};
 
 pub(crate) fn cases() -> Vec<Case> {
     cases![
-        element_one_of_every_kind_equals_an_aligned_copy,
+        element_one_of_every_kind_equals_an_aligned_copy.slow_to_simulate(),
         in_place_equals_out_of_place,
         a_sub_view_leaves_its_surroundings,
         an_empty_tensor_is_no_work

@@ -20,15 +20,19 @@ pub(super) fn jobs(
         .0
         .iter()
         .filter(|test| test.is_test && runs_on(test, profile));
-    let mut jobs: Vec<_> = tests
-        .map(|test| {
-            let job = Job::test(profile, test, environment);
-            match full || is_always_whole(&test.name, profile) {
-                true => job,
-                false => job.brief(),
-            }
-        })
-        .collect();
+    let mut jobs = Vec::new();
+    for test in tests {
+        let job = Job::test(profile, test, environment);
+        match if full {
+            Share::Whole
+        } else {
+            share(&test.name, profile)
+        } {
+            Share::Whole => jobs.push(job),
+            Share::Brief => jobs.push(job.brief()),
+            Share::Nothing => {}
+        }
+    }
     if profile == Profile::IntelCpu {
         let doctests = cargo(&format!("test {EVERYTHING} --doc --no-fail-fast"));
         jobs.push(Job::new(profile, "doctests", doctests, environment));
@@ -47,16 +51,25 @@ fn runs_on(test: &Artifact, profile: Profile) -> bool {
         || (test.is_model() && MODEL_PROFILES.contains(&profile))
 }
 
-fn is_always_whole(suite: &str, profile: Profile) -> bool {
-    match (profile, suite) {
+/// How much of a test binary a profile runs without `--full`.
+enum Share {
+    Whole,
+    Brief,
+    Nothing,
+}
+
+fn share(binary: &str, profile: Profile) -> Share {
+    match (profile, binary) {
         // These test the backends, which differ with every driver.
-        (_, "core" | "level_zero") => true,
-        (Profile::IntelCpu, _) => true,
-        // The test driver poses as a GPU, for which other kernels are generated than for a CPU.
-        (Profile::ZeShim, "codegen") => true,
+        (_, "core" | "level_zero") | (Profile::IntelCpu, _) => Share::Whole,
         // One of Intel's GPUs for each size of register.
-        (Profile::CaptureBmg | Profile::CaptureBmgAlone, _) => true,
-        (Profile::CaptureDg2 | Profile::CaptureDg2Alone, _) => true,
-        _ => false,
+        (Profile::CaptureBmg | Profile::CaptureBmgAlone, _) => Share::Whole,
+        (Profile::CaptureDg2 | Profile::CaptureDg2Alone, _) => Share::Whole,
+        (_, "conformance") if !profile.executes() => Share::Nothing,
+        // It would build the same kernels as `ze-shim`, with the same compiler.
+        (Profile::ZeShimOld, "onednn" | "codegen" | "conformance") => Share::Nothing,
+        // The importer only writes graphs, and the suite `codegen` shows that PoCL runs those.
+        (Profile::Pocl, "onnx") => Share::Nothing,
+        _ => Share::Brief,
     }
 }

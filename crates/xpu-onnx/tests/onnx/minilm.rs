@@ -7,7 +7,7 @@ use xpu_tests::{Case, Result, cases};
 const WIDTH: usize = 384;
 
 pub(crate) fn cases() -> Vec<Case> {
-    cases![it_equals_the_hand_written_model_in_about_as_many_launches]
+    cases![it_equals_the_hand_written_model_in_about_as_many_launches.costly()]
 }
 
 fn import(file: &str, device: &Device) -> Result<Compiled> {

@@ -473,14 +473,18 @@ fn misused_resampling_is_refused(_: &Device) -> Result<()> {
 
 pub(super) fn cases() -> Vec<Case> {
     cases![
-        nearest_neighbours_break_ties_exactly.slow_to_simulate(),
-        lines_and_cubics_at_all_coordinates.slow_to_simulate(),
+        nearest_neighbours_break_ties_exactly
+            .costly()
+            .slow_to_simulate(),
+        lines_and_cubics_at_all_coordinates
+            .costly()
+            .slow_to_simulate(),
         a_given_scale_moves_the_positions.slow_to_simulate(),
         antialiasing_widens_the_filter.slow_to_simulate(),
         whole_upsampling_is_a_view,
         halves_are_rounded_once,
         grids_meet_every_border,
-        grids_over_images_and_volumes.slow_to_simulate(),
+        grids_over_images_and_volumes.costly().slow_to_simulate(),
         wild_coordinates_read_nothing_outside,
         misused_resampling_is_refused,
     ]

@@ -11,7 +11,7 @@ use crate::support::{check, desc, engines, indices, position, refused, typed, va
 pub(super) fn cases() -> Vec<Case> {
     cases![
         masks_and_grouped_heads.costly(),
-        long_sequences_and_odd_depths.many_builds().large(),
+        long_sequences_and_odd_depths.costly().many_builds().large(),
         half_types_from_a_packed_projection
             .costly()
             .many_builds()

@@ -11,8 +11,11 @@ use crate::support::{desc, engines, indices, refused, run, typed};
 
 pub(super) fn cases() -> Vec<Case> {
     cases![
-        every_family_applies_bias_and_post_ops,
-        one_and_three_axes_in_any_layouts.many_builds().large(),
+        every_family_applies_bias_and_post_ops.costly(),
+        one_and_three_axes_in_any_layouts
+            .costly()
+            .many_builds()
+            .large(),
         depthwise_in_both_layouts.many_builds(),
         depthwise_windows_slide_along_runs.costly().many_builds(),
         depthwise_skips_the_padding_under_an_infinite_weight,

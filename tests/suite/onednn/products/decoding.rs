@@ -37,7 +37,10 @@ pub(super) fn cases() -> Vec<Case> {
             .costly()
             .many_builds()
             .large(),
-        a_million_keys_are_summed_accurately.many_builds().large(),
+        a_million_keys_are_summed_accurately
+            .costly()
+            .many_builds()
+            .large(),
         a_step_is_at_most_two_named_launches_and_allocates_nothing.large(),
         a_step_builds_and_launches
             .builds_only()

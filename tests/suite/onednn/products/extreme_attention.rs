@@ -13,7 +13,7 @@ use crate::support::{check, check_constant, desc, engines, typed, values};
 
 pub(super) fn cases() -> Vec<Case> {
     cases![
-        equal_huge_scores_give_the_values.large(),
+        equal_huge_scores_give_the_values.costly().large(),
         a_huge_scale_picks_one_key.costly().many_builds().large(),
         the_largest_values_do_not_overflow
             .costly()

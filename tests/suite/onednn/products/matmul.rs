@@ -11,18 +11,18 @@ use crate::support::{Placement, desc, engines, position, refused, typed, values}
 
 pub(super) fn cases() -> Vec<Case> {
     cases![
-        every_family_applies_bias_and_post_ops,
+        every_family_applies_bias_and_post_ops.costly(),
         transposes_and_half_types.costly().many_builds().large(),
         batches_broadcast_and_join_the_rows.many_builds(),
         any_layouts_and_mixed_types.many_builds().large(),
-        few_rows_or_columns.many_builds(),
+        few_rows_or_columns.costly().many_builds(),
         a_long_k_is_split.many_builds().large(),
         a_cpu_packs_as_many_columns_as_k_leaves_room_for
             .costly()
             .large(),
         large_tiles_and_their_edges.costly().many_builds().large(),
         without_k_the_result_is_the_bias,
-        a_view_at_element_one_gives_the_same.many_builds(),
+        a_view_at_element_one_gives_the_same.costly().many_builds(),
         a_new_length_builds_no_program.large(),
         mismatches_are_named,
         more_than_2_to_the_29_rows_get_the_general_kernel,

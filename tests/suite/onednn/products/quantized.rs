@@ -18,7 +18,7 @@ use crate::support::{desc, engines, indices, position, refused, stream, typed};
 
 pub(crate) fn cases() -> Vec<Case> {
     cases![
-        every_family_applies_bias_and_post_ops,
+        every_family_applies_bias_and_post_ops.costly(),
         every_format.costly().many_builds().large(),
         batches_and_repeated_scales.costly().many_builds(),
         other_layouts_and_groups.slow_to_simulate().many_builds(),

@@ -22,6 +22,7 @@ pub(super) fn cases() -> Vec<Case> {
             .large()
             .many_builds(),
         quantized_weights_have_classes_of_their_own
+            .costly()
             .large()
             .many_builds()
     ]

@@ -7,7 +7,11 @@ use xpu_tests::{Case, Result, can_emulate_xmx, cases};
 use super::xmx::EMULATION;
 
 pub(super) fn cases() -> Vec<Case> {
-    cases![each_undefined_call_gives_nan.needs(EMULATION, can_emulate_xmx)]
+    cases![
+        each_undefined_call_gives_nan
+            .costly()
+            .needs(EMULATION, can_emulate_xmx)
+    ]
 }
 
 macro_rules! library_files {

@@ -21,6 +21,7 @@ pub(super) const EMULATION: &str = "sub-groups for emulating XMX";
 pub(super) fn cases() -> Vec<Case> {
     cases![
         emulated_on_8_lanes
+            .costly()
             .many_builds()
             .needs(EMULATION, can_emulate_xmx),
         emulated_on_16_lanes

@@ -240,7 +240,9 @@ fn a_final_state_must_be_passed_as_a_writable_output(device: &Device) -> Result<
 pub(crate) fn cases() -> Vec<Case> {
     cases![
         every_cell_stops_at_each_length_however_wild.costly(),
-        activations_are_replaced_and_their_inputs_clipped.slow_to_simulate(),
+        activations_are_replaced_and_their_inputs_clipped
+            .costly()
+            .slow_to_simulate(),
         halves_may_be_blocked_and_start_anywhere.costly(),
         a_state_may_be_wider_than_a_work_group.costly().large(),
         no_steps_leave_the_initial_states.slow_to_simulate(),

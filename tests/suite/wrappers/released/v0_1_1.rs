@@ -21,7 +21,9 @@ const ROWS: usize = 3;
 
 pub(super) fn cases() -> Vec<Case> {
     cases![
-        both_wrappers_match_the_compiled_graph,
+        both_wrappers_match_the_compiled_graph
+            .costly()
+            .slow_to_simulate(),
         integer_constants_keep_their_layout,
     ]
 }
