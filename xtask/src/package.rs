@@ -18,8 +18,8 @@ const WINDOWS: &str = "x86_64-pc-windows-msvc";
 const NEGATION: &[u8] =
     b"\x42\x02\x10\x15\x3a\x17\x0a\x0b\x0a\x01x\x12\x01y\x22\x03Neg\x5a\x03\x0a\x01x\x62\x03\x0a\x01y";
 
-/// Packs the committed tree, uses it from outside in both ways, installs the command, and checks it
-/// for Windows.
+/// Packs the committed tree, uses it from outside in both ways, installs the command, and checks the
+/// libraries for Windows.
 pub(crate) fn run() -> Result<()> {
     let packages = CRATES.map(|name| format!("--package={name}"));
     // The consumers are the verification.
@@ -68,10 +68,13 @@ pub(crate) fn run() -> Result<()> {
     )?;
 
     let sysroot = format!("--sysroot\x1f{}", install::rust_std(WINDOWS)?.display());
-    cargo(&format!("check --locked --target {WINDOWS}"))
-        .args(&packages)
-        .env("CARGO_ENCODED_RUSTFLAGS", sysroot)
-        .run()?;
+    // The command is left out: its reader of `.npy` files needs a C compiler for the target.
+    cargo(&format!(
+        "check --locked --no-default-features --target {WINDOWS}"
+    ))
+    .args(&packages)
+    .env("CARGO_ENCODED_RUSTFLAGS", sysroot)
+    .run()?;
     eprintln!(
         "xtask: the packages are in {}",
         paths::target().join("package").display()
