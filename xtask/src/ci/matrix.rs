@@ -16,10 +16,11 @@ pub(super) fn jobs(
     environment: &Environment,
     full: bool,
 ) -> Vec<Job> {
-    let tests = build
-        .0
-        .iter()
-        .filter(|test| test.is_test && runs_on(test, profile));
+    let mut tests: Vec<_> = (build.0.iter())
+        .filter(|test| test.is_test && runs_on(test, profile))
+        .collect();
+    // The last profile's longest job goes first, or one core would wait for it at the end.
+    tests.sort_by_key(|test| test.name != "level_zero");
     let mut jobs = Vec::new();
     for test in tests {
         let job = Job::test(profile, test, environment);
@@ -66,6 +67,9 @@ fn share(binary: &str, profile: Profile) -> Share {
         (Profile::CaptureBmg | Profile::CaptureBmgAlone, _) => Share::Whole,
         (Profile::CaptureDg2 | Profile::CaptureDg2Alone, _) => Share::Whole,
         (_, "conformance") if !profile.executes() => Share::Nothing,
+        // They have the compiler of those two, and `xe` builds their own tilings.
+        (Profile::CapturePtl | Profile::CapturePtlAlone, "onednn") => Share::Nothing,
+        (Profile::CapturePvc | Profile::CapturePvcAlone, "onednn") => Share::Nothing,
         // It would build the same kernels as `ze-shim`, with the same compiler.
         (Profile::ZeShimOld, "onednn" | "codegen" | "conformance") => Share::Nothing,
         // The importer only writes graphs, and the suite `codegen` shows that PoCL runs those.
