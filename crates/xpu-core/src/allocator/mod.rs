@@ -295,14 +295,20 @@ impl Allocator {
                     drop(unused);
                     lock(&self.books).stats.reserved.remove(bytes);
                 }
-                // No wait is left that could ever confirm the work on it.
-                Err(error) if unused.timeline.iter().any(|owner| owner.is_closed()) => {
+                // No wait is left that could ever confirm the work on it. Another thread may have
+                // closed the stream just now, and confirmed it.
+                Err(error)
+                    if unused.timeline.iter().any(|owner| owner.is_closed())
+                        && unused.pending().is_some() =>
+                {
                     outcome = Err(error);
                     std::mem::forget(unused.segment);
                 }
                 // It stays in the pool of its poisoned stream, which hands nothing out.
                 Err(error) => {
-                    outcome = Err(error);
+                    if !unused.timeline.iter().any(|owner| owner.is_abandoned()) {
+                        outcome = Err(error);
+                    }
                     lock(&self.books).add(unused);
                 }
             }

@@ -1,5 +1,6 @@
 //! Devices: finding and selecting them, and what each owns once it is opened.
 
+mod abandoned;
 mod budget;
 mod context;
 mod current;

@@ -3,10 +3,12 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
+use super::abandoned::Abandoned;
 use super::spares::Spares;
 use crate::allocator::{Allocator, Block, Reclaim};
 use crate::backend::{self, Handle, Queue, Space};
 use crate::error::Result;
+use crate::fork;
 use crate::kinds::Priority;
 use crate::order::{Health, Timeline};
 use crate::profiler::Profiler;
@@ -25,11 +27,22 @@ pub(crate) struct Lease {
     pub(crate) profiler: Profiler,
     pub(crate) spares: Arc<Spares>,
     allocator: Arc<Allocator>,
+    /// `None` for an adopted queue, whose owner may destroy it after the drop.
+    abandoned: Option<Arc<Abandoned>>,
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.timeline.close();
+        if fork::in_child() {
+            return;
+        }
+        if let Err(error) = self.timeline.close() {
+            tracing::warn!(%error, "could not release a stream");
+            match &self.abandoned {
+                Some(abandoned) => abandoned.keep(self.timeline.clone()),
+                None => self.timeline.leak(),
+            }
+        }
         backend::release("a stream's memory", || {
             let id = self.timeline.id();
             self.spares.discard(|stream| stream == id);
@@ -52,6 +65,7 @@ pub(crate) struct Runtime {
     health: Arc<Health>,
     pools: [StreamPool; 3],
     timelines: Mutex<Vec<Weak<Timeline>>>,
+    abandoned: Arc<Abandoned>,
 }
 
 impl Runtime {
@@ -61,8 +75,10 @@ impl Runtime {
         properties: &Properties,
     ) -> Result<Self> {
         let caching = settings::switch("XPU_ALLOCATOR_CACHE")?.unwrap_or(true);
+        let allocator = Allocator::new(raw.clone(), properties, caching);
         Ok(Self {
-            allocator: Allocator::new(raw.clone(), properties, caching),
+            abandoned: Abandoned::new(allocator.clone()),
+            allocator,
             pinned: Allocator::new(raw.clone(), properties, true),
             raw,
             spares: Arc::default(),
@@ -72,7 +88,7 @@ impl Runtime {
         })
     }
 
-    pub(crate) fn lease(&self, queue: Arc<dyn Queue>, priority: Priority) -> Arc<Lease> {
+    fn lease(&self, queue: Arc<dyn Queue>, priority: Priority, is_ours: bool) -> Arc<Lease> {
         let handle = queue.handle();
         let timeline = Timeline::new(self.health.clone(), Some(queue));
         let mut timelines = lock(&self.timelines);
@@ -86,11 +102,16 @@ impl Runtime {
             profiler: Profiler::default(),
             spares: self.spares.clone(),
             allocator,
+            abandoned: is_ours.then(|| self.abandoned.clone()),
         })
     }
 
+    pub(crate) fn adopted(&self, queue: Arc<dyn Queue>) -> Arc<Lease> {
+        self.lease(queue, Priority::Normal, false)
+    }
+
     pub(crate) fn dedicated(&self, priority: Priority) -> Result<Arc<Lease>> {
-        Ok(self.lease(self.raw.create_queue(priority)?, priority))
+        Ok(self.lease(self.raw.create_queue(priority)?, priority, true))
     }
 
     /// The stream that is current until a thread chooses another.
@@ -130,12 +151,15 @@ impl Runtime {
 impl Reclaim for Runtime {
     /// Waits for every stream even if one fails, and reports the first failure.
     fn synchronize(&self) -> Result<()> {
+        self.abandoned.close();
         let timelines: Vec<_> = lock(&self.timelines)
             .iter()
             .filter_map(Weak::upgrade)
             .collect();
-        let open = timelines.iter().filter(|timeline| !timeline.is_closed());
-        open.map(|timeline| timeline.drain())
+        timelines
+            .iter()
+            .filter(|timeline| !timeline.is_closed() && !timeline.is_abandoned())
+            .map(|timeline| timeline.drain())
             .fold(Ok(()), Result::and)
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
@@ -121,6 +121,7 @@ pub(crate) struct Timeline {
     /// Written under the submit lock.
     load: AtomicUsize,
     poison: OnceLock<Error>,
+    abandoned: AtomicBool,
     state: Mutex<State>,
 }
 
@@ -154,6 +155,7 @@ impl Timeline {
             completed: AtomicU64::new(0),
             load: AtomicUsize::new(0),
             poison: OnceLock::new(),
+            abandoned: AtomicBool::new(false),
             state: Mutex::new(State {
                 queue,
                 ..State::default()
@@ -327,16 +329,13 @@ impl Timeline {
         Ok(())
     }
 
-    /// Waits for all work and gives the queue back. What cannot be confirmed complete is leaked.
-    pub(crate) fn close(&self) {
-        // Other threads can still add signals and waits, hence the loop. A passing failure
-        // should not cost a leak, hence the second try.
-        while self
-            .drain()
-            .or_else(|_| self.drain())
-            .inspect_err(|error| tracing::warn!(%error, "leaking a stream"))
-            .is_ok()
-        {
+    /// Waits for all work and gives the queue back. If that fails, the caller must keep the timeline
+    /// for another try, or [`leak`](Self::leak) it.
+    pub(crate) fn close(&self) -> Result<()> {
+        // Other threads can still add signals and waits, hence the loop.
+        loop {
+            // A passing failure should not cost a leak, hence the second try.
+            self.drain().or_else(|_| self.drain())?;
             let mut state = lock(&self.state);
             if self.has_reached(self.submitted.load(Relaxed)) {
                 let finished = std::mem::take(&mut *state);
@@ -350,13 +349,24 @@ impl Timeline {
                 {
                     std::thread::yield_now();
                 }
-                drop(finished);
-                return;
+                return Ok(());
             }
         }
-        if !fork::in_child() {
-            std::mem::forget(std::mem::take(&mut *lock(&self.state)));
-        }
+    }
+
+    /// Closes without a wait, and so never frees the queue or what is held.
+    pub(crate) fn leak(&self) {
+        std::mem::forget(std::mem::take(&mut *lock(&self.state)));
+    }
+
+    /// Its stream is gone, though it could not be closed.
+    pub(crate) fn abandon(&self) {
+        self.abandoned.store(true, Relaxed);
+    }
+
+    /// Its failures are then reported to nobody, or they would fail the device's calls for good.
+    pub(crate) fn is_abandoned(&self) -> bool {
+        self.abandoned.load(Relaxed)
     }
 
     pub(crate) fn is_closed(&self) -> bool {

@@ -66,7 +66,7 @@ impl Device {
         self.open_stream(|| self.runtime()?.dedicated(priority))
     }
 
-    pub(super) fn open_stream(&self, lease: impl FnOnce() -> Result<Arc<Lease>>) -> Result<Stream> {
+    pub(crate) fn open_stream(&self, lease: impl FnOnce() -> Result<Arc<Lease>>) -> Result<Stream> {
         Ok(Stream {
             lease: self.attempt("open a stream", lease)?,
             device: self.clone(),

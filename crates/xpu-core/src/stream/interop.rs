@@ -9,7 +9,7 @@ use super::recorder::refuse_in_capture;
 use crate::backend::{Address, Handle, Space};
 use crate::device::Device;
 use crate::error::{Error, Result};
-use crate::kinds::{MemoryKind, Priority};
+use crate::kinds::MemoryKind;
 use crate::memory::{Allocation, Buffer, RawMemory, bytes_of, check_alignment};
 use crate::program::KernelArgs;
 
@@ -34,10 +34,8 @@ impl Stream {
         device.open_stream(|| {
             let runtime = device.runtime()?;
             // SAFETY: the caller's duty.
-            Ok(runtime.lease(
-                unsafe { runtime.raw.adopt_queue(Handle::non_null(queue)?) }?,
-                Priority::Normal,
-            ))
+            let queue = unsafe { runtime.raw.adopt_queue(Handle::non_null(queue)?) }?;
+            Ok(runtime.adopted(queue))
         })
     }
 

@@ -57,9 +57,65 @@ fn a_poisoned_stream_leaves_the_pool_and_is_freed_once_it_is_known_to_be_idle() 
 }
 
 #[test]
-fn a_leaked_stream_spoils_neither_retries_nor_emptying_the_cache() -> Result<()> {
+fn a_stream_dropped_while_waits_fail_is_freed_by_a_later_wait() -> Result<()> {
     let fake = Fake::new(0);
-    let [leaked, healthy] = fake.streams();
+    let [home, visitor] = fake.streams();
+    let mut visited = home.zeros::<u8>(1)?;
+    visitor.fill(&mut visited, 7)?;
+    drop(visitor.zeros::<u8>(1)?);
+    fake.machine().failing_waits = Some(ErrorKind::Driver);
+    drop((visitor, visited, home));
+
+    // Nobody is left to hear of their failures, and their memory may be in use.
+    let held = fake.machine().allocated;
+    fake.empty_cache()?;
+    assert_eq!(fake.machine().allocated, held);
+    assert_eq!(fake.memory_stats().reserved.current, 4 << 20);
+
+    fake.machine().failing_waits = None;
+    fake.synchronize()?;
+    assert_eq!(fake.memory_stats().reserved.current, 0);
+    fake.assert_no_leak();
+    Ok(())
+}
+
+#[test]
+fn a_buffer_outlives_a_stream_that_was_dropped_while_waits_failed() -> Result<()> {
+    let fake = Fake::new(0);
+    let [dropped, healthy] = fake.streams();
+    let buffer = dropped.upload(&[7u8])?;
+    fake.machine().failing_waits = Some(ErrorKind::Driver);
+    drop(dropped);
+    fake.machine().failing_waits = None;
+    fake.synchronize()?;
+    assert_eq!(healthy.download(&buffer)?, [7]);
+    Ok(())
+}
+
+#[test]
+fn a_device_that_is_dropped_waits_once_more_and_frees_only_what_is_idle() -> Result<()> {
+    for failing_waits in [None, Some(ErrorKind::Driver)] {
+        let mut fake = Fake::new(0);
+        let [stream] = fake.streams();
+        drop(stream.upload(&[7u8])?);
+        fake.machine().failing_waits = Some(ErrorKind::Driver);
+        drop(stream);
+        let held = fake.machine().allocated;
+        fake.machine().failing_waits = failing_waits;
+        fake.device = None;
+        assert_eq!(fake.machine().allocated, failing_waits.map_or(0, |_| held));
+    }
+    Ok(())
+}
+
+/// Its owner may have destroyed the queue, so nothing may wait on it again.
+#[test]
+fn a_leaked_adopted_stream_spoils_neither_retries_nor_emptying_the_cache() -> Result<()> {
+    let fake = Fake::new(0);
+    let [healthy] = fake.streams();
+    let runtime = fake.runtime()?;
+    let queue = runtime.raw.create_queue(Priority::Normal)?;
+    let leaked = fake.open_stream(|| Ok(runtime.adopted(queue)))?;
     drop(leaked.zeros::<u8>(1)?);
     fake.machine().failing_waits = Some(ErrorKind::Driver);
     drop(leaked);
