@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
 use xpu_codegen::{Device, Stream};
 
-use super::inputs::{Inputs, guessed, resize};
+use super::inputs::{Inputs, guessed};
 use super::outputs::Outputs;
 use super::plan::Plan;
 use super::segment::{Position, Segment};
@@ -47,7 +47,7 @@ struct Parts {
 
 impl Compiled {
     pub(crate) fn new(program: Arc<Program>, device: &Device, options: &Options) -> Result<Self> {
-        let frame = guessed(&program, options)?;
+        let frame = guessed(&program, options, &[])?;
         let parts = Parts {
             program,
             options: options.clone(),
@@ -123,13 +123,10 @@ impl Compiled {
     /// No input has such a dimension, or the options fix it; otherwise as compiling.
     pub fn prepare(&self, sizes: &[(&str, usize)]) -> Result<Plan> {
         let parts = &*self.0;
-        let Some(mut frame) = guessed(&parts.program, &parts.options)? else {
+        let Some(mut frame) = guessed(&parts.program, &parts.options, sizes)? else {
             let (graphs, progress) = (Vec::new(), Progress::Stopped(None));
             return Ok(Plan { graphs, progress });
         };
-        for &(name, size) in sizes {
-            resize(&mut frame, &parts.program, name, size)?;
-        }
         let stream = parts.device.current_stream()?;
         let mut graphs = Vec::new();
         let progress = walk(&parts.program, &mut frame, Default::default, |at, frame| {

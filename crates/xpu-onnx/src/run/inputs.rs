@@ -207,8 +207,13 @@ impl<'a> Given<'a> {
     }
 }
 
-/// A rehearsal's frame, with a guess for each open size. `None` if an input's type or rank is open.
-pub(super) fn guessed(program: &Program, options: &Options) -> Result<Option<Frame<'static>>> {
+/// A rehearsal's frame, with these `sizes` and a guess for each other open one. `None` if an input's
+/// type or rank is open.
+pub(super) fn guessed(
+    program: &Program,
+    options: &Options,
+    sizes: &[(&str, usize)],
+) -> Result<Option<Frame<'static>>> {
     let mut names: Vec<&str> = Vec::new();
     for own in program
         .inputs
@@ -253,16 +258,14 @@ pub(super) fn guessed(program: &Program, options: &Options) -> Result<Option<Fra
         };
         frame.set(slot, Held::new(form, None, None));
     }
+    for &(name, size) in sizes {
+        resize(&mut frame, program, name, size)?;
+    }
     Ok(Some(frame))
 }
 
 /// Gives the open dimension `name` of a rehearsal's inputs another size.
-pub(super) fn resize(
-    frame: &mut Frame<'_>,
-    program: &Program,
-    name: &str,
-    size: usize,
-) -> Result<()> {
+fn resize(frame: &mut Frame<'_>, program: &Program, name: &str, size: usize) -> Result<()> {
     let mut is_known = false;
     for &slot in &program.input_slots {
         let mut form = frame.tensor(slot.into())?.form.clone();

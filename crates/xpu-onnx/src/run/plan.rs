@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use xpu_codegen::Explanation;
 
-use super::inputs::{guessed, resize};
+use super::inputs::guessed;
 use super::tracer::Tracer;
 use super::walk::{Progress, walk};
 use crate::error::Result;
@@ -28,13 +28,10 @@ impl Plan {
         sizes: &[(&str, usize)],
     ) -> Result<Self> {
         let mut graphs = Vec::new();
-        let Some(mut frame) = guessed(program, options)? else {
+        let Some(mut frame) = guessed(program, options, sizes)? else {
             let progress = Progress::Stopped(None);
             return Ok(Self { graphs, progress });
         };
-        for &(name, size) in sizes {
-            resize(&mut frame, program, name, size)?;
-        }
         let progress = walk(program, &mut frame, Default::default, |at, held| {
             let tracer = Tracer {
                 program,
