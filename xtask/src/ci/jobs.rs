@@ -44,10 +44,9 @@ impl Job {
         environment: &Environment,
     ) -> Self {
         environment.apply(&mut command).env_remove("XPU_TEST_BRIEF");
-        let name = format!("{profile} {name}");
         Self {
             profile,
-            name,
+            name: name.to_owned(),
             command,
         }
     }
@@ -86,11 +85,13 @@ impl Job {
     }
 
     fn run(mut self, logs: &Path, report: &Report) -> (Profile, Tally) {
-        let log = logs.join(self.name.replace([' ', '/', '\\'], "-") + ".log");
+        let title = format!("{} {}", self.profile, self.name);
+        let log = logs.join(title.replace([' ', '/', '\\'], "-") + ".log");
         let start = Instant::now();
         let result = self.execute(&log);
         let output = String::from_utf8_lossy(&fs::read(&log).unwrap_or_default()).into_owned();
         let tally = Tally::parse(&output);
+        report.cases(&self.name, &output);
         let fault = match result {
             Err(error) => Some(format!("{error:#}")),
             Ok(()) if tally.is_none() => Some("it ended without a result".to_owned()),
@@ -108,7 +109,7 @@ impl Job {
                 .for_each(|l| println!("{l}"));
         }
         report.tests(
-            &self.name,
+            &title,
             start.elapsed(),
             tally.unwrap_or_default(),
             fault.as_deref(),

@@ -23,14 +23,10 @@ pub(super) fn jobs(
     tests.sort_by_key(|test| test.name != "level_zero");
     let mut jobs = Vec::new();
     for test in tests {
-        let job = Job::test(profile, test, environment);
-        match if full {
-            Share::Whole
-        } else {
-            share(&test.name, profile)
-        } {
-            Share::Whole => jobs.push(job),
-            Share::Brief => jobs.push(job.brief()),
+        let job = || Job::test(profile, test, environment);
+        match share(&test.name, profile, full) {
+            Share::Whole => jobs.push(job()),
+            Share::Brief => jobs.push(job().brief()),
             Share::Nothing => {}
         }
     }
@@ -52,15 +48,16 @@ fn runs_on(test: &Artifact, profile: Profile) -> bool {
         || (test.is_model() && MODEL_PROFILES.contains(&profile))
 }
 
-/// How much of a test binary a profile runs without `--full`.
+/// How much of a test binary a profile runs.
 enum Share {
     Whole,
     Brief,
     Nothing,
 }
 
-fn share(binary: &str, profile: Profile) -> Share {
+fn share(binary: &str, profile: Profile, full: bool) -> Share {
     match (profile, binary) {
+        _ if full => Share::Whole,
         // These test the backends, which differ with every driver.
         (_, "core" | "level_zero") | (Profile::IntelCpu, _) => Share::Whole,
         // One of Intel's GPUs for each size of register.

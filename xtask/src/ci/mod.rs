@@ -1,5 +1,6 @@
 //! `cargo xtask ci`.
 
+mod coverage;
 mod cycles;
 mod jobs;
 pub(crate) mod layering;
@@ -73,6 +74,7 @@ pub(crate) fn run(only: &[Profile], full: bool) -> Result<ExitCode> {
     outcomes.extend(run_beside(executing, &|| {
         report.step("xe", || xe::check(&build, &scratch, full));
     }));
+    report.step("coverage", || report.check_coverage());
     for profile in profiles {
         if !outcomes
             .iter()

@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
+use super::coverage::Coverage;
+
 /// Counts of tests.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Tally {
@@ -52,6 +54,7 @@ pub(super) struct Report {
 struct Results {
     total: Tally,
     failures: Vec<String>,
+    coverage: Coverage,
 }
 
 impl Report {
@@ -91,6 +94,15 @@ impl Report {
             results.total.failed += usize::from(failed == 0);
             results.failures.push(format!("{name}: {fault}"));
         }
+    }
+
+    /// Notes which cases `binary` ran, and which it left out.
+    pub(super) fn cases(&self, binary: &str, output: &str) {
+        self.results().coverage.read(binary, output);
+    }
+
+    pub(super) fn check_coverage(&self) -> Result<()> {
+        self.results().coverage.check()
     }
 
     pub(super) fn fail(&self, name: &str, why: &str) {
