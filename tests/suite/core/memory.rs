@@ -14,6 +14,7 @@ pub(crate) fn cases() -> Vec<Case> {
         random_programs_equal_their_model,
         every_pair_of_kinds_copies.builds_only(),
         odd_elements_fill_exactly.builds_only(),
+        short_fills_reach_both_ends,
         large_transfers_arrive_whole.large(),
         copies_cross_devices,
         bad_ranges_are_named_and_change_nothing,
@@ -79,6 +80,20 @@ fn odd_elements_fill_exactly(device: &Device) -> Result<()> {
         let mut points = stream.zeros_in::<[f32; 3]>(kind, 3)?;
         stream.fill(&mut points.slice_mut(1..2)?, [1.0, 2.0, 3.0])?;
         assert_holds(&stream, &points, &[[0.0; 3], [1.0, 2.0, 3.0], [0.0; 3]]);
+    }
+    Ok(())
+}
+
+/// Where a kernel fills, it writes words of 16 bytes, and single bytes before and after them.
+fn short_fills_reach_both_ends(device: &Device) -> Result<()> {
+    let stream = device.current_stream()?;
+    for &kind in device.memory_kinds() {
+        for range in [0..1, 15..16, 1..15, 15..17, 1..31, 1..47, 16..32] {
+            let (mut buffer, mut model) = (stream.zeros_in::<u8>(kind, 48)?, [0; 48]);
+            stream.fill(&mut buffer.slice_mut(range.clone())?, 7)?;
+            model[range].fill(7);
+            assert_holds(&stream, &buffer, &model);
+        }
     }
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
-use xpu_core::{Device, SpanKind};
+use xpu_core::{Device, Grid, MemoryKind, SpanKind, ViewMut};
 use xpu_tests::{Case, Result, cases};
 
 use crate::support::{add, assert_holds, assert_invalid, kernel, stranger, streams};
@@ -16,6 +16,11 @@ pub(crate) fn cases() -> Vec<Case> {
         events_and_transfers_are_awaited,
         threads_share_a_kernel.large(),
         threads_copy_while_others_allocate.large(),
+        threads_launch_on_views_of_one_buffer
+            .large()
+            .needs("OpenCL", |device| device
+                .memory_kinds()
+                .contains(&MemoryKind::ClMem)),
         long_runs_without_a_sync_finish.large(),
         the_profiler_times_every_command,
     ]
@@ -154,6 +159,37 @@ fn the_profiler_times_every_command(device: &Device) -> Result<()> {
     stream.set_profiling(false);
     stream.fill(&mut x, 0)?;
     assert!(stream.profile()?.is_empty());
+    Ok(())
+}
+
+/// NVIDIA's driver crashes here unless its sub-buffers are kept apart from other threads' commands.
+fn threads_launch_on_views_of_one_buffer(device: &Device) -> Result<()> {
+    const ROUNDS: u32 = 200;
+    let (adder, stream) = (kernel(device, "add")?, device.current_stream()?);
+    let len = device.properties().base_alignment.unwrap_or(4) / 4;
+    let count_up = |mut view: ViewMut<'_, u32>| -> Result<()> {
+        let [stream] = streams(device);
+        stream.fill(&mut view, 0)?;
+        for _ in 0..ROUNDS {
+            let args = (&mut view, 1u32, len as u32);
+            // SAFETY: these are the kernel's parameters, and the view has `len` elements.
+            stream.capture(|| unsafe { stream.launch(&adder, Grid::linear(len), args) })?;
+        }
+        Ok(())
+    };
+    for kind in [MemoryKind::Svm, MemoryKind::ClMem] {
+        if !device.memory_kinds().contains(&kind) {
+            continue;
+        }
+        let mut buffer = stream.zeros_in::<u32>(kind, 4 * len)?;
+        let (mut front, mut back) = buffer.split_at_mut(2 * len)?;
+        let ((a, b), (c, d)) = (front.split_at_mut(len)?, back.split_at_mut(len)?);
+        std::thread::scope(|scope| {
+            let threads = [a, b, c, d].map(|view| scope.spawn(|| count_up(view)));
+            (threads.into_iter()).try_for_each(|thread| thread.join().unwrap())
+        })?;
+        assert_holds(&stream, &buffer, &vec![ROUNDS; 4 * len]);
+    }
     Ok(())
 }
 

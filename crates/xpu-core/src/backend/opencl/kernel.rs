@@ -5,12 +5,12 @@ use std::ptr::null;
 use std::sync::Arc;
 
 use xpu_sys::opencl::types::{cl_command_queue, cl_event, cl_mem};
-use xpu_sys::opencl::{CL_KERNEL_SPILL_MEM_SIZE_INTEL, kernel as cl, memory, program};
+use xpu_sys::opencl::{CL_KERNEL_SPILL_MEM_SIZE_INTEL, kernel as cl, program};
 
 use super::context::Scope;
 use super::info;
-use super::objects::BufferObject;
 use super::status::Outcome;
+use super::sub_buffer::SubBuffer;
 use super::svm::Svm;
 use crate::backend::command::{Address, Argument, Arguments, Handle, Shape, Space};
 use crate::backend::interface::{self, Footprint, Parameter, Signature, release};
@@ -55,7 +55,7 @@ pub(super) struct Kernel {
     object: KernelObject,
     shape: Shape,
     /// Stand for the `cl_mem` views among the bound arguments.
-    sub_buffers: Vec<BufferObject>,
+    sub_buffers: Vec<SubBuffer>,
     /// The SVM that some of those stand for. Declared after them, since it must outlive them.
     aliased: Vec<Arc<Svm>>,
     /// The arguments that have been SVM pointers, where the driver remembers that.
@@ -184,24 +184,10 @@ impl Kernel {
         if address.offset == 0 {
             return Ok(address.base.0);
         }
-        let alignment = self.program.scope.hardware.sub_buffer_alignment;
-        if !address.offset.is_multiple_of(alignment) {
-            return Err(Error::invalid(format!(
-                "a cl_mem view must start at a multiple of {alignment} bytes, not at {}; \
-                 pass it with ArgList::push_based, or use a pointer kind of memory",
-                address.offset
-            )));
-        }
-        let whole = memory::get_mem_object_data(address.base.0, memory::CL_MEM_SIZE);
-        let whole: usize = info::value(whole).of("clGetMemObjectInfo")?;
-        let region = [address.offset, whole.saturating_sub(address.offset)];
-        let kind = memory::CL_BUFFER_CREATE_TYPE_REGION;
-        // SAFETY: `region` has the layout of `cl_buffer_region`.
-        let part =
-            unsafe { memory::create_sub_buffer(address.base.0, 0, kind, region.as_ptr().cast()) }
-                .of("clCreateSubBuffer")?;
-        self.sub_buffers.push(BufferObject(Handle(part)));
-        Ok(part)
+        let part = SubBuffer::at(&self.program.scope, address)?;
+        let handle = part.handle;
+        self.sub_buffers.push(part);
+        Ok(handle.0)
     }
 
     /// # Safety

@@ -13,6 +13,7 @@ mod program;
 mod properties;
 mod queue;
 mod status;
+mod sub_buffer;
 mod svm;
 mod transfer;
 mod workarounds;

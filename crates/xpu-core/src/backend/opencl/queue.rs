@@ -100,6 +100,7 @@ impl interface::Queue for Queue {
         let mut created = null_mut();
         let event = if timed { &raw mut created } else { null_mut() };
         let queue = self.handle().0;
+        let _steady = self.scope.hardware.workarounds.using_buffers();
         // SAFETY: the caller's duty.
         unsafe {
             match command {
@@ -122,6 +123,7 @@ impl interface::Queue for Queue {
             queue: self.handle().0,
             event: null_mut(),
         };
+        let _steady = self.scope.hardware.workarounds.using_buffers();
         // SAFETY: the caller's duty; the driver is done with the host's memory on return.
         unsafe { self.mover.copy(to, true, src, dst, bytes) }
     }

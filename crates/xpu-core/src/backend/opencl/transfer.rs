@@ -149,17 +149,17 @@ impl Mover {
 
     unsafe fn fill(&self, to: Target, dst: Address, pattern: Pattern, bytes: usize) -> Result<()> {
         let hardware = &self.scope.hardware;
-        if hardware.workarounds.slow_fill && bytes >= SMALLEST_KERNEL_FILL {
+        let is_slow = hardware.workarounds.slow_fill && bytes >= SMALLEST_KERNEL_FILL;
+        let leaks = hardware.workarounds.svm_fills_leak && dst.space == Space::Buffer(Svm);
+        if is_slow || leaks {
             let mut arguments = Arguments::default();
             push_based(&mut arguments, dst);
             push_size(&mut arguments, bytes);
             arguments.push(Argument::Value(pattern.repeated()));
+            // One work-item for each word, and at least one for each byte of the two ragged ends.
+            let items = (bytes / Pattern::MAX).max(2 * Pattern::MAX);
             // SAFETY: these are the kernel's parameters.
-            return unsafe {
-                self.helpers()?
-                    .fill
-                    .launch(to, &arguments, bytes / Pattern::MAX)
-            };
+            return unsafe { self.helpers()?.fill.launch(to, &arguments, items) };
         }
         let Target { queue, event } = to;
         let (value, size) = (pattern.bytes().as_ptr().cast(), pattern.bytes().len());
@@ -180,22 +180,10 @@ impl Mover {
                         event,
                     )
                     .of("clEnqueueFillBuffer"),
-                Space::Buffer(Svm) => {
-                    let _steady = hardware.workarounds.using_svm();
-                    hardware
-                        .api
-                        .clEnqueueSVMMemFill(
-                            queue,
-                            dst.pointer(),
-                            value,
-                            size,
-                            bytes,
-                            0,
-                            null(),
-                            event,
-                        )
-                        .of("clEnqueueSVMMemFill")
-                }
+                Space::Buffer(Svm) => hardware
+                    .api
+                    .clEnqueueSVMMemFill(queue, dst.pointer(), value, size, bytes, 0, null(), event)
+                    .of("clEnqueueSVMMemFill"),
                 _ => hardware
                     .usm
                     .clEnqueueMemFillINTEL(
@@ -280,6 +268,7 @@ fn push_size(arguments: &mut Arguments, size: usize) {
     arguments.push(Argument::Value(&(size as u64).to_ne_bytes()));
 }
 
+/// Needs no sub-buffer, which could not be made here: the queue holds their lock.
 fn push_based(arguments: &mut Arguments, address: Address) {
     arguments.push(Argument::Memory(Address {
         offset: 0,

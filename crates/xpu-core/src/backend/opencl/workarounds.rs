@@ -10,6 +10,8 @@ const NVIDIA: u32 = 0x10de;
 
 /// Stands for the driver's list of SVM allocations.
 static SVM_LIST: RwLock<()> = RwLock::new(());
+/// Stands for its lists of each buffer's sub-buffers. Taken before [`SVM_LIST`].
+static SUB_BUFFER_LISTS: RwLock<()> = RwLock::new(());
 
 /// What tells one driver from another. Mesa and PoCL run other makers' devices under those makers'
 /// vendor ids, so the id alone does not.
@@ -32,8 +34,13 @@ pub(super) struct Workarounds {
     pub(super) replays_avoid_svm: bool,
     /// NVIDIA: a call that takes an SVM pointer can crash while another thread allocates or frees SVM.
     svm_lookups_race: bool,
+    /// NVIDIA (580): making or releasing a sub-buffer can crash while another thread does so too, or
+    /// enqueues a command on the same buffer.
+    sub_buffers_race: bool,
     /// NVIDIA: the driver's fill runs at a tenth of the memory's speed for most patterns.
     pub(super) slow_fill: bool,
+    /// NVIDIA (580): each fill of SVM leaks 735 bytes of the host's memory.
+    pub(super) svm_fills_leak: bool,
     /// NVIDIA: a kernel's limit reads 256 although it was compiled for a larger required size.
     understates_group_limit: bool,
     /// Intel's GPU driver: an allocation past the reported limit needs a flag, and kernels address
@@ -59,7 +66,9 @@ impl Workarounds {
             slow_pointer_arguments: nvidia_gpu || intel_cpu,
             replays_avoid_svm: nvidia_gpu,
             svm_lookups_race: nvidia_gpu,
+            sub_buffers_race: nvidia_gpu,
             slow_fill: nvidia_gpu,
+            svm_fills_leak: nvidia_gpu,
             understates_group_limit: nvidia_gpu && maker.platform.contains("NVIDIA"),
             large_allocations_opt_in: intel_gpu && global_memory > 1 << 32,
             ignores_argument_sizes: intel_gpu,
@@ -76,6 +85,26 @@ impl Workarounds {
     /// To be held while SVM is allocated or freed.
     pub(super) fn changing_svm(&self) -> Option<RwLockWriteGuard<'static, ()>> {
         (self.svm_lookups_race).then(|| SVM_LIST.write().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    /// To be held while a command is enqueued.
+    pub(super) fn using_buffers(&self) -> Option<RwLockReadGuard<'static, ()>> {
+        let read = || {
+            SUB_BUFFER_LISTS
+                .read()
+                .unwrap_or_else(PoisonError::into_inner)
+        };
+        self.sub_buffers_race.then(read)
+    }
+
+    /// To be held while a sub-buffer is made or released.
+    pub(super) fn changing_sub_buffers(&self) -> Option<RwLockWriteGuard<'static, ()>> {
+        let write = || {
+            SUB_BUFFER_LISTS
+                .write()
+                .unwrap_or_else(PoisonError::into_inner)
+        };
+        self.sub_buffers_race.then(write)
     }
 
     /// The most work-items in a group of a kernel, given the driver's limit for it and the size
