@@ -33,6 +33,7 @@ impl Settings {
     }
 
     /// A file that does not exist has no settings.
+    #[cfg(feature = "text")]
     pub(crate) fn read_if_present(path: &Path) -> Result<Self> {
         if path.exists() {
             Self::read(path)
