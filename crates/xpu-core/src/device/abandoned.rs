@@ -29,9 +29,6 @@ impl Abandoned {
 
     /// Tries again to close each.
     pub(super) fn close(&self) {
-        if fork::in_child() {
-            return;
-        }
         let timelines = std::mem::take(&mut *lock(&self.timelines));
         for timeline in timelines {
             match timeline.close() {
@@ -46,8 +43,8 @@ impl Abandoned {
 
 impl Drop for Abandoned {
     fn drop(&mut self) {
-        self.close();
         if !fork::in_child() {
+            self.close();
             lock(&self.timelines).iter().for_each(|it| it.leak());
         }
     }

@@ -1,8 +1,9 @@
 //! Where a driver needs something other than the specification suggests.
 
-use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use crate::kinds::DeviceType;
+use crate::sync::{read, write};
 use xpu_sys::opencl::device as cl;
 
 const INTEL: u32 = 0x8086;
@@ -79,32 +80,22 @@ impl Workarounds {
 
     /// To be held during a call that takes an SVM pointer.
     pub(super) fn using_svm(&self) -> Option<RwLockReadGuard<'static, ()>> {
-        (self.svm_lookups_race).then(|| SVM_LIST.read().unwrap_or_else(PoisonError::into_inner))
+        self.svm_lookups_race.then(|| read(&SVM_LIST))
     }
 
     /// To be held while SVM is allocated or freed.
     pub(super) fn changing_svm(&self) -> Option<RwLockWriteGuard<'static, ()>> {
-        (self.svm_lookups_race).then(|| SVM_LIST.write().unwrap_or_else(PoisonError::into_inner))
+        self.svm_lookups_race.then(|| write(&SVM_LIST))
     }
 
     /// To be held while a command is enqueued.
     pub(super) fn using_buffers(&self) -> Option<RwLockReadGuard<'static, ()>> {
-        let read = || {
-            SUB_BUFFER_LISTS
-                .read()
-                .unwrap_or_else(PoisonError::into_inner)
-        };
-        self.sub_buffers_race.then(read)
+        self.sub_buffers_race.then(|| read(&SUB_BUFFER_LISTS))
     }
 
     /// To be held while a sub-buffer is made or released.
     pub(super) fn changing_sub_buffers(&self) -> Option<RwLockWriteGuard<'static, ()>> {
-        let write = || {
-            SUB_BUFFER_LISTS
-                .write()
-                .unwrap_or_else(PoisonError::into_inner)
-        };
-        self.sub_buffers_race.then(write)
+        self.sub_buffers_race.then(|| write(&SUB_BUFFER_LISTS))
     }
 
     /// The most work-items in a group of a kernel, given the driver's limit for it and the size
